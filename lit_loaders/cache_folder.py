@@ -1,0 +1,40 @@
+"""Where indexes and packs are kept, and how to tell our files from anything else there."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import platformdirs
+import xxhash
+
+KINDS = ("indexes", "packs")
+_OUR_NAME = re.compile(r"lit-[0-9a-f]{32}(-[0-9a-f]{16})?\.(json|arrays|bytes|arrow|lock)(\.partial)?")
+
+
+def cache_root() -> Path:
+    return (
+        Path(os.environ.get("LIT_LOADERS_CACHE") or platformdirs.user_cache_dir("lit_loaders")).expanduser().absolute()
+    )
+
+
+def digest(*facts: object) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(facts, sort_keys=True, default=repr).encode())
+
+
+def entry(kind: str, *key: object) -> Path:
+    """The path, without a suffix, of the files that belong to `key`."""
+    return cache_root() / kind / f"lit-{digest(*key)}"
+
+
+def versions(stem: Path) -> list[Path]:
+    """The data files of an entry. Each build has its own name, so none changes under a running job."""
+    return list(stem.parent.glob(f"{stem.name}-*"))
+
+
+def our_files() -> Iterator[Path]:
+    for kind in KINDS:
+        for path in sorted((cache_root() / kind).glob("lit-*")):
+            if _OUR_NAME.fullmatch(path.name) and path.is_file() and not path.is_symlink():
+                yield path

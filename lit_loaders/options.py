@@ -1,0 +1,93 @@
+"""Small typed groups of settings. Each can also be given as a mapping, which is how Hydra passes it."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from lit_loaders.errors import check_choice, check_integer, check_range, suggestion
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class PoolOptions:
+    """How workers start, and how far each split is loaded ahead (in batches, and in bytes)."""
+
+    start_method: str | None = None
+    look_ahead: int | None = None
+    look_ahead_bytes: int = 1 << 30
+
+    def __post_init__(self) -> None:
+        if self.start_method is not None:
+            check_choice("start_method", self.start_method, ["fork", "forkserver", "spawn"])
+        if self.look_ahead is not None:
+            check_integer("look_ahead", self.look_ahead, 0)
+        check_integer("look_ahead_bytes", self.look_ahead_bytes, 0)
+
+
+@dataclass(frozen=True)
+class Shard:
+    """This process's place among those that share the data."""
+
+    rank: int = 0
+    world_size: int = 1
+
+    def __post_init__(self) -> None:
+        check_integer("rank", self.rank, 0)
+        check_integer("world_size", self.world_size, self.rank + 1)
+
+
+@dataclass(frozen=True)
+class DecodeOptions:
+    """How files become 8-bit pixels. `value_range` gives black and white for 16-bit and float images."""
+
+    channels: int = 3
+    exif_orientation: bool = True
+    value_range: tuple[float, float] | None = None
+    max_pixels: int = 150_000_000
+
+    def __post_init__(self) -> None:
+        if self.channels not in (1, 3):
+            raise ValueError(f"channels must be 1 or 3, not {self.channels!r}.")
+        check_integer("max_pixels", self.max_pixels, 1)
+        if self.value_range is not None:
+            bounds = tuple(self.value_range) if isinstance(self.value_range, list | tuple) else ()
+            if len(bounds) != 2 or not bounds[0] < bounds[1]:
+                raise ValueError(f"value_range must be (black, white) with black < white, not {self.value_range!r}.")
+            object.__setattr__(self, "value_range", bounds)
+
+
+@dataclass(frozen=True)
+class CacheOptions:
+    """What a pack stores. `key` names the present contents of a Dataset, which cannot be inspected."""
+
+    mode: str = "disk"
+    max_side: int | None = None
+    quality: int | None = None
+    key: str | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("cache", self.mode, ["disk", "raw"])
+        if self.max_side is not None:
+            check_integer("max_side", self.max_side, 1)
+        if self.quality is not None:
+            check_integer("quality", self.quality, 1)
+            check_range("quality", self.quality, 1, 100)
+            if self.mode == "raw":
+                raise ValueError("quality applies to JPEG, and raw packs store pixels. Leave one of them out.")
+
+
+def as_options(kind: type[T], value: Any, name: str) -> T:
+    """`value` as a `kind`: None gives the defaults, and a mapping gives fields."""
+    if isinstance(value, kind):
+        return value
+    if value is None:
+        return kind()
+    if not isinstance(value, Mapping):
+        raise TypeError(f"{name} must be a {kind.__name__} or a mapping of its fields, not {value!r}.")
+    fields = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+    for key in value:
+        if key not in fields:
+            raise ValueError(f"{name} has no setting {key!r}. {suggestion(key, fields)}")
+    return kind(**value)
