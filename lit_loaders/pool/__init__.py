@@ -1,0 +1,1 @@
+"""Who runs which task, and when. Knows nothing of images or Lightning."""

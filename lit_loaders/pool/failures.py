@@ -1,0 +1,54 @@
+"""An exception on its way from a worker to the user."""
+
+import contextlib
+import pickle
+import traceback
+from typing import NamedTuple
+
+from lit_loaders.errors import ImageError, SampleError, SetupError, printable
+from lit_loaders.pool.messages import Loss
+from lit_loaders.pool.scheduler import TRIES
+
+
+class _Verbatim(str):
+    """KeyError shows the repr of its message, which would fold a traceback into one line."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class Failure(NamedTuple):
+    summary: str
+    details: str = ""
+    kind: bytes = b""
+    # The set-up is at fault and not the sample, so skipping would hide it.
+    fatal: bool = False
+    # The sample itself is at fault, so trying later is of no use.
+    lasting: bool = True
+
+    @classmethod
+    def of(cls, error: BaseException, fatal: bool = False) -> "Failure":
+        ours, kind = isinstance(error, SampleError), b""
+        # A StopIteration would end the epoch in silence.
+        if isinstance(error, Exception) and not ours and not isinstance(error, StopIteration):
+            with contextlib.suppress(Exception):
+                kind = pickle.dumps(type(error))
+        summary = str(error) if ours else f"{type(error).__name__}: {error}"
+        details = "".join(traceback.format_exception(error))
+        lasting = isinstance(error, ImageError | FileNotFoundError) or not isinstance(error, OSError | MemoryError)
+        return cls(summary, details, kind, fatal or isinstance(error, ImportError | SetupError), lasting)
+
+    @classmethod
+    def of_loss(cls, loss: Loss) -> "Failure":
+        first_line, _, stack = loss.reason.partition("\n")
+        return cls(f"it was tried {TRIES} times; the last time, {first_line}", stack)
+
+    def error(self, subject: str, advice: str = "") -> Exception:
+        """An exception of the original type where that can be made, as in torch."""
+        lines = [printable(f"Could not load {subject}: {self.summary.rstrip('.')}. {advice}".strip())]
+        message = "\n\nIn the worker:\n".join(lines + [self.details.strip()] * bool(self.details))
+        with contextlib.suppress(Exception):
+            error: Exception = pickle.loads(self.kind)(_Verbatim(message))
+            if lines[0] in str(error):
+                return error
+        return SampleError(message)

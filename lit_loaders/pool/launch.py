@@ -1,0 +1,158 @@
+"""Starting a child, by fork or as a fresh interpreter, and making it deaf to the trainer's signals."""
+
+import contextlib
+import ctypes
+import gc
+import multiprocessing
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from lit_loaders.pool.arena import nameless_file
+
+# Terminals and schedulers send these to the whole job, and the trainer must live to save its checkpoint.
+_JOB_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "OPENCV_FOR_THREADS_NUM",
+    "RAYON_NUM_THREADS",
+)
+_ONE_THREAD = dict.fromkeys(_THREAD_VARIABLES, "1")
+_PR_SET_PDEATHSIG = 1
+_BOOT = (
+    "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
+    "from lit_loaders.pool.launch import _enter_fresh; _enter_fresh()"
+)
+
+
+def default_start_method() -> str:
+    # In a child of multiprocessing (ddp_spawn) the global method is inherited, and is not the user's choice.
+    chosen = None if multiprocessing.parent_process() else multiprocessing.get_start_method(allow_none=True)
+    return chosen or ("fork" if sys.platform == "linux" else "spawn")
+
+
+class Child:
+    """A process running `target(connection, *files, *arguments)`. `self.connection` is the other end."""
+
+    def __init__(self, fork: bool, target: Callable[..., None], files: Sequence[int], *arguments: Any) -> None:
+        self.connection, theirs = socket.socketpair()
+        self._process: multiprocessing.process.BaseProcess | subprocess.Popen[bytes]
+        with theirs, _signals_held():
+            if fork:
+                self._process = multiprocessing.get_context("fork").Process(
+                    target=_enter_forked, args=(self.connection, target, theirs, *files, *arguments), daemon=True
+                )
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", ".*multi-?threaded.*fork")
+                    self._process.start()
+            else:
+                self._process = _spawn(target, theirs, files, arguments)
+        self.pid = self._process.pid or 0
+
+    def wait(self, seconds: float) -> int | None:
+        """The exit code, or None if the process is still there after `seconds`."""
+        if isinstance(self._process, subprocess.Popen):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(seconds)
+            return self._process.returncode
+        if seconds:
+            self._process.join(seconds)
+        return self._process.exitcode
+
+    def end(self, grace: float = 0) -> str:
+        """Ends the process if it has not ended after `grace` seconds, and says how it went."""
+        code = self.wait(grace)
+        if code is None:
+            self._process.kill()
+            code = self.wait(2)
+        if code is None:
+            return "could not be killed"
+        if code >= 0:
+            return f"exited with code {code}"
+        names = {member.value: member.name for member in signal.Signals}
+        return f"was killed by {names.get(-code, f'signal {-code}')}"
+
+
+def die_with_parent() -> None:
+    """Linux ties this to the parent's thread, so it suits children of the single-threaded supervisor alone."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+@contextlib.contextmanager
+def _signals_held() -> Iterator[None]:
+    """A child inherits the mask, and lifts it once the trainer's handlers are gone."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [*_JOB_SIGNALS, signal.SIGTERM])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _spawn(
+    target: Callable[..., None], connection: socket.socket, files: Sequence[int], arguments: tuple[Any, ...]
+) -> "subprocess.Popen[bytes]":
+    """Unlike multiprocessing's spawn, this never runs the user's script again, so it needs no main guard."""
+    inherit: dict[str, Any]
+    if sys.platform == "win32":
+        import msvcrt
+
+        handles = [connection.fileno(), *map(msvcrt.get_osfhandle, files)]
+        for handle in handles:
+            os.set_handle_inheritable(handle, True)
+        inherit = {"startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles})}
+    else:
+        handles = [connection.fileno(), *files]
+        inherit = {"pass_fds": handles}
+    with open(nameless_file(), "w+b") as briefing:
+        pickle.dump(sys.path, briefing)
+        pickle.dump((target, handles, arguments), briefing)
+        briefing.seek(0)
+        command = [sys.executable, "-P", "-c", _BOOT]
+        return subprocess.Popen(command, stdin=briefing, env=os.environ | _ONE_THREAD, **inherit)
+
+
+def _enter_fresh() -> None:
+    target, (connection, *files), arguments = pickle.load(sys.stdin.buffer)
+    if sys.platform == "win32":
+        import msvcrt
+
+        files = [msvcrt.open_osfhandle(handle, os.O_RDWR) for handle in files]
+    _run(target, socket.socket(fileno=connection), *files, *arguments)
+
+
+def _enter_forked(parents_end: socket.socket, target: Callable[..., None], *arguments: Any) -> None:
+    # The parent's garbage must not be finalised here, nor its pages dirtied by collections.
+    gc.freeze()
+    parents_end.close()
+    multiprocessing.current_process().daemon = False
+    os.environ.update(_ONE_THREAD)
+    _run(target, *arguments)
+
+
+def _run(target: Callable[..., None], *arguments: Any) -> None:
+    signal.set_wakeup_fd(-1)
+    for number in signal.valid_signals():
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+    for number in _JOB_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    target(*arguments)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    os._exit(0)
