@@ -1,0 +1,1 @@
+"""Which samples, with which seeds, make step s on rank r. Knows nothing of the data."""

@@ -1,0 +1,84 @@
+"""A user's torch Sampler as an ordering."""
+
+import copy
+import random
+from collections.abc import Sized
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DistributedSampler, Sampler
+
+from lit_loaders.samplers.orders import Ordering
+from lit_loaders.samplers.plan import Indices
+from lit_loaders.seeding import derive, preserved_globals, seed_globals
+
+_STATEFUL = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
+
+
+class ForeignOrdering(Ordering):
+    foreign = True
+
+    def __init__(self, sampler: Any, size: int) -> None:
+        if not isinstance(sampler, Sized):
+            raise TypeError(f"The sampler {type(sampler).__name__} needs a __len__, which sets the epoch's length.")
+        self._sampler: Any = sampler
+        self._size = size
+        replicas = getattr(sampler, "num_replicas", None) or getattr(sampler, "world_size", 1)
+        self.presharded = (isinstance(sampler, DistributedSampler) or hasattr(sampler, "rank")) and replicas > 1
+
+    def __len__(self) -> int:
+        return len(self._sampler)
+
+    def describe(self) -> str:
+        return f"drawn by {type(self._sampler).__name__}"
+
+    def draw(self, seed: int, epoch: int) -> Indices:
+        return self._draw_from(self._sampler, seed, epoch)
+
+    def guess(self, seed: int, epoch: int) -> Indices:
+        return self._draw_from(_stand_in(self._sampler), seed, epoch)
+
+    def _draw_from(self, sampler: Any, seed: int, epoch: int) -> Indices:
+        own = getattr(sampler, "generator", None)
+        own = own if isinstance(own, torch.Generator) else torch.Generator()
+        own_state = own.get_state()
+        with preserved_globals():
+            seed_globals(derive(seed, "sampler", epoch))
+            own.manual_seed(derive(seed, "sampler's generator", epoch))
+            try:
+                if hasattr(sampler, "set_epoch"):
+                    sampler.set_epoch(epoch)
+                order = np.asarray(list(sampler))
+            finally:
+                own.set_state(own_state)
+        name = type(sampler).__name__
+        if order.ndim != 1 or not len(order) or order.dtype.kind not in "iu":
+            raise ValueError(f"The sampler {name} must yield single whole numbers, at least one; batches are cut here.")
+        if order.min() < 0 or order.max() >= self._size:
+            worst = order.min() if order.min() < 0 else order.max()
+            raise ValueError(f"The sampler {name} gave the index {worst}, but there are {self._size} training samples.")
+        return order
+
+
+def _stand_in(sampler: Any) -> Any:
+    """A copy that can be run ahead without advancing the sampler, and that shares its dataset."""
+    twin = copy.copy(sampler)
+    for name, value in getattr(sampler, "__dict__", {}).items():
+        if isinstance(value, Sampler):
+            vars(twin)[name] = _stand_in(value)
+        elif isinstance(value, _STATEFUL):
+            vars(twin)[name] = copy.deepcopy(value)
+        elif isinstance(value, list | dict | set | np.ndarray):
+            vars(twin)[name] = _copied_containers(value)
+    return twin
+
+
+def _copied_containers(value: Any) -> Any:
+    """Samplers shuffle their lists in place, also lists by class."""
+    twin = copy.copy(value)
+    if isinstance(value, dict | list):
+        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(member, list):
+                twin[key] = member.copy()
+    return twin

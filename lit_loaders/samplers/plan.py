@@ -1,0 +1,84 @@
+"""One global order, dealt to the ranks like cards and cut into steps.
+
+position  0 1 2 3 4 5 6 7 8 9      2 ranks, batches of 2
+rank      0 1 0 1 0 1 0 1 0 1
+step      0 0 0 0 1 1 1 1 2 2
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from lit_loaders.options import Shard
+from lit_loaders.seeding import Seeds, derive, spread
+
+Indices = npt.NDArray[np.integer[Any]]
+
+
+def _divide_up(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+@dataclass(frozen=True)
+class Cut:
+    """How a rank's `rows` samples fall into `steps` batches, none of them empty."""
+
+    shard: Shard
+    rows: int
+    batch_size: int
+    steps: int
+
+    @classmethod
+    def for_training(cls, total: int, batch_size: int, shard: Shard, drop_last: bool) -> "Cut":
+        """Every rank gets the same steps and rows, by dropping the end of the order or wrapping round."""
+        full_steps = total // (batch_size * shard.world_size)
+        rows = full_steps * batch_size if drop_last and full_steps else _divide_up(total, shard.world_size)
+        return cls(shard, rows, batch_size, _divide_up(rows, batch_size))
+
+    @classmethod
+    def for_evaluation(cls, total: int, batch_size: int, shard: Shard) -> "Cut":
+        """Every sample once. A rank that would run out early borrows from its previous batch."""
+        if total < shard.world_size:
+            shard = Shard()
+        rows = _divide_up(total - shard.rank, shard.world_size)
+        steps = _divide_up(total, batch_size * shard.world_size)
+        return cls(shard, rows, batch_size, min(steps, rows))
+
+    def rows_of(self, step: int) -> range:
+        start, stop = (min(edge * self.batch_size, self.rows - self.steps + edge) for edge in (step, step + 1))
+        return range(start, stop)
+
+
+@dataclass(frozen=True, eq=False)
+class EpochPlan:
+    """A rank's view of an epoch. No `order` means source order; a `presharded` one is this rank's alone."""
+
+    cut: Cut
+    seed: int
+    split: str
+    epoch: int
+    order: Indices | None = None
+    presharded: bool = False
+
+    def positions(self, rows: range) -> Indices:
+        shard = self.cut.shard
+        return np.arange(rows.start, rows.stop, dtype=np.int64) * shard.world_size + shard.rank
+
+    def indices(self, rows: range) -> Indices:
+        if self.order is None:
+            return self.positions(rows)
+        places = np.arange(rows.start, rows.stop) if self.presharded else self.positions(rows)
+        return self.order[places % len(self.order)].astype(np.int64)
+
+    def seeds(self, rows: range) -> Seeds:
+        return spread(derive(self.seed, self.split, self.epoch), self.positions(rows))
+
+    def batch_seed(self, step: int) -> int:
+        return derive(self.seed, self.split, self.epoch, "batch", step, self.cut.shard.rank)
+
+    def substitute(self, sample_seed: int, attempt: int) -> int:
+        """A stand-in for a bad sample. It comes from the epoch's own order, so it obeys the sampling."""
+        assert self.order is not None
+        return int(self.order[derive(sample_seed, "substitute", attempt) % len(self.order)])
