@@ -1,0 +1,94 @@
+"""JPEG through libjpeg-turbo: only down to the last row that is needed, and scaled while decoding."""
+
+import struct
+
+import numpy as np
+import simplejpeg
+
+from lit_loaders.errors import ImageError
+from lit_loaders.images.jpeg_header import Header
+from lit_loaders.images.picture import Array, Box, Buffer, Picture
+from lit_loaders.images.pillow import decode_with_pillow
+from lit_loaders.options import DecodeOptions
+
+# After these warnings libjpeg carries on and invents pixels.
+_DAMAGE = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst", "inconsistent progression")
+# Chroma upsampling reads this far beyond a pixel.
+MARGIN = 2
+# How each EXIF orientation is undone: (flip rows, flip columns, then transpose).
+_UNDO = {
+    1: (False, False, False),
+    2: (False, True, False),
+    3: (True, True, False),
+    4: (True, False, False),
+    5: (False, False, True),
+    6: (True, False, True),
+    7: (True, True, True),
+    8: (False, True, True),
+}
+
+
+def shrunk(length: int, factor: int) -> int:
+    return -(-length // factor)
+
+
+class JpegPicture(Picture):
+    """An 8-bit grey or three-component JPEG."""
+
+    def __init__(self, data: Buffer, header: Header, options: DecodeOptions, width: int, orientation: int) -> None:
+        self._data = data
+        self._header = header
+        self._options = options
+        self._stored_width = width
+        self._flip_rows, self._flip_columns, self._transpose = _UNDO[orientation]
+        self.height, self.width = (width, header.height) if self._transpose else (header.height, width)
+
+    def can_shrink(self, factor: int) -> bool:
+        # A flip would move the partial block at the far edge to the near one, and shift the whole grid.
+        rows_fit = not self._flip_rows or self._header.height % factor == 0
+        return rows_fit and (not self._flip_columns or self._stored_width % factor == 0)
+
+    def _decode(self, box: Box, shrink: int) -> Array:
+        top, left, bottom, right = (box.left, box.top, box.right, box.bottom) if self._transpose else box
+        if self._flip_rows:
+            top, bottom = self._header.height // shrink - bottom, self._header.height // shrink - top
+        if self._flip_columns:
+            left, right = self._stored_width // shrink - right, self._stored_width // shrink - left
+        pixels = self._decode_stored(Box(top, left, bottom, right), shrink)
+        pixels = pixels[:: -1 if self._flip_rows else 1, :: -1 if self._flip_columns else 1]
+        return pixels.transpose(1, 0, 2) if self._transpose else pixels
+
+    def _decode_stored(self, box: Box, shrink: int) -> Array:
+        header, data = self._header, self._data
+        height = header.height
+        if header.single_scan and not header.restart_interval:
+            height = min(height, (box.bottom + MARGIN) * shrink)
+        if height < header.height or header.stray:
+            data = bytearray(data)
+            struct.pack_into(">H", data, header.size_at, height)
+            # libjpeg reports its first warning alone, and a harmless one must not hide damage.
+            for stray in reversed(header.stray):
+                del data[stray]
+        return decompress(data, height, header.width, shrink, self._options)[box.top : box.bottom, box.left : box.right]
+
+
+def decompress(data: Buffer, height: int, width: int, shrink: int, options: DecodeOptions) -> Array:
+    """Decodes a stream of the given size, `shrink` times smaller."""
+    pixels = np.empty((shrunk(height, shrink), shrunk(width, shrink), options.channels), np.uint8)
+    # The decoder picks the smallest scale that reaches the size asked for, and tiny images leave that open.
+    exact = shrink == 1 or max(height, width) >= 16
+    try:
+        if exact:
+            least = {"min_height": pixels.shape[0], "min_width": pixels.shape[1]} if shrink > 1 else {}
+            colours = "rgb" if options.channels == 3 else "gray"
+            decoded = simplejpeg.decode_jpeg(data, colours, buffer=pixels, **least)  # type: ignore[arg-type]
+            if decoded.shape == pixels.shape:
+                return pixels
+    except ValueError as error:
+        message = str(error).lower()
+        # A lowered height leaves the rest of the scan unread. libjpeg notices after the last row.
+        if message.endswith("extraneous bytes before marker 0xd9"):
+            return pixels
+        if any(sign in message for sign in _DAMAGE):
+            raise ImageError(f"the JPEG is damaged ({error})") from None
+    return decode_with_pillow(data, options, shrink)

@@ -1,0 +1,79 @@
+"""From whatever a source returns to a Picture. Bytes are told apart by content, never by name."""
+
+import re
+import time
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from lit_loaders.errors import ImageError
+from lit_loaders.images.jpeg import JpegPicture
+from lit_loaders.images.jpeg_header import START, read_header
+from lit_loaders.images.picture import Array, Buffer, DecodedPicture, Picture, check_size
+from lit_loaders.images.pillow import decode_with_pillow, settle
+from lit_loaders.images.tiles import TiledPicture
+from lit_loaders.options import DecodeOptions
+
+_RAW_HEADER = re.compile(rb"P([56])\n(\d{1,9}) (\d{1,9})\n255\n")
+_SIGNATURES = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|....ftyp(avi[fs]|hei[cx])", re.DOTALL
+)
+
+
+def open_picture(image: Any, options: DecodeOptions) -> Picture:
+    began = time.perf_counter()
+    picture = _open_bytes(image, options) if isinstance(image, Buffer) else DecodedPicture(_pixels(image, options))
+    picture.seconds += time.perf_counter() - began
+    return picture
+
+
+def has_image_signature(data: Buffer) -> bool:
+    return _SIGNATURES.match(data) is not None
+
+
+def encode_raw(pixels: Array) -> bytes:
+    """Binary PPM or PGM: any tool opens it, and reading it back is a slice."""
+    height, width, channels = pixels.shape
+    return b"P%d\n%d %d\n255\n" % (6 if channels == 3 else 5, width, height) + pixels.tobytes()
+
+
+def _open_bytes(data: Buffer, options: DecodeOptions) -> Picture:
+    if data[:2] == START:
+        header = read_header(data)
+        check_size(header.height, header.width, options)
+        if header.precision == 8 and header.components in (1, 3):
+            if header.tiles and header.tiles.start < 16:
+                return TiledPicture(data, header, options)
+            orientation = header.orientation if options.exif_orientation else None
+            return JpegPicture(data, header, options, header.width, orientation or 1)
+    elif raw := _RAW_HEADER.match(data):
+        shape = int(raw[3]), int(raw[2]), 3 if raw[1] == b"6" else 1
+        check_size(shape[0], shape[1], options)
+        if shape[2] == options.channels and len(data) - raw.end() == shape[0] * shape[1] * shape[2]:
+            return DecodedPicture(np.frombuffer(data, np.uint8, offset=raw.end()).reshape(shape))
+    return DecodedPicture(decode_with_pillow(data, options))
+
+
+def _pixels(image: Any, options: DecodeOptions) -> Array:
+    if isinstance(image, torch.Tensor):
+        image = (image.permute(1, 2, 0) if is_channels_first(image) else image).numpy()
+    if isinstance(image, np.ndarray):
+        if image.ndim == 3 and image.shape[2] == 1:
+            image = image[:, :, 0]
+        shallow = image.dtype == np.uint8 and (image.ndim == 2 or (image.ndim == 3 and image.shape[2] <= 4))
+        if not shallow and not (image.dtype == np.uint16 and image.ndim == 2):
+            raise ImageError(f"pixels must be uint8 H x W x C or H x W, not {image.dtype} of the shape {image.shape}")
+        check_size(image.shape[0], image.shape[1], options)
+        if shallow and image.shape[2:] == ((3,) if options.channels == 3 else ()):
+            return image.reshape(*image.shape[:2], options.channels)
+        image = Image.fromarray(image)
+    if not isinstance(image, Image.Image):
+        raise ImageError(f"a source must give encoded bytes, a PIL image or uint8 pixels, not {type(image).__name__}")
+    check_size(image.height, image.width, options)
+    return settle(image, options)
+
+
+def is_channels_first(tensor: torch.Tensor) -> bool:
+    return tensor.ndim == 3 and tensor.shape[0] in (1, 3)

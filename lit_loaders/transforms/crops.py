@@ -1,0 +1,193 @@
+"""Crops that are fused with decoding and resizing."""
+
+import math
+import random
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from lit_loaders.errors import ImageError, SetupError, check_choice, check_integer, check_range
+from lit_loaders.images.jpeg import shrunk
+from lit_loaders.images.picture import Array, Box, Picture
+from lit_loaders.images.pillow import to_pil
+from lit_loaders.seeding import Seeds, spread
+from lit_loaders.transforms.resize import KERNELS, mirror, resize
+
+Size = tuple[int, int]
+
+
+def as_size(name: str, value: Any) -> Size:
+    sides = tuple(value) if isinstance(value, list | tuple) else (value,)
+    if len(sides) not in (1, 2):
+        raise ValueError(f"{name} must be a whole number or (height, width), not {value!r}.")
+    for side in sides:
+        check_integer(name, side, 1)
+    return int(sides[0]), int(sides[-1])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Crop(ABC):
+    """`size` defaults to the DataModule's. `then` is a transform on PIL images, or a list, to run afterwards."""
+
+    size: int | Size | None = None
+    then: Any = None
+
+    def __post_init__(self) -> None:
+        if self.size is not None:
+            object.__setattr__(self, "size", as_size("size", self.size))
+
+    @abstractmethod
+    def render(self, picture: Picture, seed: int, out: Array) -> None:
+        """Fills `out` (H x W x C) as a pure function of the seed."""
+
+
+def _shrink_factor(picture: Picture, reduction: float, headroom: float) -> int:
+    """The decoder's own scaling is a cruder filter, so it leaves at least `headroom` for the resize."""
+    return next((factor for factor in (8, 4, 2) if reduction >= factor * headroom and picture.can_shrink(factor)), 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainCrop(Crop):
+    """torchvision's RandomResizedCrop, and a horizontal flip with the probability `flip`."""
+
+    scale: tuple[float, float] = (0.08, 1.0)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
+    flip: float = 0.5
+    interpolation: str = "bilinear"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("interpolation", self.interpolation, KERNELS)
+        check_range("flip", self.flip, 0, 1)
+        for name in ("scale", "ratio"):
+            bounds = tuple(getattr(self, name))
+            if len(bounds) != 2 or not 0 <= bounds[0] <= bounds[1] or not bounds[name == "scale"]:
+                raise ValueError(f"{name} must be (low, high) with 0 < low <= high, not {bounds}.")
+            object.__setattr__(self, name, (float(bounds[0]), float(bounds[1])))
+
+    def choose(self, height: int, width: int, seed: int) -> tuple[Box, bool]:
+        """The box, and whether it is flipped."""
+        # Only `random()` keeps its stream across Python versions. The user's `random` gets the plain seed.
+        draw = random.Random(seed ^ 0x5DEECE66D).random
+        flip = draw() < self.flip
+        (least, most), (narrowest, widest) = self.scale, self.ratio
+        for _ in range(10):
+            area = height * width * (least + (most - least) * draw())
+            aspect = narrowest * (widest / narrowest) ** draw()
+            rows, columns = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
+            if 0 < rows <= height and 0 < columns <= width:
+                top, left = int(draw() * (height - rows + 1)), int(draw() * (width - columns + 1))
+                return Box(top, left, top + rows, left + columns), flip
+        rows, columns = max(1, min(height, round(width / narrowest))), max(1, min(width, round(height * widest)))
+        top, left = (height - rows) // 2, (width - columns) // 2
+        return Box(top, left, top + rows, left + columns), flip
+
+    def render(self, picture: Picture, seed: int, out: Array) -> None:
+        box, flip = self.choose(picture.height, picture.width, seed)
+        reduction = min((box.bottom - box.top) / out.shape[0], (box.right - box.left) / out.shape[1])
+        shrink = _shrink_factor(picture, reduction, 1.5) if reduction >= 3 else 1
+        if shrink > 1:
+            box = Box(*((edge + shrink // 2) // shrink for edge in box))
+        resize(picture.region(box, shrink), out, self.interpolation)
+        if flip:
+            mirror(out)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalCrop(Crop):
+    """torchvision's Resize and CenterCrop. `resize` is the short side or (height, width); else size / fraction."""
+
+    fraction: float = 0.875
+    resize: int | Size | None = None
+    interpolation: str = "bilinear"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("interpolation", self.interpolation, KERNELS)
+        check_range("fraction", self.fraction, 0.01, 1)
+        if self.resize is not None:
+            sides = as_size("resize", self.resize)
+            object.__setattr__(self, "resize", sides[0] if isinstance(self.resize, int) else sides)
+
+    def resized(self, height: int, width: int, size: Size) -> Size:
+        if isinstance(self.resize, tuple):
+            rows, columns = self.resize
+        else:
+            least_rows, least_columns = (self.resize or int(side / self.fraction + 1e-6) for side in size)
+            if least_rows * width >= least_columns * height:
+                rows, columns = least_rows, least_rows * width // height
+            else:
+                rows, columns = least_columns * height // width, least_columns
+        if rows < size[0] or columns < size[1]:
+            raise SetupError(f"resize={self.resize} gives {rows} x {columns}, which is smaller than the crop {size}.")
+        return rows, columns
+
+    def render(self, picture: Picture, seed: int, out: Array) -> None:
+        size = out.shape[0], out.shape[1]
+        rows, columns = self.resized(picture.height, picture.width, size)
+        top, left = round((rows - size[0]) / 2), round((columns - size[1]) / 2)
+        bottom, right = top + size[0], left + size[1]
+        if (rows, columns) == (picture.height, picture.width):
+            out[:] = picture.region(Box(top, left, bottom, right))
+            return
+        shrink = _shrink_factor(picture, min(picture.height / rows, picture.width / columns), 2)
+        height, width = shrunk(picture.height, shrink), shrunk(picture.width, shrink)
+        down, across = rows * shrink / picture.height, columns * shrink / picture.width
+        # The kernel has no offset, so it resizes from the corner to the crop's far edges, and the filter's reach.
+        needed = Box(0, 0, min(height, _reach(bottom, down)), min(width, _reach(right, across)))
+        pixels = picture.region(needed, shrink)
+        if top > size[0] or left > size[1]:
+            # For a long strip that would be mostly waste, and possibly gigabytes.
+            box = left / across, top / down, min(right / across, needed.right), min(bottom / down, needed.bottom)
+            strip = to_pil(pixels).resize(size[::-1], Image.Resampling[self.interpolation.upper()], box)
+            out[:] = np.asarray(strip).reshape(out.shape)
+            return
+        # The kernel skips an axis whose length stays the same, whatever its zoom.
+        corner = np.empty((bottom + (bottom == needed.bottom), right + (right == needed.right), out.shape[2]), np.uint8)
+        resize(pixels, corner, self.interpolation, (down, across))
+        out[:] = corner[top:bottom, left:right]
+
+
+def _reach(edge: int, zoom: float) -> int:
+    return math.ceil(edge / zoom + 2 * max(1 / zoom, 1)) + 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class PadCrop(Crop):
+    """The CIFAR recipe, for images that already have the size: pad with black, crop at random, flip."""
+
+    padding: int = 4
+    flip: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_integer("padding", self.padding, 0)
+        check_range("flip", self.flip, 0, 1)
+
+    def render(self, picture: Picture, seed: int, out: Array) -> None:
+        self.render_batch(picture.whole()[None], np.array([seed], np.uint64), out[None])
+
+    def render_batch(self, images: Array, seeds: Seeds, out: Array) -> None:
+        """The same as `render` on each of N x H x W x C images, with no Python per image."""
+        count, height, width, channels = images.shape
+        if images.shape != out.shape:
+            raise ImageError(
+                f"PadCrop does not resize, and the image is {height} x {width} where the size is {out.shape[1:3]}. "
+                "Set image_size to match, or use TrainCrop"
+            )
+        draws, pad = spread(0, seeds), self.padding
+        tops, lefts = (((draws >> np.uint64(shift)) & np.uint64(0xFFFFF)).astype(np.int64) for shift in (0, 20))
+        flipped = np.flatnonzero((draws >> np.uint64(40)) < self.flip * (1 << 24))
+        padded = np.zeros((count, height + 2 * pad, width + 2 * pad, channels), np.uint8)
+        padded[:, pad : pad + height, pad : pad + width] = images
+        rows = padded.reshape(count, height + 2 * pad, -1)
+        windows = np.lib.stride_tricks.sliding_window_view(rows, (height, width * channels), axis=(1, 2))
+        crops = windows[np.arange(count), tops % (2 * pad + 1), lefts % (2 * pad + 1) * channels]
+        out[:] = crops.reshape(out.shape)
+        if len(flipped):
+            chosen = out[flipped].reshape(-1, width, channels)
+            mirror(chosen)
+            out[flipped] = chosen.reshape(-1, height, width, channels)
