@@ -1,0 +1,183 @@
+"""WebDataset shards, and zip or tar files of class folders, read in place."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from lit_loaders.cache_folder import digest
+from lit_loaders.errors import DataError, listing
+from lit_loaders.sources.base import UNLABELLED, Strings, composed
+from lit_loaders.sources.files import NamedSource, missing
+from lit_loaders.sources.labels import read_labels
+from lit_loaders.sources.members import Member, members, unpack
+from lit_loaders.sources.saved_index import Index, saved_index
+from lit_loaders.sources.storage import Storage, as_location, is_url, join, parent
+from lit_loaders.sources.tree import Tree, is_clutter, is_image_name, left_out, no_images, split_folders
+from lit_loaders.splits import SPLITS
+
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+_LABEL_SUFFIXES = ("cls", "class", "label", "cls2", "index")
+_LABEL_FIELDS = ("label", "cls", "class", "target")
+
+# An archive's number, a name in it, and where its bytes lie.
+_Found = tuple[int, str, Member]
+
+
+def existing_files(paths: Paths, storage: Storage) -> list[str]:
+    patterns = [paths] if isinstance(paths, str | os.PathLike) else paths
+    files = [path for pattern in patterns for path in storage.expand(as_location(pattern))]
+    for path in files:
+        if not storage.exists(path):
+            raise missing(path, storage)
+    if not files:
+        raise ValueError("The list of files is empty.")
+    return files
+
+
+class ArchiveSource(NamedSource):
+    """One or more tar or zip files, given as paths, URLs, or brace and glob patterns.
+
+    In WebDataset shards, `image` names the image's extension where a sample has several, and `label` the label's:
+    "cls", "txt", or a JSON field such as "json:species".
+    """
+
+    def __init__(
+        self,
+        paths: Paths,
+        *,
+        image: str | None = None,
+        label: str | None = None,
+        as_names: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._storage = Storage(storage_options)
+        self._paths = existing_files(paths, self._storage)
+        self._image, self._label, self._as_names = image, label, as_names
+        self.origin = self._paths[0] + (f" and {len(self._paths) - 1} more" if len(self._paths) > 1 else "")
+        self.root = parent(self._paths[0])
+        self.remote = is_url(self.root)
+        self._versions = [self._storage.version(path) for path in self._paths]
+        key = ["archive", self._paths, image, label, as_names, self._versions if self.remote else None]
+        index = saved_index(self.origin, key, self._scan)
+        self.names = index.strings("names")
+        self._archives, self._members = index.arrays["archives"], index.arrays["members"]
+        self.targets, self.split_codes = index.arrays.get("targets"), index.arrays.get("splits")
+        self.classes, self.notes, self.left_out = (index.facts[name] for name in ("classes", "notes", "left_out"))
+
+    def __getitem__(self, index: int) -> tuple[bytes, Any]:
+        member = Member(*self._members[index].tolist())
+        span = self._storage.read(self._paths[self._archives.item(index)], member.offset, member.span)
+        return unpack(span, member), self.label(index)
+
+    def name(self, index: int) -> str:
+        return join(self._paths[self._archives.item(index)], self.names[index])
+
+    def content_stamp(self) -> str:
+        return digest(self._versions)
+
+    def _scan(self, _: Path | None) -> Index:
+        index = Index(facts={"classes": None, "notes": []})
+        images: list[_Found] = []
+        labels: list[Any] = []
+        others: list[str] = []
+        for number, path in enumerate(self._paths):
+            if not self.remote:
+                index.watch(path)
+            with self._storage.open(path) as file:
+                # A later member replaces an earlier one of its name, as it would when unpacked.
+                found = {name: at for name, at in members(path, file) if not any(map(is_clutter, name.split("/")))}
+                samples = self._samples(path, found, file)
+            others += [name for name in found if not is_image_name(name)] if not samples else []
+            samples = samples or [(name, None) for name in found if is_image_name(name)]
+            images += [(number, name, found[name]) for name, _ in samples]
+            labels += [label for _, label in samples]
+        facts = Tree.of(others).finish()[2] | {"empty": []}
+        if not images:
+            raise no_images(self.origin, facts)
+        if any(label is not None for label in labels):
+            read = read_labels(
+                labels, lambda row: join(self._paths[images[row][0]], images[row][1]), "label", False, self._as_names
+            )
+            index.arrays["targets"] = read.targets
+            index.facts.update(classes=read.classes, notes=read.notes)
+        else:
+            images = _label_by_folder(self.origin, images, index)
+        index.facts["left_out"] = left_out(facts)
+        index.put_strings("names", Strings.of(name for _, name, _ in images))
+        index.arrays["archives"] = np.array([number for number, _, _ in images], np.int32)
+        index.arrays["members"] = np.array([member for _, _, member in images], np.int64)
+        return index
+
+    def _samples(self, path: str, found: dict[str, Member], file: IO[bytes]) -> list[tuple[str, Any]]:
+        """Each image of a WebDataset shard, with its label. Empty where the archive has no label files."""
+        by_key: dict[str, dict[str, str]] = defaultdict(dict)
+        for name in found:
+            folder, _, base = name.rpartition("/")
+            stem, _, suffix = base.partition(".")
+            by_key[join(folder, stem)][suffix.lower()] = name
+        suffix, _, field = (self._label or "").partition(":")
+        suffixes = [suffix.lower()] if suffix else [*_LABEL_SUFFIXES, "json"]
+
+        def label_of(files: dict[str, str]) -> Any:
+            name = next((files[suffix] for suffix in suffixes if suffix in files), None)
+            if name is None:
+                return None
+            file.seek(found[name].offset)
+            data = unpack(file.read(found[name].span), found[name])
+            return _json_label(join(path, name), data, field) if name.lower().endswith("json") else data
+
+        pictures = {key: [kind for kind in files if is_image_name("." + kind)] for key, files in by_key.items()}
+        labels = {
+            key: label_of(files) for key, files in by_key.items() if pictures[key] or files.keys() & _LABEL_SUFFIXES
+        }
+        if not (self._label or self._image) and all(label is None for label in labels.values()):
+            return []
+        samples = []
+        for key, label in labels.items():
+            kinds = [kind for kind in pictures[key] if kind == (self._image or kind).lower()]
+            if len(kinds) != 1:
+                raise DataError(
+                    f"{join(path, key)} has the files {listing(by_key[key])}, where one image was expected. "
+                    "If there are several, choose with ArchiveSource(..., image=EXTENSION)."
+                )
+            samples.append((by_key[key][kinds[0]], "" if label is None and self._label else label))
+        return samples
+
+
+def _json_label(place: str, data: bytes, field: str) -> Any:
+    try:
+        record = json.loads(data)
+    except ValueError as error:
+        raise DataError(f"{place} is not valid JSON: {error}") from None
+    if not isinstance(record, dict):
+        return record
+    return next((record[name] for name in ([field] if field else _LABEL_FIELDS) if name in record), None)
+
+
+def _label_by_folder(origin: str, images: list[_Found], index: Index) -> list[_Found]:
+    """Sorts the images as a folder's would be, and reads splits and classes off their paths."""
+    paths = [composed(name).split("/") for _, name, _ in images]
+    depth = 0
+    # Archives are often made from the folder above the classes.
+    while all(len(path) > depth + 2 for path in paths) and len({path[depth] for path in paths}) == 1:
+        depth += 1
+    tops = {path[depth] if len(path) > depth + 1 else "" for path in paths}
+    splits = {folder: SPLITS.index(split) for split, folder in split_folders(origin, tops).items()}
+    has_splits = len(splits) > 1 or (bool(splits) and len(tops) == 1)
+    if has_splits and (strays := sorted(tops - splits.keys())):
+        raise DataError(f"{origin} has split folders, and images outside them: in {listing(strays)}. Move those.")
+    level = depth + has_splits
+    names = [path[level] if len(path) > level + 1 else "" for path in paths]
+    order = sorted(range(len(paths)), key=lambda row: (names[row], "/".join(paths[row][:-1]), paths[row][-1]))
+    classes = sorted(set(names) - {""})
+    numbers = {name: number for number, name in enumerate(classes)} | {"": UNLABELLED}
+    index.arrays["targets"] = np.array([numbers[names[row]] for row in order], np.int32)
+    index.facts["classes"] = classes or None
+    if has_splits:
+        index.arrays["splits"] = np.array([splits[paths[row][depth]] for row in order], np.int8)
+    return [images[row] for row in order]

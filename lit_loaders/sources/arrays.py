@@ -1,0 +1,67 @@
+"""Images that are in memory already."""
+
+import os
+from typing import Any
+
+import numpy as np
+import torch
+
+from lit_loaders.cache_folder import digest
+from lit_loaders.errors import DataError
+from lit_loaders.sources.base import BuiltInSource, array_digest
+from lit_loaders.sources.labels import read_labels
+
+
+class ArraySource(BuiltInSource):
+    """uint8 images, N x H x W x C, N x C x H x W or N x H x W, and their labels. Either may be a .npy file."""
+
+    origin = "the array"
+    concurrent_reads = False
+
+    def __init__(self, images: Any, labels: Any = None, *, classes: Any = None, groups: Any = None) -> None:
+        images = _as_array(images)
+        if images.dtype != np.uint8 or images.ndim not in (3, 4):
+            raise DataError(
+                f"Images must be uint8, N x H x W x C or N x H x W, not {images.dtype} of the shape {images.shape}. "
+                "Float tensors go in a TensorDataset, which is delivered unchanged."
+            )
+        if images.ndim == 4 and images.shape[3] not in (1, 3, 4):
+            if images.shape[1] not in (1, 3, 4):
+                raise DataError(f"Images of the shape {images.shape} have no axis of 1, 3 or 4 channels.")
+            images = np.ascontiguousarray(images.transpose(0, 2, 3, 1))
+        self.images = images if images.ndim == 4 else images[..., None]
+        self.classes = None if classes is None else [str(name) for name in classes]
+        self.groups = None if groups is None else _as_array(groups)
+        if labels is not None:
+            self.targets = self._read_targets(_as_array(labels))
+        for name, values in (("labels", self.targets), ("groups", self.groups)):
+            if values is not None and len(values) != len(images):
+                raise DataError(f"There are {len(images)} images, but {len(values)} {name}.")
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, index: int) -> tuple[np.ndarray, Any]:
+        return self.images[index], self.label(index)
+
+    def fingerprint(self) -> str:
+        return digest(self.images.shape, array_digest(self.targets), self.classes)
+
+    def content_stamp(self) -> str:
+        return array_digest(self.images)
+
+    def _read_targets(self, labels: np.ndarray) -> np.ndarray:
+        if labels.dtype.kind in "USO":
+            read = read_labels(labels.tolist(), lambda row: f"The labels, row {row}", separator=False, as_names=True)
+            self.classes = read.classes
+            return read.targets
+        if labels.dtype.kind in "iub" and labels.shape[1:] in ((), (1,)):
+            return labels.reshape(-1).astype(np.int64)
+        return labels.astype(np.float32)
+
+
+def _as_array(values: Any) -> np.ndarray:
+    if isinstance(values, str | os.PathLike):
+        values = np.load(values, mmap_mode="r", allow_pickle=False)
+    array: np.ndarray = values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asanyarray(values)
+    return array

@@ -1,0 +1,115 @@
+"""Samples that are files of their own, and folders of these."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from lit_loaders.cache_folder import digest
+from lit_loaders.sources.base import BuiltInSource, Strings, array_digest
+from lit_loaders.sources.saved_index import Index, saved_index
+from lit_loaders.sources.storage import Storage, as_location, is_url, join
+from lit_loaders.sources.tree import Tree, is_clutter, left_out, no_images
+
+
+class NamedSource(BuiltInSource):
+    """Samples whose `names` are relative to a `root`."""
+
+    root: str
+    names: Strings
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def name(self, index: int) -> str:
+        return join(self.root, self.names[index])
+
+    def fingerprint(self) -> str:
+        return digest(self.names.digest(), array_digest(self.targets), self.classes, self.heads)
+
+
+class FileSource(NamedSource):
+    storage: Storage
+
+    def __getitem__(self, index: int) -> tuple[bytes, Any]:
+        return self.storage.read(self.name(index)), self.label(index)
+
+    def content_stamp(self) -> str:
+        listed = self.storage.files_under(self.root) if is_url(self.root) else {}
+        hasher = xxhash.xxh3_128()
+        for index in range(len(self)):
+            hasher.update((listed.get(self.names[index]) or self.storage.version(self.name(index))).encode())
+        return hasher.hexdigest()
+
+
+class FolderSource(FileSource):
+    """A folder per class, at a path or an fsspec URL. Images that lie in no class folder are unlabelled."""
+
+    def __init__(self, path: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None) -> None:
+        self.origin = self.root = as_location(path)
+        self.remote = is_url(self.root)
+        self.storage = Storage(storage_options)
+        if not self.storage.is_folder(self.root):
+            raise missing(self.root, self.storage)
+        # An object store has no folder times to check a saved listing against.
+        index = self._scan(None) if self.remote else saved_index(self.root, "folder", self._scan)
+        self.names, self.targets = index.strings("names"), index.arrays["targets"]
+        self.classes = index.facts["classes"] or None
+        if not len(self.names):
+            raise no_images(self.root, index.facts)
+        self.left_out = left_out(index.facts)
+
+    def _scan(self, _: Path | None) -> Index:
+        index = Index()
+        tree = Tree.of(self.storage.files_under(self.root)) if self.remote else _walk(self.root, index)
+        names, index.arrays["targets"], index.facts = tree.finish()
+        index.put_strings("names", names)
+        return index
+
+
+def _walk(root: str, index: Index) -> Tree:
+    tree = Tree()
+    # A link to a folder above the root is a loop too.
+    above = frozenset(_identity(str(folder)) for folder in Path(root).resolve().parents)
+    pending = [("", above)]
+    while pending:
+        folder, ancestors = pending.pop()
+        path = join(root, folder) if folder else root
+        identity = _identity(path)
+        if identity in ancestors:
+            continue
+        index.watch(path)
+        files = []
+        with os.scandir(path) as entries:
+            for entry in entries:
+                if not _is_folder(entry):
+                    files.append(entry.name)
+                elif not is_clutter(entry.name):
+                    pending.append((join(folder, entry.name), ancestors | {identity}))
+        tree.add(folder, files)
+    return tree
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link to itself
+        return False
+
+
+def _identity(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_dev, status.st_ino
+
+
+def missing(path: str, storage: Storage) -> OSError:
+    if storage.exists(path):
+        return NotADirectoryError(f"{path} is a file, where a folder of images was expected.")
+    nearest = "" if is_url(path) else next((str(folder) for folder in Path(path).parents if folder.is_dir()), "")
+    found = f" {nearest} holds: {', '.join(sorted(os.listdir(nearest))[:8]) or 'nothing'}." if nearest else ""
+    return FileNotFoundError(
+        f"{path} does not exist.{found} Expected a folder with a folder per class (or with train, valid and test "
+        "folders that hold those), a manifest, an archive, an LMDB or a pack."
+    )

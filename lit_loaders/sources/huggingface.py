@@ -1,0 +1,200 @@
+"""Hugging Face image datasets, as a `datasets.Dataset` or as Parquet files, with their bytes left undecoded."""
+
+import json
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lit_loaders.cache_folder import digest
+from lit_loaders.errors import DataError, SampleError, import_extra, listing, suggestion
+from lit_loaders.sources.archives import Paths, existing_files
+from lit_loaders.sources.base import BuiltInSource, Strings, array_digest
+from lit_loaders.sources.files import NamedSource
+from lit_loaders.sources.labels import Labels, read_labels
+from lit_loaders.sources.saved_index import Index, saved_index
+from lit_loaders.sources.storage import Storage, is_url
+
+_USUAL_LABELS = ("label", "labels", "class", "target")
+
+
+class HuggingFaceSource(BuiltInSource):
+    """A `datasets.Dataset`, or the folder that `save_to_disk` wrote. `image` and `label` name its columns."""
+
+    concurrent_reads = False
+
+    def __init__(self, dataset: Any, *, image: str | None = None, label: str | None = None) -> None:
+        datasets = import_extra("datasets", "huggingface", "Reading a Hugging Face dataset")
+        self.origin = "the Hugging Face dataset"
+        if isinstance(dataset, str | Path):
+            self.origin, dataset = str(dataset), datasets.load_from_disk(str(dataset))
+        if not isinstance(dataset, datasets.Dataset):
+            raise TypeError(f"{self.origin} is a {type(dataset).__name__}. Pass one split, such as dataset['train'].")
+        features = dataset.features.to_dict()
+        image, label = _choose_columns(self.origin, dataset.features.arrow_schema, features, image, label)
+        self._images = dataset.select_columns([image]).with_format("arrow")
+        self._content = dataset._fingerprint
+        self._storage = Storage()
+        if label:
+            cells = dataset.select_columns([label]).with_format("arrow")[:].column(0).to_pylist()
+            labels = _read_labels(self.origin, cells, features[label])
+            self.targets, self.classes, self.notes = labels.targets, labels.classes, labels.notes
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def __getitem__(self, index: int) -> tuple[bytes, Any]:
+        return _image_bytes(self._images[index].column(0)[0].as_py(), self._storage), self.label(index)
+
+    def name(self, index: int) -> str:
+        cell = self._images[index].column(0)[0].as_py()
+        return (cell.get("path") if isinstance(cell, dict) else None) or f"{self.origin}, row {index}"
+
+    def fingerprint(self) -> str:
+        return digest(len(self), array_digest(self.targets), self.classes)
+
+    def content_stamp(self) -> str | None:
+        cell = self._images[0].column(0)[0].as_py()
+        return None if isinstance(cell, dict) and not cell["bytes"] else str(self._content)
+
+
+class ParquetSource(NamedSource):
+    """Parquet files that hold the images. One row cannot be read alone, so the bytes are copied to the cache once."""
+
+    def __init__(
+        self,
+        paths: Paths,
+        *,
+        image: str | None = None,
+        label: str | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._storage = Storage(storage_options)
+        self._paths = existing_files(paths, self._storage)
+        self._image, self._label = image, label
+        self.origin, self.root = self._paths[0], ""
+        self._versions = [self._storage.version(path) for path in self._paths]
+        key = ["parquet", self._paths, image, label, self._versions if is_url(self.origin) else None]
+        index = saved_index(self.origin, key, self._copy)
+        self.names, self.targets, self._ends = index.strings("names"), index.arrays.get("targets"), index.arrays["ends"]
+        self._blob, self.classes, self.notes = (index.facts[name] for name in ("blob", "classes", "notes"))
+
+    def __getitem__(self, index: int) -> tuple[bytes, Any]:
+        start, end = self._ends[index : index + 2].tolist()
+        return self._storage.read(self._blob, start, end - start), self.label(index)
+
+    def content_stamp(self) -> str:
+        return digest(self._versions)
+
+    def _copy(self, stem: Path | None) -> Index:
+        import pyarrow.parquet as pq
+
+        if stem is None:
+            raise OSError("Images in Parquet are copied to the cache. Set LIT_LOADERS_CACHE to a writable folder.")
+        blob = stem.with_suffix(".bytes")
+        index = Index(facts={"blob": str(blob), "classes": None, "notes": []})
+        names, cells, ends, kinds = [], [], [0], []
+        with blob.open("wb") as output:
+            for path in self._paths:
+                if not is_url(path):
+                    index.watch(path)
+                with self._storage.open(path) as file:
+                    if file.seek(0, 2) > shutil.disk_usage(stem.parent).free:
+                        raise OSError(f"{stem.parent} has no room for the images of {path}. Set LIT_LOADERS_CACHE.")
+                    table = pq.ParquetFile(file)
+                    features = _features(table.schema_arrow)
+                    image, label = _choose_columns(path, table.schema_arrow, features, self._image, self._label)
+                    kinds.append((label, features.get(label or "", {})))
+                    if kinds[-1] != kinds[0]:
+                        raise DataError(
+                            f"{path} has other labels than {self.origin}. Pass the two as a list of sources."
+                        )
+                    batches = table.iter_batches(
+                        64, columns=[name for name in (image, label) if name], use_threads=False
+                    )
+                    for row, record in enumerate(record for batch in batches for record in batch.to_pylist()):
+                        cell = record[image]
+                        ends.append(ends[-1] + (output.write(_image_bytes(cell, self._storage)) if cell else 0))
+                        names.append((isinstance(cell, dict) and cell.get("path")) or f"{Path(path).name}, row {row}")
+                        cells.append(record.get(label))
+        index.watch(str(blob))
+        index.put_strings("names", Strings.of(names))
+        index.arrays["ends"] = np.array(ends, np.int64)
+        if kinds[0][0]:
+            labels = _read_labels(self.origin, cells, kinds[0][1])
+            index.arrays["targets"] = labels.targets
+            index.facts.update(classes=labels.classes, notes=labels.notes)
+        return index
+
+
+def holds_images(path: str, storage: Storage) -> bool:
+    """Whether a Parquet file holds the images themselves, and is not a manifest of their paths."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with storage.open(path) as file:
+        try:
+            return bool(_image_columns(pq.ParquetFile(file).schema_arrow))
+        except pa.ArrowException as error:
+            raise DataError(f"{path} is cut off, or is not a Parquet file: {error}") from None
+
+
+def _features(schema: Any) -> dict[str, Any]:
+    features: dict[str, Any] = (
+        json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    )
+    return features
+
+
+def _image_columns(schema: Any) -> list[str]:
+    return [
+        field.name
+        for field in schema
+        if str(field.type).endswith("binary") or str(field.type).startswith("struct<bytes")
+    ]
+
+
+def _choose_columns(
+    origin: str, schema: Any, features: dict[str, Any], image: str | None, label: str | None
+) -> tuple[str, str | None]:
+    for name in filter(None, (image, label)):
+        if name not in schema.names:
+            raise DataError(f"{origin} has no column {name!r}. {suggestion(name, schema.names)}")
+    images = [image] if image else _image_columns(schema)
+    labels = [label] if label else [name for name in schema.names if name.lower() in _USUAL_LABELS]
+    labels = labels or [name for name, feature in features.items() if _class_names(feature)]
+    for role, found in (("image", images), ("label", labels)):
+        if len(found) > 1 or (role == "image" and not found):
+            raise DataError(
+                f"{origin}: cannot tell which column is the {role}. "
+                f"Choose from {listing(found or schema.names, 30)} with the source's {role}=NAME."
+            )
+    return images[0], labels[0] if labels else None
+
+
+def _class_names(feature: Any) -> list[str] | None:
+    if isinstance(feature, list):
+        return _class_names(feature[0])
+    return feature.get("names") or _class_names(feature["feature"]) if {"names", "feature"} & feature.keys() else None
+
+
+def _read_labels(origin: str, cells: Sequence[Any], feature: Any) -> Labels:
+    classes = _class_names(feature)
+    if classes and cells and isinstance(cells[0], list):
+        targets = np.zeros((len(cells), len(classes)), np.float32)
+        for row, numbers in enumerate(cells):
+            targets[row, numbers] = 1
+        return Labels(targets, classes)
+    if classes or all(cell == -1 for cell in cells):  # -1 is how the Hub hides a test set's labels
+        return Labels(np.array([-1 if cell is None else cell for cell in cells], np.int64), classes)
+    return read_labels(cells, lambda row: f"{origin}, row {row}", "label", False)
+
+
+def _image_bytes(cell: Any, storage: Storage) -> bytes:
+    if cell is None:
+        raise SampleError("the row has no image")
+    if isinstance(cell, dict):
+        cell = cell["bytes"] or cell["path"]
+    return storage.read(cell) if isinstance(cell, str) else bytes(cell)

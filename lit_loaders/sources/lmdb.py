@@ -1,0 +1,177 @@
+"""Encoded images in an LMDB."""
+
+import os
+import re
+import threading
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from lit_loaders.cache_folder import digest
+from lit_loaders.errors import DataError, SampleError, import_extra, listing
+from lit_loaders.images.opening import has_image_signature
+from lit_loaders.sources.base import Strings
+from lit_loaders.sources.columns import Columns
+from lit_loaders.sources.files import NamedSource, missing
+from lit_loaders.sources.labels import as_text, read_labels
+from lit_loaders.sources.manifest import read_table
+from lit_loaders.sources.saved_index import Index, saved_index, stamp
+from lit_loaders.sources.storage import Storage, as_location
+
+_BOOKKEEPING = re.compile(rb"__\w+__|num[-_]samples|length")
+
+
+class _Handle:
+    """The lmdb package refuses a second open in one process, so all sources of a file share one."""
+
+    _shared: "weakref.WeakValueDictionary[str, _Handle]" = weakref.WeakValueDictionary()
+    _lock = threading.Lock()
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._environment: Any = None
+        self._owner = 0
+
+    @classmethod
+    def of(cls, path: str) -> "_Handle":
+        return cls._shared.setdefault(os.path.realpath(path), cls(path))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Handle.of, (self._path,)
+
+    def begin(self) -> Any:
+        with self._lock:
+            if self._owner != os.getpid():
+                self.close()
+                self._environment, self._owner = self._open(), os.getpid()
+        return self._environment.begin()
+
+    def close(self) -> None:
+        if self._environment is not None:
+            self._environment.close()
+        self._environment, self._owner = None, 0
+
+    def _open(self) -> Any:
+        lmdb = import_extra("lmdb", "lmdb", "Reading an LMDB")
+        try:
+            # Without a lock nothing is written beside the data.
+            return lmdb.open(self._path, subdir=os.path.isdir(self._path), readonly=True, lock=False, readahead=False)
+        except lmdb.Error as error:
+            raise DataError(
+                f"{self._path} cannot be opened as an LMDB: {error}. If this program has it open, close it first."
+            ) from None
+
+
+def is_lmdb(path: str) -> bool:
+    return os.path.isfile(os.path.join(path, "data.mdb")) or (path.endswith((".lmdb", ".mdb")) and os.path.isfile(path))
+
+
+class LmdbSource(NamedSource):
+    """Labels come from one of these; with none, from keys such as "cat/1.jpg" or pairs such as image-1, label-1.
+
+    `key_pattern` is a regular expression whose group is the label; other keys are left out. `manifest` is a table
+    of keys and labels. `decode` turns a record's bytes into (image, label); nothing else is ever unpickled.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        key_pattern: str | None = None,
+        manifest: Any = None,
+        decode: Callable[[bytes], tuple[Any, Any]] | None = None,
+        as_names: bool = False,
+    ) -> None:
+        self.origin = self.root = as_location(path)
+        if not os.path.exists(self.root):
+            raise missing(self.root, Storage())
+        if key_pattern is not None and re.compile(key_pattern).groups > 1 and "(?P<label>" not in key_pattern:
+            raise ValueError(f"key_pattern has several groups: {key_pattern!r}. Mark the label as (?P<label>...).")
+        self._data_file = os.path.join(self.root, "data.mdb") if os.path.isdir(self.root) else self.root
+        self._handle = _Handle.of(self.root)
+        self._pattern, self._decode, self._as_names = key_pattern, decode, as_names
+        self.runs_user_code, self.concurrent_reads = decode is not None, decode is None
+        manifest = as_location(manifest) if isinstance(manifest, os.PathLike | str) else manifest
+        try:
+            if manifest is None and decode is None:
+                index = saved_index(self.root, ["lmdb", key_pattern, as_names], lambda _: self._scan(None))
+            else:
+                index = self._scan(manifest)  # a saved index could not tell that a function has changed
+        finally:
+            self._handle.close()
+        self.names = index.strings("names")
+        self.targets, self.groups, self.split_codes = map(index.arrays.get, ("targets", "groups", "splits"))
+        self.classes, self.heads, self.notes = (index.facts[name] for name in ("classes", "heads", "notes"))
+        self.left_out = index.facts.get("left_out", "")
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        with self._handle.begin() as transaction:
+            record = transaction.get(self.names.raw(index))
+        if record is None:
+            raise SampleError("the key has gone from the LMDB")
+        if self._decode is None:
+            return record, self.label(index)
+        image, label = self._decode(record)
+        return image, label if self.targets is None else self.label(index)
+
+    def content_stamp(self) -> str | None:
+        return None if self._decode else digest(stamp(self._data_file))
+
+    def _scan(self, manifest: Any) -> Index:
+        index = Index(facts={"classes": None, "heads": None, "notes": []})
+        index.watch(self._data_file)
+        self._handle.close()  # it may map an older file
+        with self._handle.begin() as transaction:
+            keys = [key for key in transaction.cursor().iternext(values=False) if not _BOOKKEEPING.fullmatch(key)]
+            if manifest is not None:
+                keys = self._listed_keys(manifest, set(keys), index)
+            else:
+                keys = self._labelled_keys(keys, transaction, index)
+            if not keys:
+                raise DataError(
+                    f"{self.root} has no records" + (f" that match {self._pattern!r}." if self._pattern else ".")
+                )
+            first = transaction.get(keys[0])
+        if self._decode is None and not has_image_signature(first) and first[:1] in b"\x80\x08\x82\x92{":
+            raise DataError(
+                f"{self.root}: the record {keys[0]!r} is not an encoded image (a pickle, or a Caffe Datum?). "
+                "Pass LmdbSource(path, decode=FUNCTION), which turns a record's bytes into (image, label)."
+            )
+        index.put_strings("names", Strings.of(keys))
+        return index
+
+    def _listed_keys(self, manifest: Any, present: set[bytes], index: Index) -> list[bytes]:
+        columns = Columns(as_names=self._as_names)
+        table = read_table(manifest, columns, Storage(), lambda cell: cell.encode() in present)
+        column = columns.path_column(table, lambda cell: cell if cell.encode() in present else None)
+        keys = [cell if isinstance(cell, bytes) else as_text(cell).encode() for cell in table.columns[column]]
+        for row, key in enumerate(keys):
+            if key not in present:
+                raise DataError(f"{table.place(row)} names the key {key!r}, which {self.root} lacks.")
+        columns.fill(table, column, index)
+        return keys
+
+    def _labelled_keys(self, keys: list[bytes], transaction: Any, index: Index) -> list[bytes]:
+        labels: list[Any] = []
+        as_names = self._as_names
+        if self._pattern is not None:
+            pattern = re.compile(self._pattern.encode())
+            matches = {key: pattern.search(key) for key in keys}
+            if others := [key for key, found in matches.items() if not found]:
+                index.facts["left_out"] = f"{len(others)} key(s) that miss the pattern: {listing(others)}"
+            keys = [key for key, found in matches.items() if found]
+            group: str | int = "label" if "label" in pattern.groupindex else 1
+            labels = [found[group] for found in matches.values() if found] if pattern.groups else []
+        elif self._decode is not None:
+            return keys
+        elif all(key.startswith((b"image", b"label")) for key in keys) and keys[-1:] >= [b"label"]:
+            keys = [key for key in keys if key.startswith(b"image")]
+            labels = [transaction.get(b"label" + key.removeprefix(b"image")) for key in keys]
+        elif all(key.count(b"/") == 1 for key in keys):
+            labels, as_names = [key.partition(b"/")[0] for key in keys], True
+        if labels:
+            read = read_labels(labels, lambda row: f"{self.root}, key {keys[row]!r}", "label", False, as_names)
+            index.arrays["targets"], index.facts["classes"] = read.targets, read.classes
+            index.facts["notes"] += read.notes
+        return keys

@@ -1,0 +1,105 @@
+"""Files that a table lists."""
+
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from lit_loaders.errors import DataError, listing
+from lit_loaders.sources.base import Strings
+from lit_loaders.sources.columns import Columns
+from lit_loaders.sources.files import FileSource, missing
+from lit_loaders.sources.finder import Finder
+from lit_loaders.sources.labels import as_text
+from lit_loaders.sources.saved_index import Index, saved_index
+from lit_loaders.sources.storage import Storage, as_location, is_url, parent
+from lit_loaders.sources.tables import Table, table_of_file, table_of_object
+from lit_loaders.sources.tree import is_image_name
+
+
+class ManifestSource(FileSource):
+    """A CSV, TSV, JSON Lines or Parquet file, a DataFrame, or a list of (path, label).
+
+    `path`, `label`, `split` and `group` name columns. None finds one by its usual names, and False does without it.
+    `label` may list several. `separator` splits a cell into labels, and `as_names` keeps numbers as class names.
+    Paths are relative to `images`, by default the manifest's folder.
+    """
+
+    def __init__(
+        self,
+        manifest: Any,
+        *,
+        images: str | os.PathLike[str] | None = None,
+        path: str | None = None,
+        label: str | Sequence[str] | bool | None = None,
+        split: str | bool | None = None,
+        group: str | bool | None = None,
+        separator: str | bool | None = None,
+        as_names: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.storage = Storage(storage_options)
+        label = list(label) if isinstance(label, Sequence) and not isinstance(label, str) else label
+        columns = Columns(path, label, split, group, separator, as_names)
+        folder = None if images is None else as_location(images)
+        manifest = as_location(manifest) if isinstance(manifest, str | os.PathLike) else manifest
+        build = functools.partial(_index, manifest, folder, columns, self.storage)
+        is_local_file = isinstance(manifest, str) and not is_url(manifest) and not is_url(folder or "")
+        index = saved_index(manifest, [folder, columns], build) if is_local_file else build(None)
+        self.names, self.root, self.origin = index.strings("names"), index.facts["root"], index.facts["origin"]
+        self.remote = is_url(self.name(0))
+        self.targets, self.groups, self.split_codes = map(index.arrays.get, ("targets", "groups", "splits"))
+        self.classes, self.heads, self.notes = (index.facts[name] for name in ("classes", "heads", "notes"))
+
+
+def read_table(manifest: Any, columns: Columns, storage: Storage, is_sample: Callable[[str], bool]) -> Table:
+    if not isinstance(manifest, str):
+        table = table_of_object(manifest)
+    elif storage.exists(manifest):
+        table = table_of_file(manifest, storage.read(manifest), columns.is_header, is_sample)
+    else:
+        raise missing(manifest, storage)
+    if not len(table.numbers) or not table.columns:
+        raise DataError(f"{table.origin} lists no images.")
+    return table
+
+
+def _index(manifest: Any, images: str | None, columns: Columns, storage: Storage, _: Path | None) -> Index:
+    index = Index()
+    finder = Finder(storage, index)
+    home, file_name = (parent(manifest), os.path.basename(manifest)) if isinstance(manifest, str) else (os.getcwd(), "")
+    if file_name and not is_url(manifest):
+        index.watch(manifest)
+
+    def bases(cell: str) -> list[str]:
+        if not cell or "\0" in cell:
+            return []
+        return [images] * bool(finder.find(images, cell)) if images else finder.bases(home, cell, file_name)
+
+    def find(cell: str) -> str | None:
+        return next((finder.find(base, cell)[0] for base in bases(cell)), None)
+
+    table = read_table(manifest, columns, storage, lambda cell: is_image_name(cell) or bool(bases(cell)))
+    column = columns.path_column(table, find)
+    cells = [as_text(cell) for cell in table.columns[column]]
+    paths, base = [], images or home
+    for row, cell in enumerate(cells):
+        found = finder.find(base, cell) if row or images else []
+        if len(found) != 1:
+            # The images of one manifest may be spread over several folders.
+            candidates = bases(cell)
+            if len(candidates) > 1:
+                raise DataError(
+                    f"{table.place(row)} names {cell!r}, which is in each of {listing(candidates)}. "
+                    "Choose with ManifestSource(..., images=FOLDER)."
+                )
+            base = candidates[0] if candidates else base
+            found = [finder.require(base, cell, table.place(row))]
+        paths.append(found[0])
+    root = os.path.commonprefix([min(paths), max(paths)]).rpartition("/")[0]
+    root = "" if root.endswith(":/") else root
+    index.put_strings("names", Strings.of(path[len(root) + 1 :] if root else path for path in paths))
+    columns.fill(table, column, index)
+    index.facts.update(root=root, origin=table.origin)
+    return index

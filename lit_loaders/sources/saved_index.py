@@ -1,0 +1,112 @@
+"""Indexes in the cache folder: built once under a lock, mapped by everyone, and rebuilt when what they watch changes."""
+
+import contextlib
+import json
+import os
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from lit_loaders import cache_folder
+from lit_loaders.errors import log
+from lit_loaders.sources.base import Strings
+
+_LAYOUT = 1
+
+
+@dataclass
+class Index:
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+    watched: dict[str, list[int] | None] = field(default_factory=dict)
+
+    def watch(self, path: str) -> None:
+        """Call this before reading `path`."""
+        self.watched[path] = found = stamp(path)
+        if found:
+            # A change within the same tick of the file system's clock would leave the stamp as it is.
+            tick = 2.0 if found[2] % 10**9 == 0 else 0.02
+            if 0 < (wait := found[2] / 1e9 + tick - time.time()) <= 2 * tick:
+                time.sleep(wait)
+
+    def put_strings(self, name: str, strings: Strings) -> None:
+        self.arrays.update({f"{name}.blob": strings.blob, f"{name}.ends": strings.ends})
+
+    def strings(self, name: str) -> Strings:
+        return Strings(self.arrays[f"{name}.blob"], self.arrays[f"{name}.ends"])
+
+
+def stamp(path: str) -> list[int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    # Copying tools put mtimes back; they cannot do that to the ctime.
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def saved_index(origin: str, key: object, build: Callable[[Path | None], Index]) -> Index:
+    """`build` gets a path, without a suffix, for a file of its own; None if the cache cannot be written."""
+    stem = cache_folder.entry("indexes", _LAYOUT, origin, key)
+    if index := _load(stem):
+        return index
+    with contextlib.ExitStack() as stack:
+        try:
+            stem.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(stem.with_suffix(".lock")))
+        except (OSError, NotImplementedError) as error:
+            _log_unsaved(origin, error)
+            return build(None)
+        if index := _load(stem):
+            return index
+        for outdated in cache_folder.versions(stem):
+            with contextlib.suppress(OSError):
+                outdated.unlink()
+        version = stem.with_name(f"{stem.name}-{secrets.token_hex(8)}")
+        index = build(version)
+        try:
+            _save(index, origin, stem, version.with_suffix(".arrays"))
+        except OSError as error:
+            _log_unsaved(origin, error)
+        return _load(stem) or index
+
+
+def _log_unsaved(origin: str, error: Exception) -> None:
+    log.warning("The index of %s is not saved (%s). Set LIT_LOADERS_CACHE to a writable folder.", origin, error)
+
+
+def _save(index: Index, origin: str, stem: Path, data_path: Path) -> None:
+    layout = {}
+    with data_path.open("wb") as file:
+        for name, array in index.arrays.items():
+            file.write(bytes(-file.tell() % 64))
+            layout[name] = [np.lib.format.dtype_to_descr(array.dtype), array.shape, file.tell()]
+            array.tofile(file)
+        size = file.tell()
+        file.flush()
+        os.fsync(file.fileno())
+    head = {"origin": origin, "data": data_path.name, "size": size, "layout": layout}
+    draft = stem.with_suffix(".json.partial")
+    draft.write_text(json.dumps(head | {"facts": index.facts, "watched": index.watched}))
+    draft.replace(stem.with_suffix(".json"))
+
+
+def _load(stem: Path) -> Index | None:
+    try:
+        head = json.loads(stem.with_suffix(".json").read_text())
+        path = stem.with_name(head["data"])
+        if path.stat().st_size != head["size"] or any(stamp(name) != was for name, was in head["watched"].items()):
+            return None
+        arrays = {}
+        for name, (descr, shape, offset) in head["layout"].items():
+            kind = np.dtype(descr if isinstance(descr, str) else [tuple(member) for member in descr])
+            arrays[name] = np.memmap(path, kind, "r", offset, tuple(shape)) if all(shape) else np.empty(shape, kind)
+        return Index(arrays, head["facts"], head["watched"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None

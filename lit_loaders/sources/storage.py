@@ -1,0 +1,140 @@
+"""Local paths and fsspec URLs behind one small interface."""
+
+import functools
+import glob
+import os
+import re
+import time
+from collections.abc import Callable, Mapping
+from typing import IO, Any, TypeVar
+
+from braceexpand import braceexpand
+
+from lit_loaders.errors import DataError, log
+from lit_loaders.sources.saved_index import stamp
+
+T = TypeVar("T")
+_URL = re.compile(r"[a-zA-Z][\w+.-]+(://|::)")
+_LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, ImportError, TypeError)
+_PAUSES = (0.05, 0.2, 1.0, 3.0)
+_VERSION_FIELDS = ("size", "ETag", "etag", "md5Hash", "generation", "LastModified", "last_modified", "mtime", "created")
+
+
+def is_url(path: str) -> bool:
+    return _URL.match(path) is not None
+
+
+def as_location(path: "str | os.PathLike[str]") -> str:
+    """An absolute path, so that it survives a change of directory, or a URL."""
+    text = os.fspath(path).removeprefix("file://")
+    return text if is_url(text) else os.path.abspath(os.path.expanduser(text))
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder.rstrip('/')}/{name}" if folder else name
+
+
+def parent(path: str) -> str:
+    return path.rpartition("/")[0] if is_url(path) else os.path.dirname(path)
+
+
+class Storage:
+    """Holds no connection, so it survives both fork and pickling."""
+
+    def __init__(self, options: Mapping[str, Any] | None = None) -> None:
+        self._options = dict(options or {})
+        self._systems: dict[tuple[int, str], Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_options": self._options, "_systems": {}}
+
+    def read(self, path: str, start: int = 0, size: int | None = None) -> bytes:
+        if is_url(path):
+            span = {} if size is None else {"start": start, "end": start + size}
+            data: bytes = self._ask(path, "cat_file", **span) if size != 0 else b""
+        else:
+            with open(path, "rb", buffering=0) as file:
+                if start:
+                    file.seek(start)
+                data = file.read(-1 if size is None else size)
+        if size is not None and len(data) != size:
+            raise DataError(f"{path} gave {len(data)} bytes at {start}, not {size}. Has it changed, or been cut off?")
+        return data
+
+    def open(self, path: str) -> IO[bytes]:
+        return self._ask(path, "open") if is_url(path) else open(path, "rb")
+
+    def is_folder(self, path: str) -> bool:
+        return bool(self._ask(path, "isdir")) if is_url(path) else os.path.isdir(path)
+
+    def exists(self, path: str) -> bool:
+        return bool(self._ask(path, "exists")) if is_url(path) else os.path.exists(path)
+
+    def entries(self, folder: str) -> dict[str, bool]:
+        """Each name in a folder, and whether it is a folder."""
+        if not is_url(folder):
+            with os.scandir(folder) as found:
+                return {entry.name: entry.is_dir() for entry in found}
+        listed = [item for item in self._ask(folder, "ls", detail=True) if self._relative(folder, item["name"])]
+        return {item["name"].rstrip("/").rpartition("/")[2]: item["type"] == "directory" for item in listed}
+
+    def files_under(self, url: str) -> dict[str, str]:
+        """The relative name and version of every file below a URL."""
+        found = self._ask(url, "find", detail=True)
+        return {self._relative(url, name): _version(facts) for name, facts in found.items() if not name.endswith("/")}
+
+    def version(self, path: str) -> str:
+        return _version(self._ask(path, "info")) if is_url(path) else str(stamp(path))
+
+    def expand(self, pattern: str) -> list[str]:
+        """The files that a brace or glob pattern stands for. A file of that very name wins."""
+        if not re.search(r"[*?\[{]", pattern) or (not is_url(pattern) and os.path.exists(pattern)):
+            return [pattern]
+        paths = []
+        for part in braceexpand(pattern, escape=False):
+            if not glob.has_magic(part) or (part.startswith("http") and "*" not in part):
+                matches = [part] if self.exists(part) else []
+            elif is_url(part):
+                matches = [self._system(part).unstrip_protocol(name) for name in self._ask(part, "glob")]
+            else:
+                matches = glob.glob(part, recursive=True)
+            if not matches:
+                raise FileNotFoundError(f"No file matches {part}" + (f", from {pattern}." if part != pattern else "."))
+            paths += sorted(matches)
+        return paths
+
+    def _system(self, url: str) -> Any:
+        # fsspec's asynchronous systems cannot cross a fork.
+        key = os.getpid(), url.partition("://")[0] + "".join(url.partition("://")[2].partition("/")[:1])
+        if key not in self._systems:
+            from fsspec.core import url_to_fs
+
+            self._systems[key] = url_to_fs(url, **self._options)[0]
+        return self._systems[key]
+
+    def _relative(self, folder: str, name: str) -> str:
+        prefix = self._system(folder)._strip_protocol(folder).strip("/")
+        return str(name.strip("/").removeprefix(prefix).strip("/"))
+
+    def _ask(self, url: str, method: str, **arguments: Any) -> Any:
+        system = self._system(url)
+        if method in ("find", "ls", "glob", "info"):
+            system.invalidate_cache()
+        path = system._strip_protocol(url.partition("::")[0])
+        return _retried(url, functools.partial(getattr(system, method), path, **arguments))
+
+
+def _version(facts: Mapping[str, Any]) -> str:
+    return str([facts.get(name) for name in _VERSION_FIELDS])
+
+
+def _retried(url: str, action: Callable[[], T]) -> T:
+    for pause in _PAUSES:
+        try:
+            return action()
+        except _LASTING:
+            raise
+        except Exception as error:  # each backend has its own types for a passing fault
+            log.info("Reading %s failed (%r); trying again in %g s.", url, error, pause)
+            time.sleep(pause)
+    return action()

@@ -1,0 +1,116 @@
+"""What a tree of file names means: which are images, and which folders are classes or splits."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from lit_loaders.errors import DataError, listing
+from lit_loaders.sources.base import UNLABELLED, Strings, composed
+from lit_loaders.splits import split_named
+
+IMAGE_SUFFIXES = frozenset(
+    "." + suffix
+    for suffixes in (
+        "jpg jpeg jpe jfif jif mpo png apng webp avif heic heif",
+        "bmp dib gif tif tiff ppm pgm pbm pnm jp2",
+    )
+    for suffix in suffixes.split()
+)
+_CLUTTER = frozenset({"__macosx", "thumbs.db", "@eadir", "desktop.ini", "$recycle.bin", "__pycache__"})
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _CLUTTER
+
+
+def is_image_name(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
+def split_folders(origin: str, folders: Iterable[str]) -> dict[str, str]:
+    """The folder of each split among `folders`."""
+    found: dict[str, str] = {}
+    for folder in sorted(folders):
+        split = split_named(folder)
+        if split and found.setdefault(split, folder) != folder:
+            raise DataError(
+                f"{origin} has two folders for the {split} split: {found[split]!r} and {folder!r}. "
+                f"Remove one, or name it with {split}=..."
+            )
+    return found
+
+
+class Tree:
+    """Collects a listing folder by folder, and turns it into arrays in torchvision's order."""
+
+    def __init__(self) -> None:
+        self._folders: dict[str, Strings] = {}
+        self._top_folders: set[str] = set()
+        self._others: list[str] = []
+        self._other_count = 0
+
+    @classmethod
+    def of(cls, paths: Iterable[str]) -> "Tree":
+        by_folder = defaultdict(list)
+        for path in paths:
+            folder, _, name = path.rpartition("/")
+            by_folder[folder].append(name)
+        tree = cls()
+        for folder, names in by_folder.items():
+            if not any(map(is_clutter, folder.split("/"))):
+                tree.add(folder, names)
+        return tree
+
+    def add(self, folder: str, files: Iterable[str]) -> None:
+        prefix, images = f"{folder}/" if folder else "", []
+        for name in files:
+            if is_clutter(name):
+                continue
+            if is_image_name(name):
+                images.append(name)
+            else:
+                self._other_count += 1
+                self._others = sorted([*self._others, prefix + name])[:3]
+        self._top_folders.add(_top(folder))
+        if images:
+            self._folders[folder] = Strings.of(prefix + name for name in sorted(images, key=composed))
+
+    def finish(self) -> tuple[Strings, np.ndarray, dict[str, Any]]:
+        """The image names; the number of each one's top folder (UNLABELLED for none); and facts for messages."""
+        folders = sorted(self._folders, key=lambda folder: (_top(folder), composed(folder)))
+        classes = sorted({_top(folder) for folder in folders} - {""})
+        numbers = {name: number for number, name in enumerate(classes)} | {"": UNLABELLED}
+        chunks = [self._folders[folder] for folder in folders] or [Strings.of([])]
+        starts = np.cumsum([0] + [len(chunk.blob) for chunk in chunks[:-1]])
+        names = Strings(
+            np.concatenate([chunk.blob for chunk in chunks]),
+            np.concatenate([chunk.ends + start for chunk, start in zip(chunks, starts, strict=True)]),
+        )
+        codes = np.array([numbers[_top(folder)] for folder in folders], np.int32)
+        targets = np.repeat(codes, [len(self._folders[folder]) for folder in folders])
+        empty = sorted(self._top_folders - numbers.keys())
+        return names, targets, {"classes": classes, "empty": empty, "others": [self._other_count, self._others]}
+
+
+def _top(folder: str) -> str:
+    return composed(folder.partition("/")[0])
+
+
+def left_out(facts: dict[str, Any]) -> str:
+    """What a listing held beside images; empty if nothing."""
+    count, examples = facts["others"]
+    parts = [f"{count} file(s) that are not images, such as {listing(examples)}"] if count else []
+    if facts["empty"]:
+        parts.append(f"{len(facts['empty'])} folder(s) without images: {listing(facts['empty'])}")
+    return " and ".join(parts)
+
+
+def no_images(origin: str, facts: dict[str, Any]) -> DataError:
+    example = os.path.join(origin, "cat", "1.jpg")
+    return DataError(
+        f"{origin} holds no images; it has {left_out(facts) or 'nothing at all'}. Expected a folder per class, as in "
+        f"{example}, or train, valid and test folders that hold those."
+    )
