@@ -1,0 +1,1 @@
+"""Joins sources, samplers, transforms and the pool, and delivers batches. Knows nothing of Lightning."""

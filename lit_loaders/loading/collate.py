@@ -1,0 +1,85 @@
+"""Samples into a batch, with one copy."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from lit_loaders.images.picture import Array
+from lit_loaders.images.pillow import settle
+from lit_loaders.options import DecodeOptions
+from lit_loaders.transforms.pipeline import Pixels
+
+
+def fast_collate(samples: Sequence[Any]) -> Any:
+    """Stacks numpy arrays, PIL images, tensors and numbers, also within tuples, lists and dicts.
+
+    PIL images and uint8 H x W x C or H x W arrays become uint8 N x C x H x W, with channels-last strides.
+    """
+    return collate(samples, _pixels_of, lambda pixels: torch.from_numpy(pixels).permute(0, 3, 1, 2))
+
+
+def collate_marked(samples: Sequence[Any]) -> Any:
+    """As `fast_collate`, where images are marked as Pixels, and stay marked."""
+    return collate(samples, lambda value: value.array if isinstance(value, Pixels) else None, Pixels)
+
+
+def _pixels_of(value: Any) -> Array | None:
+    if isinstance(value, Image.Image):
+        grey = value.mode[0] in "1IF" or value.mode in ("L", "LA")
+        return settle(value, DecodeOptions(channels=1 if grey else 3, exif_orientation=False))
+    is_array = isinstance(value, np.ndarray) and value.dtype == np.uint8
+    if is_array and (value.ndim == 2 or (value.ndim == 3 and value.shape[2] <= 4)):
+        return np.reshape(value, (*value.shape[:2], -1))
+    return None
+
+
+def collate(samples: Sequence[Any], pixels_of: Callable[[Any], Array | None], wrap: Callable[[Array], Any]) -> Any:
+    if not len(samples):
+        raise ValueError("There are no samples to collate.")
+    first = samples[0]
+    if isinstance(first, int | float | np.number | np.bool_):
+        numbers = np.array(samples)
+        if numbers.dtype.kind not in "iufbc":
+            raise TypeError(f"Samples hold numbers beside other things, such as None: {samples[:8]}.")
+        return torch.from_numpy(numbers.astype(np.int64, copy=False) if numbers.dtype.kind in "iu" else numbers)
+    if (first_pixels := pixels_of(first)) is not None:
+        return wrap(_stack([first_pixels, *map(pixels_of, samples[1:])]))
+    if isinstance(first, torch.Tensor):
+        _check_shapes(samples)
+        if first.requires_grad or first.dtype == torch.bfloat16 or first.device.type != "cpu" or first.is_sparse:
+            return torch.stack(list(samples))
+        return torch.from_numpy(_stack(samples))
+    if isinstance(first, np.ndarray) and first.dtype.kind in "iufbc":
+        return torch.from_numpy(_stack(samples))
+    if isinstance(first, Mapping):
+        if any(sample.keys() != first.keys() for sample in samples):
+            raise ValueError(f"Samples have different keys: {list({tuple(sample) for sample in samples})}.")
+        return {key: collate([sample[key] for sample in samples], pixels_of, wrap) for key in first}
+    if isinstance(first, tuple | list):
+        if any(len(sample) != len(first) for sample in samples):
+            raise ValueError(f"Samples have different lengths: {sorted(set(map(len, samples)))}. Pass a collate_fn.")
+        members = [collate(column, pixels_of, wrap) for column in zip(*samples, strict=True)]
+        return type(first)(*members) if hasattr(first, "_fields") else type(first)(members)
+    if isinstance(first, str | bytes) or hasattr(first, "__fspath__") or all(sample is None for sample in samples):
+        return list(samples)
+    raise TypeError(f"A {type(first).__name__} cannot be stacked into a batch. Pass a collate_fn that handles it.")
+
+
+def _check_shapes(values: Sequence[Any]) -> None:
+    shapes = dict.fromkeys(tuple(getattr(value, "shape", ())) for value in values)
+    if len(shapes) > 1:
+        raise ValueError(
+            f"The samples of a batch have different shapes: {list(shapes)[:4]}. "
+            "Let the transform give them one size, or pass a collate_fn."
+        )
+
+
+def _stack(values: Sequence[Any]) -> np.ndarray:
+    _check_shapes(values)
+    arrays = [np.asarray(value) for value in values]
+    # Left to itself, np.stack would keep the memory order of transposed inputs.
+    stacked = np.empty((len(arrays), *arrays[0].shape), np.result_type(*{array.dtype for array in arrays}))
+    return np.stack(arrays, out=stacked)
