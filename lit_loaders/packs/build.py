@@ -1,0 +1,173 @@
+"""Building a pack, in parallel."""
+
+import errno
+import os
+import shutil
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from tqdm.auto import tqdm
+
+import lit_loaders
+from lit_loaders.cache_folder import digest
+from lit_loaders.errors import DataError, SetupError, log, printable
+from lit_loaders.images.depth import doubts
+from lit_loaders.loading.items import is_sample
+from lit_loaders.packs import layout
+from lit_loaders.packs.encode import Encoding
+from lit_loaders.packs.writer import PackWriter
+from lit_loaders.pool.failures import Failure
+from lit_loaders.pool.mapping import map_samples
+from lit_loaders.pool.pool import Pool
+from lit_loaders.seeding import derive, preserved_globals, seed_globals
+from lit_loaders.sources.base import UNLABELLED
+from lit_loaders.sources.samples import Samples
+
+_BATCH_ROWS, _BATCH_BYTES = 256, 32 << 20
+_PROBES = 16
+_HEADROOM = 16 << 20
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What goes into a pack. `stamp` changes when the samples' bytes do; `columns` holds splits and groups."""
+
+    samples: Samples
+    encoding: Encoding
+    stamp: str
+    classes: list[str] | None
+    heads: dict[str, list[str] | None] | None
+    fingerprint: str | None
+    columns: dict[str, np.ndarray]
+    origin: str = ""
+
+    def __call__(self, index: int) -> tuple[bytes, Any, str]:
+        if self.samples.locate(index)[0].runs_user_code:
+            seed_globals(derive("pack", index))
+        item = self.samples[index]
+        if not is_sample(item):
+            raise SetupError(
+                f"a pack holds (image, label) pairs with unconverted images, not this {type(item).__name__}"
+            )
+        doubts.clear()
+        return self.encoding(item[0]), self._plain(item[1]), "".join(list(doubts)[:1])
+
+    def _plain(self, label: Any) -> np.ndarray:
+        if isinstance(label, dict) and self.heads:
+            return np.array(tuple(label.values()), [(head, value.dtype) for head, value in label.items()])
+        if isinstance(label, str) and label in (self.classes or ()):
+            label = (self.classes or []).index(label)
+        value = np.asarray(UNLABELLED if label is None else label)
+        if value.dtype.kind not in "iufb" or value.ndim > 1:
+            raise SetupError(f"a pack holds numbers or vectors as labels, not {label!r}")
+        return value.astype(np.int64) if value.dtype.kind in "iu" and not value.ndim else value
+
+
+def build_pack(contents: Contents, path: Path, workers: int, new_pool: Callable[[], Pool], skip: bool) -> None:
+    """With `skip`, a bad sample is stored empty, and fails again when it is loaded."""
+    facts = {
+        "samples": len(contents.samples),
+        "classes": contents.classes,
+        "heads": contents.heads,
+        "fingerprint": contents.fingerprint,
+        "origin": contents.origin,
+        "settings": repr(contents.encoding),
+        "build": digest(contents.stamp, contents.samples.fingerprint, lit_loaders.__version__, pa.__version__),
+    }
+    writer = PackWriter(path, facts)
+    try:
+        with preserved_globals():
+            blank = _probe(contents, writer, workers, new_pool())
+            _fill(contents, writer, blank, workers, new_pool(), skip)
+        writer.finish()
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise OSError(
+            error.errno,
+            f"The disk is full: {path.parent} has no room for the pack ({error.strerror}). Free some space and run "
+            "again; the build goes on where it stopped. LIT_LOADERS_CACHE moves the cache, and max_side shrinks a pack",
+        ) from None
+    finally:
+        writer.abandon()
+        if not writer.rows:
+            writer.draft.unlink(missing_ok=True)
+
+
+def _probe(contents: Contents, writer: PackWriter, workers: int, pool: Pool) -> np.ndarray:
+    """Checks the free space on a few samples spread over the data. Returns the label for a bad sample."""
+    count = len(contents.samples)
+    picks = np.linspace(0, count - 1, min(count, _PROBES)).astype(int).tolist()
+    name = contents.samples.name
+    results = list(
+        map_samples(_Picked(contents, picks), range(len(picks)), lambda row: name(picks[row]), workers, pool)
+    )
+    sound = [result for result in results if not isinstance(result, Failure)]
+    if not sound:
+        raise results[0].error(name(picks[0]))
+    needed = int(np.mean([len(image) for image, _, _ in sound]) * (count - writer.rows) * 1.1)
+    free = shutil.disk_usage(writer.path.parent).free
+    if needed + min(needed, _HEADROOM) > free:
+        raise OSError(
+            errno.ENOSPC, f"it needs about {needed / 1e6:,.1f} MB, and {free / 1e6:,.1f} MB of space are free"
+        )
+    blank: np.ndarray = np.zeros_like(sound[0][1])
+    return blank - 1 if blank.dtype.kind == "i" and not blank.ndim else blank
+
+
+@dataclass(frozen=True)
+class _Picked:
+    contents: Contents
+    picks: list[int]
+
+    def __call__(self, row: int) -> Any:
+        return self.contents(self.picks[row])
+
+
+def _fill(contents: Contents, writer: PackWriter, blank: np.ndarray, workers: int, pool: Pool, skip: bool) -> None:
+    samples, remaining = contents.samples, range(writer.rows, len(contents.samples))
+    results = map_samples(contents, remaining, samples.name, workers, pool)
+    images: list[bytes] = []
+    labels: list[np.ndarray] = []
+    size, warned = 0, {""}
+    with tqdm(results, "Packing", len(samples), initial=writer.rows, unit="image", delay=0.5) as progress:
+        for index, result in zip(remaining, progress, strict=True):
+            if isinstance(result, Failure):
+                if not skip or result.fatal or not result.lasting:
+                    raise result.error(samples.name(index), "The pack's build goes on from here next time.")
+                log.warning(printable(f"Skipped {samples.name(index)} while packing: {result.summary}."))
+                known = samples.targets is not None and samples.targets.dtype.kind != "U"
+                result = b"", np.asarray(samples.targets[index], blank.dtype) if known else blank, ""  # type: ignore[index]
+            image, label, doubt = result
+            if (label.shape, label.dtype) != (blank.shape, blank.dtype):
+                raise DataError(f"{samples.name(index)} has the label {label!r}, unlike others such as {blank!r}.")
+            if doubt not in warned:
+                warned.add(doubt)
+                warnings.warn(printable(f"{samples.name(index)}: {doubt}"), stacklevel=1)
+            images.append(image)
+            labels.append(label)
+            size += len(image)
+            if len(images) == _BATCH_ROWS or size >= _BATCH_BYTES or index == remaining[-1]:
+                writer.write(_record_batch(contents, range(writer.rows, index + 1), images, labels))
+                images, labels, size = [], [], 0
+
+
+def _record_batch(contents: Contents, rows: range, images: list[bytes], labels: list[np.ndarray]) -> Any:
+    parts = contents.samples.parts
+    root = os.path.commonprefix([getattr(part.source, "root", "") + "/" for part in parts]).rpartition("/")[0]
+    names = [contents.samples.name(index) for index in rows]
+    names = [name.removeprefix(root + "/") if root else name for name in names]
+    return pa.record_batch(
+        {
+            "image": pa.array(images, pa.large_binary()),
+            "label": layout.to_arrow(np.stack(labels)),
+            "name": pa.array([name.encode(errors="backslashreplace").decode() for name in names], pa.string()),
+            "checksum": pa.array(map(layout.checksum, images), pa.uint64()),
+        }
+        | {name: pa.array(values[rows.start : rows.stop]) for name, values in contents.columns.items()}
+    )

@@ -1,0 +1,79 @@
+"""One sample in the form in which a pack stores it."""
+
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import JpegImagePlugin
+
+from lit_loaders.images.depth import is_deep
+from lit_loaders.images.jpeg import JpegPicture, shrunk
+from lit_loaders.images.jpeg_header import START, read_header
+from lit_loaders.images.opening import encode_raw, open_picture
+from lit_loaders.images.picture import Array, Box, Buffer, Picture
+from lit_loaders.images.pillow import opened, orientation_of, to_pil
+from lit_loaders.images.tiles import TiledPicture, encode_tiled, retile
+from lit_loaders.options import CacheOptions, DecodeOptions
+from lit_loaders.transforms.crops import EvalCrop
+from lit_loaders.transforms.resize import resize
+
+_QUALITY_WHEN_RESIZED = 90
+_SUBSAMPLED = 2
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """With a `crop` (whose size is set), finished crops are stored as raw pixels."""
+
+    cache: CacheOptions
+    decode: DecodeOptions
+    crop: EvalCrop | None = None
+
+    def __call__(self, image: Any) -> bytes:
+        picture, cache = open_picture(image, self.decode), self.cache
+        if self.crop is not None:
+            assert isinstance(self.crop.size, tuple)
+            pixels = np.empty((*self.crop.size, self.decode.channels), np.uint8)
+            self.crop.render(picture, 0, pixels)
+            return encode_raw(pixels)
+        encoded = isinstance(image, Buffer)
+        too_large = cache.max_side is not None and max(picture.height, picture.width) > cache.max_side
+        as_it_is = cache.mode == "disk" and encoded and not too_large and cache.quality is None
+        if as_it_is and (kept := self._without_loss(image, picture)):
+            return kept
+        pixels = _capped(picture, cache.max_side) if cache.max_side and too_large else picture.whole()
+        quality = cache.quality or (_QUALITY_WHEN_RESIZED if too_large and encoded and image[:2] == START else None)
+        if cache.mode == "raw" or not (encoded or quality):
+            return encode_raw(pixels)
+        if quality and (tiled := encode_tiled(to_pil(pixels), 1, _SUBSAMPLED, quality=quality, optimize=True)):
+            return tiled
+        stream = io.BytesIO()
+        to_pil(pixels).save(stream, "PNG", compress_level=1)
+        return stream.getvalue()
+
+    def _without_loss(self, data: Buffer, picture: Picture) -> bytes | None:
+        """Tiles, or the original where every reader would see the same pixels in it."""
+        if isinstance(picture, TiledPicture):
+            return bytes(data)
+        if isinstance(picture, JpegPicture):
+            # Pillow would decode a damaged stream to grey without a word.
+            shrink = 8 if picture.can_shrink(8) and min(picture.height, picture.width) >= 16 else 1
+            picture.region(Box(0, 0, shrunk(picture.height, shrink), shrunk(picture.width, shrink)), shrink)
+        with opened(data, self.decode) as image:
+            if isinstance(image, JpegImagePlugin.JpegImageFile) and isinstance(picture, JpegPicture):
+                orientation = read_header(data).orientation or 1
+                tiled = retile(image, orientation if self.decode.exif_orientation else 1)
+                return tiled or (bytes(data) if orientation == 1 else None)
+            plain = image.mode in ("RGB", "L") and not image.has_transparency_data and not is_deep(image, data)
+            return bytes(data) if plain and image.format in ("PNG", "WEBP") and orientation_of(image) == 1 else None
+
+
+def _capped(picture: Picture, max_side: int) -> Array:
+    scale = max_side / max(picture.height, picture.width)
+    whole = picture.whole()
+    pixels = np.empty(
+        (max(1, round(picture.height * scale)), max(1, round(picture.width * scale)), whole.shape[2]), np.uint8
+    )
+    resize(whole, pixels, "bicubic")
+    return pixels

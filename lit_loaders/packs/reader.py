@@ -1,0 +1,134 @@
+"""A pack as a source."""
+
+import contextlib
+import mmap
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lit_loaders.errors import DataError, SampleError
+from lit_loaders.packs import layout
+from lit_loaders.sources.base import Strings, array_digest
+from lit_loaders.sources.files import NamedSource, missing
+from lit_loaders.sources.saved_index import Index, saved_index
+from lit_loaders.sources.storage import Storage, as_location, is_url
+
+
+class PackSource(NamedSource):
+    """A file that `lit-loaders pack` wrote. Each image is checked against its checksum the first time it is read."""
+
+    concurrent_reads = False
+    takes_hints = hasattr(mmap, "MADV_WILLNEED")
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.origin = self.root = as_location(path)
+        if is_url(self.root):
+            raise DataError(f"{self.root} is a pack, and packs are mapped into memory. Copy it to a local disk.")
+        if not os.path.isfile(self.root):
+            raise missing(self.root, Storage())
+        index = saved_index(self.root, "pack", self._scan)
+        self.names, self._bounds, self._checksums = (
+            index.strings("names"),
+            index.arrays["bounds"],
+            index.arrays["checksum"],
+        )
+        self.targets, self.groups, self.split_codes = map(index.arrays.get, ("label", "group", "split"))
+        self.classes, self.heads, self._fingerprint = (
+            index.facts[name] for name in ("classes", "heads", "fingerprint")
+        )
+        self._open()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_map", "_checked")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._open()
+
+    def __getitem__(self, index: int) -> tuple[memoryview, Any]:
+        image = memoryview(self._map)[self._bounds.item(index, 0) : self._bounds.item(index, 1)]
+        if not self._checked[index]:
+            if layout.checksum(image) != self._checksums.item(index):
+                raise SampleError(f"the pack {self.root} is damaged at this image. Delete the pack, and build it again")
+            if not image:
+                raise SampleError("it could not be read when the pack was built")
+            self._checked[index] = 1
+        return image, self.label(index)
+
+    def fingerprint(self) -> str:
+        """The original's, so that a checkpoint made on that resumes on the pack."""
+        return str(self._fingerprint or super().fingerprint())
+
+    def content_stamp(self) -> str:
+        return array_digest(self._checksums)
+
+    def will_need(self, indices: Sequence[int]) -> None:
+        # What has been read once is still in memory, unless the pack is too large for that.
+        for index in indices:
+            if self._exceeds_memory or not self._checked[index]:
+                start, stop = self._bounds.item(index, 0), self._bounds.item(index, 1)
+                with contextlib.suppress(OSError, ValueError):
+                    self._map.madvise(mmap.MADV_WILLNEED, start - start % mmap.PAGESIZE, stop - start + mmap.PAGESIZE)
+
+    def _open(self) -> None:
+        with open(self.root, "rb") as file:
+            self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._checked = mmap.mmap(-1, len(self))  # forked workers share it
+        self._exceeds_memory = len(self._map) > _memory() // 2
+        if self.takes_hints:
+            # The hints say exactly what is needed; the kernel's own guesses would read the neighbours too.
+            self._map.madvise(mmap.MADV_RANDOM)
+
+    def _scan(self, _: Path | None) -> Index:
+        index = Index()
+        index.watch(self.root)
+        try:
+            with pa.memory_map(self.root) as file:
+                whole = file.read_buffer()
+                reader = pa.ipc.open_file(whole, options=pa.ipc.IpcReadOptions(use_threads=False))
+                index.facts = layout.facts_of(self.root, reader.schema)
+                _read_columns(reader, whole.address, index)
+        except DataError:
+            raise
+        except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+            raise DataError(
+                f"{self.root} is not a whole pack: it is cut off or damaged ({error}). Build or copy it again."
+            ) from None
+        return index
+
+
+def _read_columns(reader: Any, address: int, index: Index) -> None:
+    pieces: dict[str, list[np.ndarray]] = {name: [] for name in reader.schema.names if name not in ("name", "image")}
+    bounds, batches = [], []
+    for number in range(reader.num_record_batches):
+        batch, metadata = reader.get_batch_with_custom_metadata(number)
+        if dict(metadata or {}) != layout.batch_checksum(batch):
+            raise ValueError(f"record batch {number} does not match its checksum")
+        offsets = layout.image_offsets(batch)
+        offsets = offsets + (batch.column("image").buffers()[2].address - address if offsets[-1] else 0)
+        bounds.append(np.stack([offsets[:-1], offsets[1:]], axis=1))
+        batches.append(batch)
+        for name, arrays in pieces.items():
+            column = batch.column(name)
+            arrays.append(np.array(column.to_pylist()) if name == "group" else layout.to_numpy(column))
+    index.arrays = {name: np.concatenate(arrays) for name, arrays in pieces.items()} | {
+        "bounds": np.concatenate(bounds)
+    }
+    index.put_strings("names", Strings.of(name for batch in batches for name in batch.column("name").to_pylist()))
+    if len(index.arrays["bounds"]) != index.facts["samples"]:
+        raise ValueError(f"it has {len(index.arrays['bounds'])} of {index.facts['samples']} samples")
+
+
+def _memory() -> int:
+    """The machine's memory, or the container's limit."""
+    if not hasattr(os, "sysconf"):
+        return 0
+    limits = [os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limits)

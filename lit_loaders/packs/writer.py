@@ -1,0 +1,90 @@
+"""Writes a pack so that a killed build can go on, and is never taken for a whole one."""
+
+import contextlib
+import io
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from lit_loaders.packs import layout
+
+_MAGIC_BYTES = 8
+
+
+class _Sink(io.RawIOBase):
+    """While `replaying`, bytes are counted and not written, because the file has them already."""
+
+    def __init__(self, path: Path) -> None:
+        self.file = path.open("r+b" if path.exists() else "wb", buffering=0)
+        self.replaying = False
+        self.position = 0
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self.position
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data)
+        size = rest.nbytes
+        while rest and not self.replaying:
+            rest = rest[self.file.write(rest) :]
+        self.position += size
+        return size
+
+
+class PackWriter:
+    """An Arrow file is a stream plus a footer. The stream's sound batches are replayed to rebuild the footer."""
+
+    def __init__(self, path: Path, facts: dict[str, Any]) -> None:
+        self.path = path
+        self.draft = path.with_name(path.name + ".partial")
+        self.rows = 0
+        self._facts = facts
+        self._writer: Any = None
+        self._sink = _Sink(self.draft)
+        self._sink.replaying = True
+        for batch in self._sound_batches():
+            self.write(batch)
+        self._sink.replaying = False
+        self._sink.file.truncate(self._sink.position)
+        self._sink.file.seek(self._sink.position)
+
+    @property
+    def size(self) -> int:
+        return self._sink.position
+
+    def write(self, batch: Any) -> None:
+        if self._writer is None:
+            self.schema = layout.with_facts(batch.schema, self._facts)
+            self._writer = pa.ipc.new_file(self._sink, self.schema)
+        self._writer.write_batch(batch, custom_metadata=layout.batch_checksum(batch))
+        self.rows += len(batch)
+
+    def finish(self) -> None:
+        self._writer.close()
+        os.fsync(self._sink.file.fileno())
+        self._sink.file.close()
+        self.draft.replace(self.path)
+
+    def abandon(self) -> None:
+        self._sink.replaying = True  # no footer for an unfinished pack
+        self._sink.file.close()
+
+    def _sound_batches(self) -> Iterator[Any]:
+        with contextlib.suppress(pa.ArrowException, OSError, ValueError, KeyError, StopIteration):
+            with pa.memory_map(str(self.draft)) as file:
+                stream = pa.ipc.open_stream(file.read_buffer()[_MAGIC_BYTES:])
+            saved = layout.facts_of(str(self.draft), stream.schema)
+            while saved == self._facts | {"version": layout.VERSION}:
+                batch, metadata = stream.read_next_batch_with_custom_metadata()
+                if dict(metadata or {}) != layout.batch_checksum(batch):
+                    return
+                images = (layout.checksum(image.as_buffer()) for image in batch.column("image"))
+                if list(images) != batch.column("checksum").to_pylist():
+                    return
+                yield batch
