@@ -1,0 +1,138 @@
+"""One numbering of the classes for every split."""
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lit_loaders.errors import DataError, listing
+from lit_loaders.sources.base import BuiltInSource, Source, composed
+from lit_loaders.sources.samples import Part, Renumbering
+
+_MOST_CLASSES = 10_000_000
+
+
+@dataclass(frozen=True)
+class ClassMap:
+    """`owner` says where the names came from. With `heads`, each target column has names of its own."""
+
+    names: list[str] | None
+    owner: str
+    multi_hot: bool = False
+    heads: dict[str, list[str] | None] | None = None
+
+    @classmethod
+    def of(cls, parts: Sequence[Part]) -> "ClassMap":
+        owner = parts[0].origin
+        if heads := getattr(parts[0].source, "heads", None):
+            merged = {head: _merge([_head_names(part, head) for part in parts]) for head in heads}
+            return cls(None, owner, heads=merged)
+        multi_hot = any(part.own_targets is not None and part.own_targets.ndim == 2 for part in parts)
+        named = [_names_of(part, part.own_classes, part.own_targets) for part in parts if part.own_classes]
+        counted = [_names_of(part, None, part.own_targets) for part in parts if not part.own_classes]
+        return cls(_merge(named) or max(filter(None, counted), key=len, default=None), owner, multi_hot)
+
+    def align(self, part: Part, split: str) -> Part:
+        own, targets = part.own_classes, part.own_targets
+        if self.heads or getattr(part.source, "heads", None):
+            return self._align_heads(part, split)
+        if self.names is None or (own is None and targets is None):
+            return part
+        if part.opaque or (own is None and not isinstance(part.source, Source)):
+            if own and own != self.names[: len(own)] and set(own) & set(self.names):
+                warnings.warn(
+                    f"The {split} Dataset {part.origin} numbers its classes {listing(own)}, unlike {self.owner}: "
+                    f"{listing(self.names)}. A Dataset's labels are not renumbered; pass its folder instead.",
+                    stacklevel=1,
+                )
+            return part
+        if split == "predict" and not set(map(composed, own or self.names)).issubset(self.names):
+            return dataclasses.replace(part, unlabelled=True)  # folders of images to predict need not be classes
+        return dataclasses.replace(part, renumbering=self._renumbering(part, own, targets, self.names))
+
+    def _align_heads(self, part: Part, split: str) -> Part:
+        own, targets = getattr(part.source, "heads", None), part.own_targets
+        if targets is None or (not self.heads and self.names is None):
+            return part
+        if not self.heads or not own or own.keys() != self.heads.keys():
+            raise DataError(
+                f"{part.origin} has other target columns than {self.owner}. Pass the same label=[...] to both."
+            )
+        changes = {
+            head: self._renumbering(part, own[head], targets[head], names)
+            for head, names in self.heads.items()
+            if names
+        }
+        return dataclasses.replace(part, renumbering={head: change for head, change in changes.items() if change})
+
+    def _renumbering(
+        self, part: Part, own: list[str] | None, targets: np.ndarray | None, names: list[str]
+    ) -> Renumbering | None:
+        numbers = {name: number for number, name in enumerate(names)}
+        used = _used(targets, own)
+        if own is None:
+            if targets is None or used is None:
+                return None
+            own = _counting_names(part, targets)
+            # Numbers are indices, unless they are the very names of the classes, as with folders named 1, 2, 10.
+            if not all(own[number] in numbers for number in used):
+                numbers = {str(number): number for number in range(len(names))}
+        table = np.array([numbers.get(composed(name), -1) for name in own], np.int64)
+        if unknown := [own[number] for number in (range(len(own)) if used is None else used) if table[number] < 0]:
+            raise DataError(
+                f"{part.origin} has the class{'es' * (len(unknown) > 1)} {listing(unknown)}, which {self.owner} "
+                "lacks. Move it, or pass classes=[...] to fix the list."
+            )
+        wide = self.multi_hot or (targets is not None and targets.ndim == 2)
+        unchanged = np.array_equal(table, np.arange(len(own))) and (
+            targets is None or targets.shape[1:] == ((len(names),) if wide else ())
+        )
+        may_give_names = isinstance(part.source, Source) if targets is None else targets.dtype.kind == "U"
+        if unchanged and not may_give_names:
+            return None
+        by_name = {name: int(number) for name, number in zip(own, table, strict=True)}
+        return Renumbering(table, by_name, len(names) if wide else None)
+
+
+def _used(targets: np.ndarray | None, own: list[str] | None) -> list[int] | None:
+    """The class numbers that occur, or None where the targets do not tell."""
+    if targets is None or targets.dtype.kind == "U" or (targets.ndim == 1 and targets.dtype.kind not in "iu"):
+        return None
+    numbers = np.flatnonzero(targets.any(axis=0)) if targets.ndim == 2 else np.unique(targets)
+    used: list[int] = numbers[numbers >= 0].tolist()
+    if own is not None and used and used[-1] >= len(own):
+        raise DataError(f"A source has the label {used[-1]}, but only {len(own)} classes: {listing(own)}.")
+    return used
+
+
+def _counting_names(part: Part, targets: np.ndarray) -> list[str]:
+    count = targets.shape[1] if targets.ndim == 2 else int(targets.max(initial=-1)) + 1
+    if count > _MOST_CLASSES:
+        raise DataError(
+            f"{part.origin} has the label {count - 1}, which is no class index. If it is an id, pass as_names=True."
+        )
+    return list(map(str, range(count)))
+
+
+def _names_of(part: Part, own: list[str] | None, targets: np.ndarray | None) -> list[str] | None:
+    if own is None:
+        countable = targets is not None and (targets.ndim == 2 or (targets.ndim == 1 and targets.dtype.kind in "iu"))
+        return _counting_names(part, targets) or None if targets is not None and countable else None
+    # One table for all splits names every split's classes, and only those in training count.
+    if part.rows is not None and isinstance(part.source, BuiltInSource) and targets is not None and targets.ndim == 1:
+        own = [own[number] for number in _used(targets, own) or []]
+    return list(map(composed, own))
+
+
+def _head_names(part: Part, head: str) -> list[str] | None:
+    heads, targets = getattr(part.source, "heads", None) or {}, part.own_targets
+    return _names_of(part, heads[head], targets[head]) if head in heads and targets is not None else None
+
+
+def _merge(lists: Sequence[list[str] | None]) -> list[str] | None:
+    """The longest list if it holds the others; else all names, sorted."""
+    present = [names for names in lists if names]
+    longest, everything = max(present, key=len, default=None), {name for names in present for name in names}
+    return longest if longest is None or everything.issubset(longest) else sorted(everything)

@@ -1,0 +1,56 @@
+"""Class counts, and the ordering that a `sampling` setting asks for."""
+
+from typing import Any
+
+import numpy as np
+
+from lit_loaders.samplers.foreign import ForeignOrdering
+from lit_loaders.samplers.orders import DrawnOrdering, Ordering, Sampling, checked_weights
+from lit_loaders.sources.samples import Samples
+
+
+def class_counts(samples: Samples, classes: int, purpose: str) -> np.ndarray:
+    targets = samples.targets
+    if targets is not None and targets.ndim == 2:
+        totals: np.ndarray = targets.sum(axis=0, dtype=np.float64)
+        return totals.astype(np.int64) if (totals % 1 == 0).all() else totals
+    if targets is None or targets.ndim != 1 or targets.dtype.kind not in "iub":
+        raise ValueError(
+            f"{purpose} needs every sample's class without loading it. "
+            "Give the Dataset or Source a `targets` attribute of class indices."
+        )
+    return np.bincount(targets[targets >= 0], minlength=classes)
+
+
+def ordering_for(sampling: Any, samples: Samples, held_out: np.ndarray | None) -> Ordering:
+    if not isinstance(sampling, Sampling):
+        return ForeignOrdering(sampling, len(samples))
+    if not sampling.balanced and sampling.weights is None and sampling.source_weights is None:
+        return DrawnOrdering(len(samples), sampling)
+    weights = _balancing(samples) if sampling.balanced else np.ones(len(samples))
+    if sampling.weights is not None:
+        count = len(samples) if held_out is None else len(held_out)
+        given = checked_weights("weights", sampling.weights, count, "training samples (before any hold-out)")
+        weights *= given if held_out is None else given[~held_out]
+    if sampling.source_weights is not None:
+        shares = checked_weights("source_weights", sampling.source_weights, len(samples.parts), "sources")
+        ends = np.cumsum([len(part) for part in samples.parts])
+        for piece, share in zip(np.split(weights, ends[:-1]), shares, strict=True):
+            piece *= share / (piece.sum() or 1)
+    if not weights.any():
+        raise ValueError("Together, the sampling weights are zero for every training sample.")
+    return DrawnOrdering(len(samples), sampling, weights)
+
+
+def _balancing(samples: Samples) -> np.ndarray:
+    counts, targets = class_counts(samples, 0, "Balanced sampling"), samples.targets
+    assert targets is not None
+    shares = np.divide(1, counts, out=np.zeros(len(counts)), where=counts > 0)
+    if targets.ndim == 1:
+        if targets.min() < 0:
+            raise ValueError("Balanced sampling needs a label for every training sample, and some have none.")
+        return np.take(shares, targets)
+    # With several labels a sample weighs as its rarest, and those with none are a class of their own.
+    weights: np.ndarray = (targets * shares).max(axis=1)
+    weights[weights <= 0] = 1 / max(1, np.count_nonzero(weights <= 0))
+    return weights

@@ -1,0 +1,1 @@
+"""Which source and transform each split uses, and where the Trainer is."""

@@ -1,0 +1,44 @@
+"""The stall report's figures in a Lightning logger."""
+
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+_SECONDS = ("waiting", "waiting_at_boundaries", "delivering", "reading", "decoding", "transforming")
+
+
+class LoaderMonitor(Callback):
+    """Logs `loader/SPLIT/FIGURE` after each training epoch and evaluation run, for the time since the last entry."""
+
+    def __init__(self, datamodule: Any = None) -> None:
+        self._datamodule = datamodule
+        self._before: dict[str, dict[str, float]] = {}
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._log(trainer, "train")
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._log(trainer, "valid")
+
+    def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._log(trainer, "test")
+
+    def _log(self, trainer: Trainer, split: str) -> None:
+        data = self._datamodule or getattr(trainer, "datamodule", None)
+        if not hasattr(data, "report"):
+            raise TypeError(
+                "LoaderMonitor needs an ImageDataModule: pass it to the Trainer, or to LoaderMonitor(data)."
+            )
+        now = data.report().splits.get(split)  # type: ignore[union-attr]
+        if now is None:
+            return
+        before, self._before[split] = self._before.get(split, {}), now
+        before = before if before.get("batches", 0) < now["batches"] else {}  # new settings start new totals
+        change = {name: now[name] - before.get(name, 0) for name in now}
+        lost = change["waiting"] + change["delivering"]
+        metrics = {f"{name}_seconds": change[name] for name in _SECONDS}
+        metrics["waiting_share"] = lost / ((lost + change["consuming"]) or 1)
+        for logger in [] if trainer.sanity_checking else trainer.loggers:
+            logger.log_metrics(
+                {f"loader/{split}/{name}": value for name, value in metrics.items()}, trainer.global_step
+            )
