@@ -38,3 +38,8 @@ def our_files() -> Iterator[Path]:
         for path in sorted((cache_root() / kind).glob("lit-*")):
             if _OUR_NAME.fullmatch(path.name) and path.is_file() and not path.is_symlink():
                 yield path
+
+
+def stem_of(path: Path) -> Path:
+    """The entry that one of our files belongs to."""
+    return path.with_name("-".join(path.name.partition(".")[0].split("-")[:2]))

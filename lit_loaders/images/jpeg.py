@@ -1,12 +1,13 @@
 """JPEG through libjpeg-turbo: only down to the last row that is needed, and scaled while decoding."""
 
+import re
 import struct
 
 import numpy as np
 import simplejpeg
 
 from lit_loaders.errors import ImageError
-from lit_loaders.images.jpeg_header import Header
+from lit_loaders.images.jpeg_header import END, Header
 from lit_loaders.images.picture import Array, Box, Buffer, Picture
 from lit_loaders.images.pillow import decode_with_pillow
 from lit_loaders.options import DecodeOptions
@@ -15,6 +16,8 @@ from lit_loaders.options import DecodeOptions
 _DAMAGE = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst", "inconsistent progression")
 # Chroma upsampling reads this far beyond a pixel.
 MARGIN = 2
+# Some encoders leave a few bytes, or padding, before the end marker.
+_STRAY_BYTES = 32
 # How each EXIF orientation is undone: (flip rows, flip columns, then transpose).
 _UNDO = {
     1: (False, False, False),
@@ -47,6 +50,18 @@ class JpegPicture(Picture):
         # A flip would move the partial block at the far edge to the near one, and shift the whole grid.
         rows_fit = not self._flip_rows or self._header.height % factor == 0
         return rows_fit and (not self._flip_columns or self._stored_width % factor == 0)
+
+    def verified(self) -> Array:
+        """The whole image, where the scan also ends with it. Damage mid-stream often shows in no other way."""
+        try:
+            simplejpeg.decode_jpeg(self._data, min_height=1, min_width=1)
+        except ValueError as error:
+            unread = re.search(r"(\d+) extraneous bytes before marker 0xd9", str(error))
+            data = bytes(self._data)
+            scan = data[: data.find(END, self._header.scan_at)]
+            if unread and int(unread[1]) > _STRAY_BYTES and len(set(scan[-_STRAY_BYTES:])) > 1:
+                raise ImageError(f"the JPEG is damaged: its last {unread[1]} bytes belong to no pixel") from None
+        return self.whole()
 
     def _decode(self, box: Box, shrink: int) -> Array:
         top, left, bottom, right = (box.left, box.top, box.right, box.bottom) if self._transpose else box

@@ -16,7 +16,7 @@ from lit_loaders.images.jpeg_header import END, START, TILE_MARKER, TILE_TAG, He
 from lit_loaders.images.picture import Array, Box, Buffer
 from lit_loaders.options import DecodeOptions
 
-TILE_WIDTH = 48
+TILE_WIDTH = 32
 _FIELDS = struct.Struct("<BBH")  # layout version, orientation, true width
 _LAYOUT = 1
 _MOST_TILES = 32_000  # their lengths must fit in one segment
@@ -36,9 +36,10 @@ class TiledPicture(JpegPicture):
         if layout != _LAYOUT or not 1 <= orientation <= 8 or not 0 < width <= columns * self._tile_width:
             raise ImageError("the JPEG's tile table is damaged")
         super().__init__(data, header, options, width, orientation)
-        self._lengths = np.frombuffer(table, "<u2", offset=_FIELDS.size).reshape(rows, columns)
-        self._ends = self._lengths.cumsum(dtype=np.int64).reshape(rows, columns)
-        if header.scan_at + self._ends[-1, -1] != len(data):
+        lengths = np.frombuffer(table, "<u2", offset=_FIELDS.size).astype(np.int64)
+        self._lengths = lengths.reshape(rows, columns)
+        self._ends = np.add.accumulate(lengths).reshape(rows, columns)
+        if header.scan_at + self._ends.item(-1) != len(data):
             raise ImageError("the JPEG's tile table does not match its length")
 
     def _decode_stored(self, box: Box, shrink: int) -> Array:
@@ -59,9 +60,8 @@ class TiledPicture(JpegPicture):
         stream = bytearray().join([START, head, *strips])
 
         # Each tile ends with a restart marker, and these must count up from zero.
-        markers = lengths.cumsum(dtype=np.int64)
-        markers += len(head) + 1
-        np.frombuffer(stream, np.uint8)[markers] = _RESTARTS[: len(markers)]
+        markers = np.add.accumulate(lengths.ravel())
+        np.frombuffer(stream, np.uint8, offset=len(head) + 1)[markers] = _RESTARTS[: len(markers)]
         stream[-1] = END[1]
         height = min(header.height, bottom * header.block_height) - top * header.block_height
         width = min(self._stored_width, right * self._tile_width) - left * self._tile_width

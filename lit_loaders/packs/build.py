@@ -135,7 +135,9 @@ def _fill(contents: Contents, writer: PackWriter, blank: np.ndarray, workers: in
     images: list[bytes] = []
     labels: list[np.ndarray] = []
     size, warned = 0, {""}
-    with tqdm(results, "Packing", len(samples), initial=writer.rows, unit="image", delay=0.5) as progress:
+    with tqdm(
+        results, "Packing", len(samples), initial=writer.rows, unit="image", delay=0.5, mininterval=0.5
+    ) as progress:
         for index, result in zip(remaining, progress, strict=True):
             if isinstance(result, Failure):
                 if not skip or result.fatal or not result.lasting:

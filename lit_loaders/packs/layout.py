@@ -1,6 +1,7 @@
 """The pack format, as docs/packs.md states it: an Arrow IPC file with a row per sample."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from lit_loaders.errors import DataError
 
 VERSION = 1
 MAGIC = b"ARROW1"
+STREAM_AT = 8
 _KEY = b"lit_loaders"
 
 
@@ -36,6 +38,15 @@ def facts_of(path: str, schema: Any) -> dict[str, Any]:
     if facts.pop("checksum") != digest(facts):
         raise ValueError("its description does not match its checksum")
     return facts
+
+
+def describe(path: Path) -> dict[str, Any] | None:
+    """The facts at the start of a pack, whole or not. None for any other file."""
+    try:
+        with pa.memory_map(str(path)) as file:
+            return facts_of(str(path), pa.ipc.open_stream(file.read_buffer()[STREAM_AT:]).schema)
+    except (pa.ArrowException, OSError, ValueError, KeyError):
+        return None
 
 
 def batch_checksum(batch: Any) -> dict[bytes, bytes]:

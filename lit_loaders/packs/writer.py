@@ -11,8 +11,6 @@ import pyarrow as pa
 
 from lit_loaders.packs import layout
 
-_MAGIC_BYTES = 8
-
 
 class _Sink(io.RawIOBase):
     """While `replaying`, bytes are counted and not written, because the file has them already."""
@@ -78,7 +76,7 @@ class PackWriter:
     def _sound_batches(self) -> Iterator[Any]:
         with contextlib.suppress(pa.ArrowException, OSError, ValueError, KeyError, StopIteration):
             with pa.memory_map(str(self.draft)) as file:
-                stream = pa.ipc.open_stream(file.read_buffer()[_MAGIC_BYTES:])
+                stream = pa.ipc.open_stream(file.read_buffer()[layout.STREAM_AT :])
             saved = layout.facts_of(str(self.draft), stream.schema)
             while saved == self._facts | {"version": layout.VERSION}:
                 batch, metadata = stream.read_next_batch_with_custom_metadata()

@@ -70,7 +70,7 @@ class Pipeline:
             return Pixels(pixels) if self._collates else torch.from_numpy(pixels.copy()).permute(2, 0, 1)
         value: Any = to_pil(pixels)
         for step in self.steps:
-            value = step(image=np.array(value))["image"] if _is_albumentations(step) else step(value)
+            value = run_step(step, value)
         return _mark_pixels(value) if self._collates else value
 
 
@@ -84,8 +84,10 @@ def _take_apart(transform: Any, move_normalisation: bool) -> Recognised:
     return Recognised(dataclasses.replace(first, then=None), [step for step in (*then, *others) if step is not None])
 
 
-def _is_albumentations(step: Any) -> bool:
-    return any(kind.__module__.startswith("albumentations") for kind in type(step).__mro__)
+def run_step(step: Any, image: Any) -> Any:
+    if any(kind.__module__.startswith("albumentations") for kind in type(step).__mro__):
+        return step(image=np.array(image))["image"]
+    return step(image)
 
 
 def _mark_pixels(value: Any) -> Any:

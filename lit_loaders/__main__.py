@@ -1,0 +1,3 @@
+from lit_loaders.cli.main import main
+
+raise SystemExit(main())

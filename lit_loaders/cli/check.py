@@ -1,0 +1,157 @@
+"""lit-loaders check"""
+
+import argparse
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+from tqdm import tqdm
+
+from lit_loaders.catalog.catalog import Catalog
+from lit_loaders.cli import survey
+from lit_loaders.errors import DataError, printable
+from lit_loaders.images.depth import doubts
+from lit_loaders.images.jpeg import JpegPicture
+from lit_loaders.images.opening import open_picture
+from lit_loaders.images.picture import Buffer
+from lit_loaders.images.pillow import opened, to_pil
+from lit_loaders.options import DecodeOptions
+from lit_loaders.pool.failures import Failure
+from lit_loaders.pool.mapping import map_samples
+from lit_loaders.sources.samples import Part, Samples
+from lit_loaders.splits import SPLITS
+
+_SHOWN = 20
+
+
+class _Facts(NamedTuple):
+    kind: str
+    width: int
+    height: int
+    digest: bytes
+    moments: np.ndarray  # the mean of each channel, and of its square
+    doubt: str
+
+
+@dataclass(frozen=True)
+class _Examiner:
+    samples: Samples
+    decode: DecodeOptions
+
+    def __call__(self, index: int) -> _Facts:
+        doubts.clear()
+        image = self.samples[index][0]
+        picture, kind = open_picture(image, self.decode), "pixels"
+        pixels = picture.verified() if isinstance(picture, JpegPicture) else picture.whole()
+        if isinstance(image, Buffer):
+            with opened(image, self.decode) as header:
+                kind = f"{header.format} {header.mode}"
+        shares = np.reshape(to_pil(pixels).histogram(), (-1, 256)) / (picture.width * picture.height)
+        levels = np.arange(256) / 255
+        digest = xxhash.xxh3_128_digest(image if isinstance(image, Buffer) else pixels.tobytes())
+        moments = np.stack([shares @ levels, shares @ levels**2])
+        return _Facts(kind, picture.width, picture.height, digest, moments, "".join(list(doubts)[:1]))
+
+
+def run(arguments: argparse.Namespace) -> int:
+    findings = examine(survey.open_catalog(arguments), survey.decode_options(arguments), survey.worker_count(arguments))
+    print(json.dumps(findings, indent=1) if arguments.json else "\n".join(map(printable, _lines(findings))))
+    return 0 if findings["ok"] else 1
+
+
+def examine(catalog: Catalog, decode: DecodeOptions, workers: int) -> dict[str, Any]:
+    parts = [(split, part) for split in SPLITS for given in catalog.given(split) for part in given]
+    samples = Samples([part for _, part in parts])
+    split_of = np.repeat([SPLITS.index(split) for split, _ in parts], [len(part) for _, part in parts])
+    kinds: Counter[str] = Counter()
+    first_with: dict[bytes, int] = {}
+    twins: dict[int, list[int]] = {}
+    broken, warned, sizes = [], {}, []
+    moments, measured = np.zeros((2, decode.channels)), 0
+    results = map_samples(_Examiner(samples, decode), range(len(samples)), samples.name, workers, survey.new_pool())
+    for index, facts in enumerate(tqdm(results, "Decoding", len(samples), unit="image", mininterval=0.5)):
+        if isinstance(facts, Failure):
+            broken.append({"split": SPLITS[split_of[index]], "file": samples.name(index), "reason": facts.summary})
+            continue
+        kinds[facts.kind] += 1
+        sizes.append((facts.width, facts.height))
+        if facts.doubt and facts.doubt not in warned:
+            warned[facts.doubt] = samples.name(index)
+        if (first := first_with.setdefault(facts.digest, index)) != index:
+            twins.setdefault(first, [first]).append(index)
+        if split_of[index] == split_of[0]:
+            moments, measured = moments + facts.moments, measured + 1
+    identical = [
+        {"splits": [SPLITS[code] for code in np.unique(split_of[group])], "files": list(map(samples.name, group))}
+        for group in twins.values()
+    ]
+    mean, square = moments / max(measured, 1)
+    spread = np.percentile(sizes or [(0, 0)], [0, 50, 100], axis=0).astype(int).T.tolist()
+    findings = {
+        "splits": {split: _counts([part for name, part in parts if name == split]) for split in dict(parts)},
+        "broken": broken,
+        "label_faults": list(_label_faults(catalog)),
+        "identical_across_splits": [group for group in identical if len(group["splits"]) > 1],
+        "identical_within_splits": [group for group in identical if len(group["splits"]) == 1],
+        "warnings": [f"{name}: {doubt}" for doubt, name in warned.items()],
+        "modes": dict(kinds.most_common()),
+        "sizes": {
+            side: dict(zip(("min", "median", "max"), row, strict=True))
+            for side, row in zip(("width", "height"), spread, strict=True)
+        },
+        "mean": mean.round(4).tolist(),
+        "std": np.sqrt(np.maximum(square - mean**2, 0)).round(4).tolist(),
+    }
+    return {"ok": not (broken or findings["label_faults"] or findings["identical_across_splits"])} | findings
+
+
+def _label_faults(catalog: Catalog) -> Iterator[str]:
+    for split in SPLITS:
+        try:
+            catalog.sets(split)
+        except DataError as error:
+            yield str(error)
+
+
+def _counts(parts: list[Part]) -> dict[str, Any]:
+    classes: Counter[str] = Counter()
+    for part in parts:
+        targets, names = part.own_targets, part.own_classes
+        if targets is None or (targets.ndim == 1 and targets.dtype.kind not in "iu"):
+            continue
+        numbers, counts = np.unique(np.nonzero(targets)[1] if targets.ndim == 2 else targets, return_counts=True)
+        for number, count in zip(numbers.tolist(), counts.tolist(), strict=True):
+            classes["(no label)" if number < 0 else names[number] if names else str(number)] += count
+    return {"samples": sum(map(len, parts)), "classes": dict(classes)}
+
+
+def _lines(findings: dict[str, Any]) -> Iterator[str]:
+    for split, counts in findings["splits"].items():
+        yield f"{split}: {counts['samples']} samples, {len(counts['classes'])} classes"
+        rarest_first = sorted(counts["classes"].items(), key=lambda pair: pair[1])
+        yield from _some([f"{count:>8}  {name}" for name, count in rarest_first])
+    yield "modes: " + ", ".join(f"{kind} x {count}" for kind, count in findings["modes"].items())
+    for side, spread in findings["sizes"].items():
+        yield f"{side}: {spread['min']} to {spread['max']}, median {spread['median']}"
+    yield f"mean: {findings['mean']}, std: {findings['std']} (of {next(iter(findings['splits']))})"
+    sections = {
+        "warnings": findings["warnings"],
+        "identical files within a split": [" = ".join(group["files"]) for group in findings["identical_within_splits"]],
+        "identical files across splits": [" = ".join(group["files"]) for group in findings["identical_across_splits"]],
+        "label faults": findings["label_faults"],
+        "broken files": [f"{fault['file']}: {fault['reason']}" for fault in findings["broken"]],
+    }
+    for title, entries in sections.items():
+        if entries:
+            yield f"{title}: {len(entries)}"
+            yield from _some(entries)
+    yield "No faults found." if findings["ok"] else "Faults found."
+
+
+def _some(entries: list[str]) -> list[str]:
+    rest = [f"... and {len(entries) - _SHOWN} more, which --json lists"] if len(entries) > _SHOWN else []
+    return [f"  {entry}" for entry in (*entries[:_SHOWN], *rest)]

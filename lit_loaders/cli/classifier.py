@@ -1,0 +1,99 @@
+"""The small reference model of `lit-loaders train`."""
+
+from typing import Any
+
+import torch
+import torchvision
+from lightning.pytorch import LightningModule
+from torch import nn
+from torch.nn import functional
+
+from lit_loaders.errors import check_choice, import_extra
+
+
+def build_network(name: str, num_classes: int, pretrained: bool) -> nn.Module:
+    network: nn.Module
+    if name.startswith("timm/"):
+        timm = import_extra("timm", "timm", f"The model {name}")
+        network = timm.create_model(name.removeprefix("timm/"), pretrained=pretrained, num_classes=num_classes)
+        return network
+    check_choice("model.name", name, torchvision.models.list_models(torchvision.models))
+    if not pretrained:
+        plain = {"aux_logits": False, "init_weights": True} if name in ("googlenet", "inception_v3") else {}
+        network = torchvision.models.get_model(name, num_classes=num_classes, **plain)
+        return network
+    network = torchvision.models.get_model(name, weights="DEFAULT")
+    for auxiliary in ("AuxLogits", "aux1", "aux2"):
+        if hasattr(network, auxiliary):
+            setattr(network, auxiliary, None)
+            network.aux_logits = False  # type: ignore[assignment]
+    path, head = [pair for pair in network.named_modules() if isinstance(pair[1], nn.Linear | nn.Conv2d)][-1]
+    if isinstance(head, nn.Linear):
+        network.set_submodule(path, nn.Linear(head.in_features, num_classes))
+    else:
+        network.set_submodule(path, nn.Conv2d(head.in_channels, num_classes, 1))  # type: ignore[arg-type]
+    return network
+
+
+class Classifier(LightningModule):
+    """AdamW on a one-cycle schedule. With `multi_label`, each class is scored on its own."""
+
+    def __init__(
+        self,
+        num_classes: int,
+        name: str = "resnet18",
+        pretrained: bool = False,
+        lr: float = 0.002,
+        weight_decay: float = 0.05,
+        label_smoothing: float = 0.0,
+        multi_label: bool = False,
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters()
+        self.network = build_network(name, num_classes, pretrained).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, images: torch.Tensor) -> Any:
+        images = images if images.is_floating_point() else images.to(self.dtype) / 255
+        return self.network(images.expand(-1, 3, -1, -1))
+
+    def training_step(self, batch: Any, batch_index: int) -> torch.Tensor:
+        loss = self._loss(self(batch[0]), batch[1], self.hparams["label_smoothing"])
+        self.log("train_loss", loss, prog_bar=True)
+        return loss
+
+    def validation_step(self, batch: Any, batch_index: int, dataloader_idx: int = 0) -> None:
+        self._evaluate(batch, "val")
+
+    def test_step(self, batch: Any, batch_index: int, dataloader_idx: int = 0) -> None:
+        self._evaluate(batch, "test")
+
+    def predict_step(self, batch: Any, batch_index: int, dataloader_idx: int = 0) -> torch.Tensor:
+        scores: torch.Tensor = self(batch[0]).float()
+        return scores.sigmoid() if self.hparams["multi_label"] else scores.softmax(1)
+
+    def configure_optimizers(self) -> Any:
+        optimizer = torch.optim.AdamW(self.parameters(), self.hparams["lr"], weight_decay=self.hparams["weight_decay"])
+        steps = self.trainer.estimated_stepping_batches
+        if not 10 <= steps < float("inf"):
+            return optimizer
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, self.hparams["lr"], int(steps), pct_start=0.25)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        # A run that is resumed with more epochs outlasts its saved schedule, and stays at the last rate.
+        if scheduler.last_epoch < scheduler.total_steps - 1:
+            scheduler.step()
+
+    def _loss(self, scores: torch.Tensor, labels: torch.Tensor, smoothing: float = 0.0) -> torch.Tensor:
+        if self.hparams["multi_label"]:
+            return functional.binary_cross_entropy_with_logits(scores, labels)
+        return functional.cross_entropy(scores, labels, label_smoothing=smoothing)
+
+    def _evaluate(self, batch: Any, prefix: str) -> None:
+        scores, labels = self(batch[0]), batch[1]
+        if self.hparams["multi_label"]:
+            right = (scores > 0) == (labels > 0.5)
+        else:
+            right = scores.argmax(1) == (labels if labels.ndim == 1 else labels.argmax(1))
+        metrics = {f"{prefix}_loss": self._loss(scores, labels), f"{prefix}_acc": right.float().mean()}
+        self.log_dict(metrics, prog_bar=True, sync_dist=True, batch_size=len(labels))

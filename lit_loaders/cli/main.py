@@ -1,0 +1,115 @@
+"""Parses the command line. Each command is imported only when it runs, so that --help answers at once."""
+
+import argparse
+import importlib
+import os
+import sys
+from pathlib import Path
+
+import lit_loaders
+from lit_loaders.errors import SampleError
+
+_DATA_HELP = "a folder, manifest, archive, LMDB, pack or URL"
+_HYDRA_COMMANDS = {
+    "train": (
+        "train a classifier",
+        """examples:
+  lit-loaders train                                  a built-in demo, offline
+  lit-loaders train data=folder data.root=pets data.num_workers.train=8 trainer.max_epochs=3
+  lit-loaders train data=folder data.root=pets model=finetune transform=finetune data.cache=disk
+  lit-loaders train data=cifar10 -m data.fold=0,1,2,3,4
+  lit-loaders train data=folder data.root=pets ckpt_path=outputs/DATE/TIME/checkpoints/last.ckpt
+
+It writes to outputs/ in the current folder.""",
+    ),
+    "tune": (
+        "measure worker counts on your data, beside a stock DataLoader",
+        """example:
+  lit-loaders tune data=folder data.root=pets seconds=5
+
+It takes the overrides of train, and seconds=N for the length of each measurement.""",
+    ),
+}
+
+
+def _groups() -> str:
+    folders = sorted(path for path in (Path(lit_loaders.__file__).parent / "conf").iterdir() if path.is_dir())
+    choices = {folder.name: sorted(path.stem for path in folder.glob("*.yaml")) for folder in folders}
+    lines = [f"  {group}={'|'.join(names)}" for group, names in choices.items() if names]
+    return "\n".join(["config groups:", *lines, "", "Add --cfg job to list every key."])
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="lit-loaders", description=lit_loaders.__doc__)
+    parser.add_argument("--version", action="version", version=lit_loaders.__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
+        style = argparse.RawDescriptionHelpFormatter
+        return commands.add_parser(name, help=summary, description=summary, epilog=epilog, formatter_class=style)
+
+    for name, (summary, examples) in _HYDRA_COMMANDS.items():
+        overrides = command(name, summary, f"{examples}\n\n{_groups()}")
+        overrides.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
+
+    faults = "It exits with 1 for a broken file, a class that train lacks, or a file that is in two splits."
+    check = command("check", "decode every image, and report faults and statistics", faults)
+    check.add_argument("data", help=_DATA_HELP)
+    check.add_argument("--json", action="store_true", help="print the findings as JSON")
+
+    pack = command("pack", "write data as one fast file, which loads like any source")
+    pack.add_argument("data", metavar="SRC", help=_DATA_HELP)
+    pack.add_argument("out", metavar="OUT", help="the file to write, such as pets.arrow")
+    pack.add_argument(
+        "--raw", action="store_true", help="store decoded pixels: the fastest, and about 5 times as large"
+    )
+    pack.add_argument("--max-side", type=int, metavar="PIXELS", help="shrink images whose longer side is above this")
+    pack.add_argument("--quality", type=int, help="encode every image as a JPEG of this quality, from 1 to 100")
+    pack.add_argument("--overwrite", action="store_true", help="replace OUT if it is a pack already")
+
+    cache = command("cache", "list or clear the saved indexes and packs", "LIT_LOADERS_CACHE sets the folder.")
+    cache.add_argument("action", choices=["list", "clear"], nargs="?", default="list")
+
+    preview = command("preview", "write a PNG grid of augmented, labelled samples")
+    preview.add_argument("data", help=_DATA_HELP)
+    preview.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help="as for train, such as transform=imagenet_v2"
+    )
+    preview.add_argument("--split", choices=["train", "valid", "test"], default="train")
+    preview.add_argument("--count", type=int, default=16, help="how many samples (default: 16)")
+    preview.add_argument("--out", default="preview.png", help="the file to write (default: preview.png)")
+
+    predict = command("predict", "classify a folder of images with a checkpoint of train")
+    predict.add_argument("checkpoint", help="a .ckpt file that lit-loaders train wrote")
+    predict.add_argument("data", help=_DATA_HELP)
+    predict.add_argument("--out", default="predictions.csv", help="the file to write (default: predictions.csv)")
+    predict.add_argument("--batch-size", type=int, default=64, help="images per device and step (default: 64)")
+    predict.add_argument("--devices", type=int, default=1, help="GPUs, or processes on the CPU (default: 1)")
+
+    for reader in (check, pack, predict):
+        reader.add_argument("--workers", type=int, help="worker processes (default: by the cores)")
+    for reader in (pack, predict):
+        reader.add_argument("--skip-bad", action="store_true", help="carry on past images that cannot be read")
+    for reader in (check, pack):
+        reader.add_argument("--channels", type=int, choices=[1, 3], default=3, help="1 for grey (default: 3)")
+        reader.add_argument("--value-range", type=float, nargs=2, metavar=("BLACK", "WHITE"), help="for 16-bit images")
+        reader.add_argument("--ignore-exif", action="store_true", help="do not turn images upright")
+    return parser
+
+
+def main() -> int:
+    words = sys.argv[1:]
+    if words and words[0] in _HYDRA_COMMANDS and not {"-h", "--help"} & set(words):
+        arguments = argparse.Namespace(command=words[0], overrides=words[1:])  # Hydra has flags of its own
+    else:
+        arguments = _parser().parse_args(words or ["--help"])
+    try:
+        status: int = importlib.import_module(f"lit_loaders.cli.{arguments.command}").run(arguments)
+    except (ValueError, TypeError, OSError, ImportError, SampleError) as error:
+        if os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        print(f"lit-loaders: {error}\n(HYDRA_FULL_ERROR=1 shows the traceback.)", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return status

@@ -1,0 +1,62 @@
+"""lit-loaders pack"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from lit_loaders import cache_folder
+from lit_loaders.cli import survey
+from lit_loaders.errors import printable
+from lit_loaders.options import CacheOptions
+from lit_loaders.packs import layout
+from lit_loaders.packs.build import Contents, build_pack
+from lit_loaders.packs.cache import Cache
+from lit_loaders.packs.encode import Encoding
+from lit_loaders.sources.samples import Part, Samples
+from lit_loaders.splits import SPLITS
+
+
+def run(arguments: argparse.Namespace) -> int:
+    options = CacheOptions("raw" if arguments.raw else "disk", arguments.max_side, arguments.quality)
+    out, workers = Path(arguments.out).absolute(), survey.worker_count(arguments)
+    _check_target(out, Path(arguments.data), arguments.overwrite)
+    catalog = survey.open_catalog(arguments)
+    parts = [(split, part) for split in SPLITS for samples in catalog.sets(split) for part in samples.parts]
+    samples = Samples([part for _, part in parts])
+    columns = {}
+    if any(split != "train" for split, _ in parts):
+        codes = np.array([SPLITS.index(split) for split, _ in parts], np.int8)
+        columns["split"] = np.repeat(codes, [len(part) for _, part in parts])
+    groups = [part.of_rows(part.source.groups) for _, part in parts if part.source.groups is not None]
+    if len(groups) == len(parts):
+        columns["group"] = np.concatenate(groups)  # type: ignore[arg-type]
+    cache, class_map = Cache(options, workers, survey.new_pool, arguments.skip_bad), catalog.class_map
+    stamp = cache_folder.digest([cache.stamp(Part(part.source), split) for split, part in parts])
+    alone = parts[0][1] if len(parts) == 1 and parts[0][1].rows is None else None
+    encoding = Encoding(options, survey.decode_options(arguments))
+    fingerprint = alone.own_fingerprint() if alone is not None else None
+    contents = Contents(samples, encoding, stamp, class_map.names, class_map.heads, fingerprint, columns)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    lock = cache_folder.entry("packs", str(out)).with_suffix(".lock")
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(lock):
+        build_pack(contents, out, workers, survey.new_pool, arguments.skip_bad)
+    print(printable(f"Wrote {len(samples)} samples to {out} ({out.stat().st_size / 1e6:,.1f} MB)."))
+    return 0
+
+
+def _check_target(out: Path, source: Path, overwrite: bool) -> None:
+    if out.resolve().is_relative_to(source.resolve()):
+        raise ValueError(f"{out} is within the source data, which is never written to. Choose another place.")
+    for path in (out, out.with_name(out.name + ".partial")):
+        if path.is_dir():
+            raise IsADirectoryError(f"{path} is a folder. Give the pack's file name, such as {path / 'data.arrow'}.")
+        if path.exists():
+            with path.open("rb") as file:
+                start = file.read(6)
+            if start and not (layout.MAGIC.startswith(start) and (path != out or layout.describe(path))):
+                raise FileExistsError(f"{path} exists and is not a pack, so it is left alone.")
+    if out.exists() and not overwrite:
+        raise FileExistsError(f"{out} exists. Pass --overwrite to replace it.")

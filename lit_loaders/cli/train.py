@@ -1,0 +1,97 @@
+"""lit-loaders train"""
+
+import argparse
+import sys
+from typing import Any
+
+import hydra
+import numpy as np
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from lightning.pytorch import Trainer, seed_everything
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
+from omegaconf import DictConfig
+
+from lit_loaders.cli.config import MODULE, NAME, instantiate, prepared
+from lit_loaders.datamodules.image import ImageDataModule
+from lit_loaders.datamodules.monitor import LoaderMonitor
+from lit_loaders.errors import SampleError
+
+
+def run(arguments: argparse.Namespace) -> int:
+    original = sys.argv
+    mistakes: list[Exception] = []
+
+    @hydra.main(f"pkg://{MODULE}", NAME, version_base="1.3")
+    def job(config: DictConfig) -> None:
+        # Lightning starts further ranks from sys.argv, so the word `train` has to be back.
+        sys.argv = original
+        try:
+            if not mistakes:
+                _train(config)
+        except (ValueError, TypeError, OSError, ImportError, SampleError) as error:
+            mistakes.append(error)  # Hydra would bury the message in a traceback
+
+    sys.argv = [original[0], *prepared(arguments.overrides)]
+    job()
+    if mistakes:
+        raise mistakes[0]
+    return 0
+
+
+def _train(config: DictConfig) -> None:
+    seed_everything(config.seed, verbose=False)
+    folder = HydraConfig.get().runtime.output_dir
+    data = instantiate(config, "data")
+    trainer, checkpoint = _trainer(config, folder)
+    if trainer.world_size > 1 and HydraConfig.get().mode == RunMode.MULTIRUN:
+        raise ValueError(
+            "A sweep (-m) cannot run on several devices, because each further rank would start the whole sweep "
+            "again. Start each job on its own, or sweep with trainer.devices=1."
+        )
+    if trainer.local_rank == 0:
+        data.prepare_data()
+    model = instantiate(config, "model", num_classes=data.num_classes, multi_label=_is_multi_label(data))
+    say = print if trainer.is_global_zero else lambda *_: None
+    say(f"{data.num_classes} classes; writing to {folder}")
+    try:
+        trainer.fit(model, datamodule=data, ckpt_path=config.ckpt_path)
+        metrics = dict(trainer.callback_metrics)
+        if _has_labelled_test(data):
+            trainer.test(model, datamodule=data, verbose=False)
+            metrics |= trainer.callback_metrics
+    finally:
+        data.close()
+    if trainer.is_global_zero:
+        report = data.report()
+        report.write_trace(f"{folder}/loader_trace.json")
+        say(f"\n{report}\n")
+        say("Final metrics: " + ", ".join(f"{name}={float(value):.4f}" for name, value in sorted(metrics.items())))
+        say(f"Checkpoint: {checkpoint.last_model_path or 'none was saved'}")
+
+
+def _trainer(config: DictConfig, folder: str) -> tuple[Trainer, ModelCheckpoint]:
+    checkpoint = ModelCheckpoint(f"{folder}/checkpoints", save_last=True, save_top_k=0, save_on_exception=True)
+    saves = config.trainer.get("enable_checkpointing", True)
+    defaults = {"default_root_dir": folder, "logger": CSVLogger(folder, name="", version="")}
+    defaults = {name: value for name, value in defaults.items() if name not in config.trainer}
+    make = instantiate(config, "trainer", _partial_=True)
+    callbacks = [*(make.keywords.get("callbacks") or []), LoaderMonitor(), *([checkpoint] if saves else [])]
+    return make(**defaults, callbacks=callbacks), checkpoint
+
+
+def _targets(data: ImageDataModule, split: str) -> list[Any]:
+    return [getattr(samples, "targets", None) for samples in data._assemble().catalog.sets(split)]
+
+
+def _is_multi_label(data: ImageDataModule) -> bool:
+    tables = [targets for targets in _targets(data, "train") if targets is not None and targets.ndim == 2]
+    return any(not np.allclose(targets.sum(axis=1), 1, atol=0.02) for targets in tables)
+
+
+def _has_labelled_test(data: ImageDataModule) -> bool:
+    try:
+        return any(targets is not None and targets.min() >= 0 for targets in _targets(data, "test"))
+    except (ValueError, OSError):  # there was a warning when training started
+        return False

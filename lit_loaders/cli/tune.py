@@ -1,0 +1,120 @@
+"""lit-loaders tune"""
+
+import argparse
+import copy
+import io
+import itertools
+import time
+import warnings
+from typing import Any
+
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader, Dataset
+from torchvision import transforms
+
+from lit_loaders.cli.config import compose, instantiate, prepared
+from lit_loaders.images.picture import Buffer
+from lit_loaders.images.pillow import to_pil
+from lit_loaders.pool.cores import rank_cores
+from lit_loaders.sources.samples import Samples
+from lit_loaders.transforms.crops import EvalCrop, PadCrop, TrainCrop
+from lit_loaders.transforms.pipeline import Pipeline, run_step
+
+_GOOD_ENOUGH = 0.95
+
+
+class _StockDataset(Dataset[Any]):
+    """The same samples and recipe as a torchvision user would write them."""
+
+    def __init__(self, samples: Samples, pipeline: Pipeline, as_float: bool) -> None:
+        self._samples = samples
+        self._mode = "RGB" if pipeline.decode.channels == 3 else "L"
+        self._steps = [*_torchvision_crop(pipeline), *pipeline.steps]
+        self._finish = (
+            [transforms.ToTensor(), transforms.Normalize(0.5, 0.5)] if as_float else [transforms.PILToTensor()]
+        )
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def __getitem__(self, index: int) -> Any:
+        image, label = self._samples[index]
+        if not isinstance(image, Image.Image):
+            image = Image.open(io.BytesIO(image)) if isinstance(image, Buffer) else to_pil(image)
+        image = image.convert(self._mode)
+        for step in self._steps:
+            image = run_step(step, image)
+        if not isinstance(image, torch.Tensor):
+            image = transforms.Compose(self._finish)(
+                image if isinstance(image, Image.Image) else Image.fromarray(image)
+            )
+        return image, label
+
+
+def _torchvision_crop(pipeline: Pipeline) -> list[Any]:
+    crop, size = pipeline.crop, pipeline.sizes[0]
+    if isinstance(crop, PadCrop):
+        return [transforms.RandomCrop(size, crop.padding), transforms.RandomHorizontalFlip(crop.flip)]
+    if not isinstance(crop, TrainCrop | EvalCrop):
+        return []
+    mode = transforms.InterpolationMode(crop.interpolation)
+    if isinstance(crop, EvalCrop):
+        return [transforms.Resize(crop.resize or int(max(size) / crop.fraction), mode), transforms.CenterCrop(size)]
+    return [
+        transforms.RandomResizedCrop(size, crop.scale, crop.ratio, mode),
+        transforms.RandomHorizontalFlip(crop.flip),
+    ]
+
+
+def _rate(loader: Any, workers: int, seconds: float) -> float:
+    """Images a second, over whole cycles of the workers, and after they have started."""
+    sizes = (len(batch[0]) for _ in itertools.count() for batch in loader)
+    cycle = max(1, workers)
+    list(itertools.islice(sizes, cycle))
+    images, began = 0, time.perf_counter()
+    while time.perf_counter() - began < seconds:
+        images += sum(itertools.islice(sizes, cycle))
+    return images / (time.perf_counter() - began)
+
+
+def _measure(data: Any, split: str, workers: int, seconds: float) -> tuple[float, float | None]:
+    trial = copy.copy(data)
+    trial.num_workers = workers
+    loader = trial._loaders(split)
+    ours = _rate(loader[0] if isinstance(loader, list) else loader, workers, seconds)
+    trial.close()
+    assembly = trial._assemble()
+    dataset = _StockDataset(assembly.catalog.sets(split)[0], assembly.pipeline(split), data.normalize)
+    stock = DataLoader(dataset, data.batch_size, split == "train", num_workers=workers, persistent_workers=workers > 0)
+    try:
+        return ours, _rate(stock, workers, seconds)
+    except (OSError, ValueError, TypeError, RuntimeError, AttributeError):  # data that Pillow alone cannot load
+        return ours, None
+
+
+def run(arguments: argparse.Namespace) -> int:
+    lengths = [word for word in arguments.overrides if word.lstrip("+").startswith("seconds=")]
+    seconds = float(lengths[-1].partition("=")[2]) if lengths else 2.0
+    config = compose(prepared([word for word in arguments.overrides if word not in lengths]))
+    data = instantiate(config, "data")
+    data.prepare_data()
+    devices = config.trainer.devices
+    cores = rank_cores(devices if isinstance(devices, int) and devices > 0 else max(1, torch.cuda.device_count()))
+    counts = sorted({0, cores, *(1 << power for power in range(cores.bit_length()))} - ({0} if cores > 4 else set()))
+    print(f"Images a second with no model, on this rank's {cores} core(s).\n")
+    print("split    workers  lit_loaders  DataLoader   ratio")
+    overrides = []
+    warnings.filterwarnings("ignore", "This DataLoader will create")
+    for split in [split for split in ("train", "valid", "test") if data._assemble().catalog.sets(split)]:
+        rates = {}
+        for workers in counts:
+            rates[workers], stock = _measure(data, split, workers, seconds)
+            beside = f"{stock:>11.0f} {rates[workers] / stock:>6.1f}x" if stock else f"{'fails':>11}"
+            print(f"{split:<8} {workers:>7} {rates[workers]:>12.0f} {beside}", flush=True)
+        # With no workers, loading cannot overlap the model's step, however fast it is alone.
+        rates.pop(0, None)
+        fewest = min(workers for workers, rate in rates.items() if rate >= _GOOD_ENOUGH * max(rates.values()))
+        overrides.append(f"data.num_workers.{split}={fewest}")
+    print(f"\nThe fewest workers within {1 - _GOOD_ENOUGH:.0%} of the best:\n  {' '.join(overrides)}")
+    return 0

@@ -1,0 +1,8 @@
+# data.root holds ImageNet's train and val folders.
+defaults:
+  - image_data_module
+  - _self_
+
+_target_: lit_loaders.ImageNetDataModule
+root: ???
+valid_labels: null

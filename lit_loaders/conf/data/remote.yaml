@@ -1,0 +1,7 @@
+# data.root is an fsspec URL, such as s3://bucket/pets.
+defaults:
+  - image_data_module
+  - _self_
+
+root: ???
+storage_options: {}

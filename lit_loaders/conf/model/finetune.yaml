@@ -1,0 +1,6 @@
+defaults:
+  - classifier
+  - _self_
+
+pretrained: true
+lr: 0.0005

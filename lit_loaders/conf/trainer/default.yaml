@@ -1,0 +1,17 @@
+_target_: lightning.pytorch.Trainer
+_convert_: all
+accelerator: auto
+devices: 1
+num_nodes: 1
+strategy: auto
+precision: 32-true
+max_epochs: 5
+max_steps: -1
+accumulate_grad_batches: 1
+limit_train_batches: null
+limit_val_batches: null
+val_check_interval: null
+check_val_every_n_epoch: 1
+fast_dev_run: false
+log_every_n_steps: 10
+enable_progress_bar: true
