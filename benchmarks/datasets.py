@@ -1,0 +1,110 @@
+"""The benchmarks' data, made from a folder of real photos."""
+
+import argparse
+import contextlib
+import itertools
+import os
+import shutil
+import tarfile
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+CLASSES = 10
+
+
+def parser(description):
+    arguments = argparse.ArgumentParser(description=description)
+    arguments.add_argument("data", type=Path, help="a folder of JPEG photos, such as a sample of ImageNet")
+    return arguments
+
+
+@contextlib.contextmanager
+def scratch():
+    with tempfile.TemporaryDirectory(prefix="lit_loaders_bench_") as folder:
+        os.environ["LIT_LOADERS_CACHE"] = str(Path(folder, "cache"))
+        yield Path(folder)
+
+
+def photos(data):
+    found = sorted(path for path in data.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg"))
+    if not found:
+        raise SystemExit(f"{data} holds no JPEG files.")
+    return found
+
+
+def repeated(originals, root, count):
+    for number, path in zip(range(count), itertools.cycle(originals)):
+        folder = root / f"class{number % CLASSES}"
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, folder / f"{number:06}.jpg")
+    return root
+
+
+def mosaics(originals, folder, count=8):
+    """12-megapixel JPEGs, tiled from real photos so that they have real detail. Quality 90, 4:2:0."""
+    folder.mkdir()
+    tiles = itertools.cycle(originals)
+    for number in range(count):
+        canvas = Image.new("RGB", (4000, 3000))
+        for left, top in itertools.product(range(0, 4000, 800), range(0, 3000, 600)):
+            canvas.paste(Image.open(next(tiles)).convert("RGB").resize((800, 600)), (left, top))
+        canvas.save(folder / f"{number}.jpg", quality=90)
+    return sorted(folder.iterdir())
+
+
+def labelled(root):
+    return [(path, int(path.parent.name.removeprefix("class"))) for path in sorted(root.glob("*/*.jpg"))]
+
+
+def as_lmdb(root, path):
+    import lmdb
+
+    with lmdb.open(str(path), map_size=1 << 36) as environment, environment.begin(write=True) as transaction:
+        for file, _ in labelled(root):
+            transaction.put(f"{file.parent.name}/{file.name}".encode(), file.read_bytes())
+    return str(path)
+
+
+def as_shards(root, folder, count=4):
+    folder.mkdir()
+    samples, label_file = labelled(root), folder / "label"
+    for shard in range(count):
+        with tarfile.open(folder / f"shard-{shard}.tar", "w") as archive:
+            for file, label in samples[shard::count]:
+                label_file.write_text(str(label))
+                archive.add(file, file.name)
+                archive.add(label_file, f"{file.stem}.cls")
+    label_file.unlink()
+    return f"{folder}/shard-{{0..{count - 1}}}.tar"
+
+
+def as_zip(root, path):
+    with zipfile.ZipFile(path, "w") as archive:
+        for file, _ in labelled(root):
+            archive.write(file, file.relative_to(root))
+    return str(path)
+
+
+def as_hugging_face(root, folder):
+    import datasets
+
+    datasets.disable_progress_bars()
+    samples = labelled(root)
+    columns = {
+        "image": [{"bytes": file.read_bytes(), "path": file.name} for file, _ in samples],
+        "label": [label for _, label in samples],
+    }
+    features = datasets.Features(image=datasets.Image(), label=datasets.ClassLabel(num_classes=CLASSES))
+    dataset = datasets.Dataset.from_dict(columns, features)
+    dataset.save_to_disk(folder / "arrow")
+    dataset.to_parquet(folder / "data.parquet")
+    return str(folder / "arrow"), str(folder / "data.parquet")
+
+
+def cifar_shaped(count=50_000):
+    random = np.random.default_rng(0)
+    return random.integers(0, 256, (count, 32, 32, 3), np.uint8), random.integers(0, 10, count)

@@ -1,0 +1,178 @@
+"""Images per second beside other loaders."""
+
+import importlib.util
+import json
+import time
+import warnings
+from functools import partial
+from pathlib import Path
+
+import fsspec
+import numpy as np
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
+
+from benchmarks import datasets, peers
+from benchmarks.race import WORKERS, in_child, race, show
+from lit_loaders import PadCrop, TrainCrop
+
+SUITES = {}
+
+
+def suite(function):
+    SUITES[function.__name__] = function
+    return function
+
+
+def installed(contenders, needs):
+    """Leaves out, by name, the peers that are not installed."""
+    absent = {name for name, module in needs.items() if not importlib.util.find_spec(module)}
+    if absent:
+        print(f"Not installed, so not run: {', '.join(sorted(absent))}")
+    return {name: make for name, make in contenders.items() if name not in absent}
+
+
+@suite
+def files(root, folder, rounds):
+    contenders = {
+        "stock": partial(peers.stock, root),
+        "timm": partial(peers.timm, root),
+        "tuned DataLoader": partial(peers.tuned, root),
+        "DALI": partial(peers.Dali, root),
+        "ours": partial(peers.ours, root),
+        "ours, float": partial(peers.ours, root, normalize=True),
+    }
+    contenders = installed(contenders, {"timm": "timm", "DALI": "nvidia.dali"})
+    return race(contenders, rounds), ["stock", "tuned DataLoader", "DALI"]
+
+
+@suite
+def photos(root, folder, rounds):
+    large = datasets.repeated(datasets.mosaics(datasets.photos(root), folder / "mosaics"), folder / "large", 400)
+    contenders = {
+        "stock": partial(peers.stock, large, 8),
+        "tuned DataLoader": partial(peers.tuned, large, 8),
+        "DALI": partial(peers.Dali, large, 8),
+        "ours": partial(peers.ours, large, batch_size=8),
+    }
+    return race(installed(contenders, {"DALI": "nvidia.dali"}), rounds), ["stock", "tuned DataLoader", "DALI"]
+
+
+@suite
+def randaugment(root, folder, rounds):
+    augment = transforms.RandAugment(2, 9, interpolation=transforms.InterpolationMode.BILINEAR)
+    contenders = {
+        # torchvision applies both operations, where timm's default skips each half of the time.
+        "timm": partial(peers.timm, root, "rand-m3-n2-p1"),
+        "timm, its default odds": partial(peers.timm, root, "rand-m3-n2"),
+        "ours": partial(peers.ours, root, train_transform=TrainCrop(then=augment)),
+    }
+    return race(contenders, rounds), ["timm", "timm, its default odds"]
+
+
+@suite
+def sources(root, folder, rounds):
+    shards = datasets.as_shards(root, folder / "shards")
+    arrow, parquet = in_child(partial(datasets.as_hugging_face, root, folder / "hub"))
+    fsspec.register_implementation("slowdisk", peers.SlowDisk)
+    stores = {
+        "folder": root,
+        "LMDB": datasets.as_lmdb(root, folder / "lmdb"),
+        "tar": shards,
+        "zip": datasets.as_zip(root, folder / "images.zip"),
+        "Hugging Face": arrow,
+        "Parquet": parquet,
+        "20 ms a read": f"slowdisk://{root}",
+    }
+    contenders = {name: partial(peers.ours, data) for name, data in stores.items()}
+    return race(contenders | {"webdataset": partial(peers.webdataset, shards)}, rounds), ["folder", "webdataset"]
+
+
+@suite
+def arrays(root, folder, rounds):
+    data = datasets.cifar_shaped()
+    ours = partial(peers.ours, data, batch_size=128, image_size=32, train_transform=PadCrop())
+    contenders = {
+        "torchvision": partial(peers.torchvision_cifar, *data, 128),
+        "ours": ours,
+        "ours, float": partial(ours, normalize=True),
+    }
+    return race(contenders, rounds, 1.0), ["torchvision"]
+
+
+@suite
+def evaluation(root, folder, rounds):
+    contenders = {
+        "stock": partial(peers.stock_validation, root),
+        "ours": partial(peers.ours, root, "valid"),
+        "ours, cached": partial(peers.ours, root, "valid", cache="disk"),
+    }
+    return race(contenders, rounds), ["stock"]
+
+
+CACHES = {"disk": "disk", "disk, 500 px, q90": {"max_side": 500, "quality": 90}, "raw": "raw"}
+
+
+@suite
+def packs(root, folder, rounds):
+    contenders = {"stock": partial(peers.stock, root), "DALI": partial(peers.Dali, root)}
+    modes = {"FFCV JPEG": "jpg", "FFCV raw": "raw"}
+    contenders |= {name: partial(peers.ffcv, folder / mode) for name, mode in modes.items()}
+    contenders |= {name: partial(peers.ours, root, cache=cache) for name, cache in CACHES.items()}
+    contenders = installed(contenders, {"DALI": "nvidia.dali"} | dict.fromkeys(modes, "ffcv"))
+    source_bytes = sum(path.stat().st_size for path in root.glob("*/*"))
+    print("\n| store | build, in stock epochs | bytes over the source's | error against Pillow's evaluation crop |")
+    print("|---|---|---|---|")
+    for name in [name for name in contenders if name in modes or name in CACHES]:
+        epoch = in_child(partial(_timed, lambda: sum(1 for _ in peers.stock(root))))
+        before = set(folder.rglob("*.arrow"))
+        build = (
+            partial(peers.write_ffcv, root, folder / modes[name], modes[name]) if name in modes else contenders[name]
+        )
+        seconds = in_child(partial(_timed, build))
+        (path,) = [folder / modes[name]] if name in modes else set(folder.rglob("*.arrow")) - before
+        loader = partial(peers.ffcv, path, train=False) if name in modes else partial(peers.ours, path, "valid")
+        error = in_child(partial(_evaluation_error, loader, root))
+        print(
+            f"| {name} | {seconds / epoch:.2f} | {path.stat().st_size / source_bytes:.2f} | {error:.2f} |", flush=True
+        )
+    return race(contenders, rounds), ["stock", "DALI", *modes]
+
+
+def _timed(action):
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def _evaluation_error(make_loader, root, count=256):
+    reference, errors = ImageFolder(root, peers.PILLOW_EVAL), []
+    for images, _ in make_loader():
+        for image in images.permute(0, 2, 3, 1).numpy():
+            errors.append(np.abs(image - np.asarray(reference[len(errors)][0], float)).mean())
+        if len(errors) >= count:
+            break
+    return float(np.mean(errors))
+
+
+def main():
+    parser = datasets.parser(__doc__)
+    parser.add_argument("--suites", nargs="+", choices=list(SUITES), default=list(SUITES))
+    parser.add_argument("--files", type=int, default=3000, help="how many files the photos are repeated to")
+    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--json", type=Path, help="adds each loader's median ratio to this file, for the chart")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    for name in arguments.suites:
+        with datasets.scratch() as folder:
+            root = datasets.repeated(datasets.photos(arguments.data), folder / "images", arguments.files)
+            results, baselines = SUITES[name](root, folder, arguments.rounds)
+        show(f"{name} ({WORKERS} workers, {arguments.rounds} rounds)", results, baselines)
+        if arguments.json:
+            saved = json.loads(arguments.json.read_text()) if arguments.json.exists() else {}
+            saved[name] = {loader: result.over(results[baselines[0]])[0] for loader, result in results.items()}
+            arguments.json.write_text(json.dumps(saved, indent=1))
+
+
+if __name__ == "__main__":
+    main()
