@@ -56,11 +56,14 @@ class Delivery:
     def __init__(self, device: torch.device, statistics: Statistics | None, pin: bool) -> None:
         self.device = device
         self.pin = pin and device.type in ("cpu", "cuda") and torch.cuda.is_available()
-        self.stages_ahead = device.type == "cuda"
         self._statistics = statistics
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._recycler = _Recycler()
         self._coefficients: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    @property
+    def stages_ahead(self) -> bool:
+        return self._stream is not None
 
     def stage(self, batch: Any) -> Any:
         if self._stream is None:

@@ -1,0 +1,40 @@
+import gc
+import os
+from pathlib import Path
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+# Tests run side by side, and torch's spinning threads would slow each other down.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+import pytest
+
+from tests.support import make_folder
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test has its own cache, working folder and environment."""
+    before = dict(os.environ)
+    os.environ["LIT_LOADERS_CACHE"] = str(tmp_path / "cache")
+    (tmp_path / "cwd").mkdir()
+    monkeypatch.chdir(tmp_path / "cwd")
+    gc.freeze()
+    yield
+    gc.collect()  # ends the pools that a Trainer's reference cycles hold
+    os.environ.clear()
+    os.environ.update(before)
+
+
+@pytest.fixture
+def pets(tmp_path):
+    """36 JPEGs in three class folders."""
+    return make_folder(tmp_path / "pets")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("LIT_LOADERS_TEST_DATA")
+    if not folder:
+        pytest.skip("LIT_LOADERS_TEST_DATA names no folder of real images")
+    return Path(folder)
