@@ -34,8 +34,8 @@ __version__ = "0.1.0"
 __all__ = [
     "ArchiveSource",
     "ArraySource",
-    "CIFAR100DataModule",
     "CIFAR10DataModule",
+    "CIFAR100DataModule",
     "CacheOptions",
     "DataError",
     "DecodeOptions",

@@ -36,6 +36,7 @@ class Shard:
     def __post_init__(self) -> None:
         check_integer("rank", self.rank, 0)
         check_integer("world_size", self.world_size, self.rank + 1)
+        vars(self).update(rank=int(self.rank), world_size=int(self.world_size))
 
 
 @dataclass(frozen=True)

@@ -151,7 +151,8 @@ from tests.support import *
 class Own(Dataset):
     def __len__(self): return 8
     def __getitem__(self, index): return Image.new("RGB", (9, 9), (index, 0, 0)), random.random()
-runs = [evaluated(Own(), eval_transform=lambda image: image.resize((3, 3)), num_workers=1, pool={"start_method": method})
+shrink = lambda image: image.resize((3, 3))
+runs = [evaluated(Own(), eval_transform=shrink, num_workers=1, pool={"start_method": method})
         for method in ("fork", "forkserver", "spawn")]
 print(same(runs[0], runs[1]) and same(runs[0], runs[2]), len(psutil.Process().children()))
 """)

@@ -74,7 +74,8 @@ import os
 class Killed(Recorder):
     def on_train_batch_start(self, *_):
         self.global_step == 13 and os.kill(os.getpid(), signal.SIGKILL)
-saving({str(tmp_path)!r}, every_n_train_steps=4).fit(Killed(), datamodule=module({str(pets)!r}, num_workers=2, normalize=True))
+data = module({str(pets)!r}, num_workers=2, normalize=True)
+saving({str(tmp_path)!r}, every_n_train_steps=4).fit(Killed(), datamodule=data)
 """
     assert python("-c", script, check=False).returncode == -signal.SIGKILL
     trainer(max_epochs=3).fit(whole := Recorder(), datamodule=module(pets, normalize=True))

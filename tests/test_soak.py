@@ -74,7 +74,6 @@ def test_batches_and_resources_are_untouched_by_random_faults(tmp_path, caplog):
         compared += 1
     after = usage()
     replaced = caplog.text.count("was replaced")
-    print(
-        f"{FAULTS} faults, {replaced} replacements, {compared} steps, {descriptors} -> {after[0]} descriptors, {(after[1] - memory) / 1e6:+.1f} MB"
-    )
+    print(f"{FAULTS} faults, {replaced} replacements, {compared} steps")
+    print(f"descriptors {descriptors} -> {after[0]}, memory {(after[1] - memory) / 1e6:+.1f} MB")
     assert replaced >= 0.9 * FAULTS and after[0] == descriptors and after[1] - memory < 40e6

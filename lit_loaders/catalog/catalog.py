@@ -1,6 +1,5 @@
 """The samples of each split, worked out on first use."""
 
-import dataclasses
 import warnings
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -51,7 +50,7 @@ class Catalog:
             return self._fixed
         found = (ClassMap.of(data) for split in SPLITS[:3] for data in self.given(split) if isinstance(data, list))
         own = next(found, ClassMap(None, "the data"))
-        return dataclasses.replace(self._fixed, multi_hot=own.multi_hot) if self._fixed else own
+        return own.renamed(self._fixed) if self._fixed else own
 
     def given(self, split: str) -> list[Any]:
         """Each set as a list of parts in their own numbering, or as an IterableDataset. No hold-out is made."""
@@ -126,16 +125,22 @@ class Catalog:
         if not isinstance(source, BuiltInSource):
             return part
         targets = part.own_targets
-        in_folders = isinstance(source, FolderSource | ArchiveSource) and targets is not None and targets.ndim == 1
-        loose = targets == UNLABELLED if in_folders else np.zeros(1, bool)
-        unlabelled = source.targets is None or loose.all()
+        numbered = targets is not None and targets.ndim == 1 and targets.dtype.kind == "i"
+        loose = np.asarray(targets == UNLABELLED if numbered else [False])
+        unlabelled = (targets is None and not source.runs_user_code) or loose.all()
         if unlabelled and split in ("train", "valid") and self._needs_labels and not self._is_deliberate(source, split):
             raise DataError(
                 f"{part.origin} has {len(part)} images and no labels for the {split} split. Expected a folder per "
-                "class, or a label column. (If 'train' is one of your classes, pass its parent as train=...; to "
-                "train without labels, pass a Source such as FolderSource(path).)"
+                "class, or a label column (label=NAME). If 'train' is one of your classes, pass its parent as "
+                "train=...; to train without labels, pass a Source such as FolderSource(path)."
             )
-        drops = loose.any() and not loose.all() and split != "predict" and self._needs_labels
+        drops = (
+            isinstance(source, FolderSource | ArchiveSource)
+            and loose.any()
+            and not loose.all()
+            and split != "predict"
+            and self._needs_labels
+        )
         if id(source) not in self._announced:
             self._announced.add(id(source))
             left_out = [source.left_out, f"{loose.sum()} image(s) outside the class folders" if drops else ""]

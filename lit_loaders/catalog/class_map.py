@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lit_loaders.errors import DataError, listing
-from lit_loaders.sources.base import BuiltInSource, Source, composed
+from lit_loaders.sources.base import UNLABELLED, BuiltInSource, Source, composed
 from lit_loaders.sources.samples import Part, Renumbering
 
 _MOST_CLASSES = 10_000_000
@@ -22,6 +22,9 @@ class ClassMap:
     owner: str
     multi_hot: bool = False
     heads: dict[str, list[str] | None] | None = None
+    # Training's labels are bare indices, so those of the other splits are too.
+    by_index: bool = False
+    fractional: bool = False
 
     @classmethod
     def of(cls, parts: Sequence[Part]) -> "ClassMap":
@@ -32,12 +35,27 @@ class ClassMap:
         multi_hot = any(part.own_targets is not None and part.own_targets.ndim == 2 for part in parts)
         named = [_names_of(part, part.own_classes, part.own_targets) for part in parts if part.own_classes]
         counted = [_names_of(part, None, part.own_targets) for part in parts if not part.own_classes]
-        return cls(_merge(named) or max(filter(None, counted), key=len, default=None), owner, multi_hot)
+        names = _merge(named) or max(filter(None, counted), key=len, default=None)
+        return cls(names, owner, multi_hot, fractional=any(map(_is_fractional, parts)))
+
+    def renamed(self, fixed: "ClassMap") -> "ClassMap":
+        """This map, under the names of the user or a checkpoint."""
+        counted = self.names == list(map(str, range(len(self.names or ()))))
+        by_index = counted and not set(self.names or ()).issubset(fixed.names or ())
+        return dataclasses.replace(self, names=fixed.names, owner=fixed.owner, by_index=by_index)
 
     def align(self, part: Part, split: str) -> Part:
         own, targets = part.own_classes, part.own_targets
         if self.heads or getattr(part.source, "heads", None):
             return self._align_heads(part, split)
+        if isinstance(part.source, BuiltInSource) and targets is not None and (targets != UNLABELLED).any():
+            if self.fractional and not _is_fractional(part) and own is None and targets.ndim == 1:
+                return dataclasses.replace(part, as_floats=True)
+            if self.fractional != _is_fractional(part):
+                raise DataError(
+                    f"The labels of one of {part.origin} and {self.owner} are fractions, and the other's are classes. "
+                    "If they all name classes, pass as_names=True to both sources."
+                )
         if self.names is None or (own is None and targets is None):
             return part
         if part.opaque or (own is None and not isinstance(part.source, Source)):
@@ -77,13 +95,14 @@ class ClassMap:
                 return None
             own = _counting_names(part, targets)
             # Numbers are indices, unless they are the very names of the classes, as with folders named 1, 2, 10.
-            if not all(own[number] in numbers for number in used):
+            if self.by_index or not all(own[number] in numbers for number in used):
                 numbers = {str(number): number for number in range(len(names))}
         table = np.array([numbers.get(composed(name), -1) for name in own], np.int64)
         if unknown := [own[number] for number in (range(len(own)) if used is None else used) if table[number] < 0]:
             raise DataError(
                 f"{part.origin} has the class{'es' * (len(unknown) > 1)} {listing(unknown)}, which {self.owner} "
                 "lacks. Move it, or pass classes=[...] to fix the list."
+                + (" If cells hold several labels, pass separator=... to both." if self.multi_hot else "")
             )
         wide = self.multi_hot or (targets is not None and targets.ndim == 2)
         unchanged = np.array_equal(table, np.arange(len(own))) and (
@@ -94,6 +113,16 @@ class ClassMap:
             return None
         by_name = {name: int(number) for name, number in zip(own, table, strict=True)}
         return Renumbering(table, by_name, len(names) if wide else None)
+
+
+def _is_fractional(part: Part) -> bool:
+    targets = part.own_targets
+    return (
+        isinstance(part.source, BuiltInSource)
+        and targets is not None
+        and targets.ndim == 1
+        and targets.dtype.kind == "f"
+    )
 
 
 def _used(targets: np.ndarray | None, own: list[str] | None) -> list[int] | None:
@@ -121,7 +150,8 @@ def _names_of(part: Part, own: list[str] | None, targets: np.ndarray | None) -> 
         countable = targets is not None and (targets.ndim == 2 or (targets.ndim == 1 and targets.dtype.kind in "iu"))
         return _counting_names(part, targets) or None if targets is not None and countable else None
     # One table for all splits names every split's classes, and only those in training count.
-    if part.rows is not None and isinstance(part.source, BuiltInSource) and targets is not None and targets.ndim == 1:
+    derived = isinstance(part.source, BuiltInSource) and not part.source.has_fixed_classes
+    if part.rows is not None and derived and targets is not None and targets.ndim == 1:
         own = [own[number] for number in _used(targets, own) or []]
     return list(map(composed, own))
 

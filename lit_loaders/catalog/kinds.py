@@ -106,6 +106,8 @@ class Opener:
         entries = {name: is_folder for name, is_folder in self._storage.entries(path).items() if not is_clutter(name)}
         if {"state.json", "dataset_info.json"} <= entries.keys():
             return {None: HuggingFaceSource(path)}
+        if entries.get("data") and "README.md" in entries and sum(entries.values()) == 1:
+            return self._open_folder(join(path, "data"))  # a clone of a Hugging Face repository
         shards = sorted(name for name in entries if name.lower().endswith((*_ARCHIVES, *_PARQUET)))
         if shards and not any(is_folder or is_image_name(name) for name, is_folder in entries.items()):
             by_split: dict[str | None, list[str]] = {}
@@ -171,7 +173,7 @@ class Opener:
             return ArraySource(*value)
         if isinstance(value, Mapping) or not (hasattr(value, "__len__") and hasattr(value, "__getitem__")):
             raise TypeError(
-                f"Data must be a path, a URL, a Source, a Dataset, a DataFrame, arrays or a list of these, not {value!r}."
+                f"Data must be a path, a URL, a Source, a Dataset, a DataFrame, arrays or a list, not {value!r}."
             )
         return value
 

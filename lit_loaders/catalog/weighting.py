@@ -52,5 +52,5 @@ def _balancing(samples: Samples) -> np.ndarray:
         return np.take(shares, targets)
     # With several labels a sample weighs as its rarest, and those with none are a class of their own.
     weights: np.ndarray = (targets * shares).max(axis=1)
-    weights[weights <= 0] = 1 / max(1, np.count_nonzero(weights <= 0))
+    weights[weights <= 0] = 1 / max(1, int((weights <= 0).sum()))
     return weights

@@ -11,27 +11,24 @@ from torch.nn import functional
 from lit_loaders.errors import check_choice, import_extra
 
 
-def build_network(name: str, num_classes: int, pretrained: bool) -> nn.Module:
-    network: nn.Module
+def build_network(name: str, num_classes: int, pretrained: bool) -> Any:
     if name.startswith("timm/"):
         timm = import_extra("timm", "timm", f"The model {name}")
-        network = timm.create_model(name.removeprefix("timm/"), pretrained=pretrained, num_classes=num_classes)
-        return network
+        return timm.create_model(name.removeprefix("timm/"), pretrained=pretrained, num_classes=num_classes)
     check_choice("model.name", name, torchvision.models.list_models(torchvision.models))
     if not pretrained:
         plain = {"aux_logits": False, "init_weights": True} if name in ("googlenet", "inception_v3") else {}
-        network = torchvision.models.get_model(name, num_classes=num_classes, **plain)
-        return network
+        return torchvision.models.get_model(name, num_classes=num_classes, **plain)
     network = torchvision.models.get_model(name, weights="DEFAULT")
     for auxiliary in ("AuxLogits", "aux1", "aux2"):
         if hasattr(network, auxiliary):
             setattr(network, auxiliary, None)
-            network.aux_logits = False  # type: ignore[assignment]
+            network.aux_logits = False
     path, head = [pair for pair in network.named_modules() if isinstance(pair[1], nn.Linear | nn.Conv2d)][-1]
     if isinstance(head, nn.Linear):
         network.set_submodule(path, nn.Linear(head.in_features, num_classes))
     else:
-        network.set_submodule(path, nn.Conv2d(head.in_channels, num_classes, 1))  # type: ignore[arg-type]
+        network.set_submodule(path, nn.Conv2d(head.in_channels, num_classes, 1))
     return network
 
 
@@ -50,7 +47,7 @@ class Classifier(LightningModule):
     ) -> None:
         super().__init__()
         self.save_hyperparameters()
-        self.network = build_network(name, num_classes, pretrained).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = build_network(name, num_classes, pretrained).to(memory_format=torch.channels_last)
 
     def forward(self, images: torch.Tensor) -> Any:
         images = images if images.is_floating_point() else images.to(self.dtype) / 255

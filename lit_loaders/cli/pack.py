@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
         columns["split"] = np.repeat(codes, [len(part) for _, part in parts])
     groups = [part.of_rows(part.source.groups) for _, part in parts if part.source.groups is not None]
     if len(groups) == len(parts):
-        columns["group"] = np.concatenate(groups)  # type: ignore[arg-type]
+        columns["group"] = np.concatenate(groups)
     cache, class_map = Cache(options, workers, survey.new_pool, arguments.skip_bad), catalog.class_map
     stamp = cache_folder.digest([cache.stamp(Part(part.source), split) for split, part in parts])
     alone = parts[0][1] if len(parts) == 1 and parts[0][1].rows is None else None

@@ -29,7 +29,7 @@ class _Collector(BasePredictionWriter):
         self._multi_label = multi_label
         self.found: dict[int, list[tuple[int, float]]] = {}
 
-    def write_on_batch_end(self, trainer: Any, pl_module: Any, prediction: Any, batch_indices: Any, *_: Any) -> None:  # type: ignore[override]
+    def write_on_batch_end(self, trainer: Any, pl_module: Any, prediction: Any, batch_indices: Any, *_: Any) -> None:
         for index, scores in zip(batch_indices, prediction.cpu(), strict=True):
             numbers = (scores > 0.5).nonzero()[:, 0].tolist() if self._multi_label else [int(scores.argmax())]
             self.found[index] = [(number, float(scores[number])) for number in numbers]

@@ -89,6 +89,7 @@ class ImageDataModule(LightningDataModule):
         arguments = {name: plain(value) for name, value in locals().items() if name in _ARGUMENTS}
         self._assembly: Assembly | None = None
         self._retired: list[Loader] = []
+        self._handed_out: weakref.WeakSet[Loader] = weakref.WeakSet()
         self._assembled_in_epoch = 0
         self._opener: Opener | None = None
         self._saved_classes: list[str] | None = None
@@ -149,6 +150,8 @@ class ImageDataModule(LightningDataModule):
 
     def close(self) -> None:
         """Ends the workers. They start again if a loader is used."""
+        for loader in self._handed_out:  # those of earlier settings may still be in use
+            loader.close()
         if self._assembly:
             self._assembly.close()
 
@@ -207,7 +210,7 @@ class ImageDataModule(LightningDataModule):
 
     def state_dict(self) -> dict[str, Any]:
         assembly = self._assemble()
-        train = assembly.existing_loaders("train")
+        train = assembly.existing_loaders("train") or self._retired
         return {
             checkpoints.MARKER: True,
             "version": STATE_VERSION,
@@ -226,6 +229,10 @@ class ImageDataModule(LightningDataModule):
             warnings.warn(f"The preprocessing differs from the checkpoint's: {changes}.", stacklevel=2)
         evaluating = trainer_host.is_running(self.trainer) and not trainer_host.is_fitting(self.trainer)
         resuming = not evaluating and state_dict["train"] and assembly.catalog.given("train")
+        if resuming and self._reloads():
+            # The saved epoch's data is only known once the Trainer is in it. Lightning gives the loader its state then.
+            assembly.crew.seed = self._default_seed = state_dict["train"]["seed"]
+            return
         if resuming and isinstance(loader := self._loaders("train"), Loader):
             loader.load_state_dict(state_dict["train"])
         if saved is None or saved == assembly.catalog.class_map.names:
@@ -244,6 +251,8 @@ class ImageDataModule(LightningDataModule):
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "trainer" and type(getattr(value, "fit_loop", None)).__module__.startswith("pytorch_lightning"):
             raise TypeError(_WRONG_PACKAGE)
+        if name in ("source", "transform") and not inspect.ismethod(value):
+            raise TypeError(f"{name} is a method of ImageDataModule. Override it, or set train or train_transform.")
         changes = name in _ARGUMENTS and name != "batch_size" and vars(self).get(name, value) is not value
         super().__setattr__(name, plain(value) if name in _ARGUMENTS else value)
         if changes:
@@ -269,12 +278,15 @@ class ImageDataModule(LightningDataModule):
 
     def __copy__(self) -> "ImageDataModule":
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _assembly=None, _retired=[])
+        vars(twin).update(vars(self), _assembly=None, _retired=[], _handed_out=weakref.WeakSet())
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        state = vars(self) | {"_assembly": None, "_retired": [], "_opener": None}
+        state: dict[str, Any] = vars(self) | {"_assembly": None, "_retired": [], "_handed_out": None, "_opener": None}
         return state | {name: _Portable(state[name]) for name in _ARGUMENTS if name.endswith(("_fn", "_transform"))}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _handed_out=weakref.WeakSet())
 
     def _open(self) -> Opener:
         if self._opener is None:
@@ -289,7 +301,7 @@ class ImageDataModule(LightningDataModule):
             fixed = ClassMap(names, owner) if (names := settings.classes or self._saved_classes) else None
             hooks = _weakly(self.source), _weakly(self.transform)
             self._assembly = Assembly(settings, *hooks, self._open(), trainer_host.TrainerHost(self), fixed)
-            self._assembled_in_epoch = self.trainer.current_epoch if trainer_host.is_running(self.trainer) else 0
+            self._assembled_in_epoch = getattr(self.trainer, "current_epoch", 0)
         return self._assembly
 
     def _retire(self) -> None:
@@ -298,26 +310,29 @@ class ImageDataModule(LightningDataModule):
             self._assembly.close()
         self._assembly = self._opener = None
 
+    def _reloads(self) -> bool:
+        """A subclass's hooks may answer differently by epoch, and reloading is how Lightning asks again."""
+        hooked = any(
+            getattr(type(self), hook) is not getattr(ImageDataModule, hook) for hook in ("source", "transform")
+        )
+        reloading = getattr(self.trainer, "reload_dataloaders_every_n_epochs", 0)
+        return bool(hooked and reloading and trainer_host.is_fitting(self.trainer))
+
     def _loaders(self, split: str, required: bool = True) -> Any:
         check_integer("batch_size", self.batch_size, 1)
-        trainer = self.trainer if trainer_host.is_running(self.trainer) else None
+        trainer: Any = self.trainer if trainer_host.is_running(self.trainer) else None
         if trainer and trainer.ckpt_path and trainer.ckpt_path != self._checkpoint_seen:
             self._checkpoint_seen = trainer.ckpt_path
             if state := trainer_host.state_under_another_name(trainer, checkpoints.MARKER):
                 self.load_state_dict(state)
-        # A subclass's hooks may answer differently by epoch, and reloading is how Lightning asks again.
-        hooked = (
-            type(self).source is not ImageDataModule.source or type(self).transform is not ImageDataModule.transform
-        )
-        reloading = trainer and trainer.reload_dataloaders_every_n_epochs and split == "train"
-        if hooked and reloading and trainer and trainer.current_epoch != self._assembled_in_epoch:
+        if split == "train" and self._reloads() and trainer.current_epoch != self._assembled_in_epoch:
             self._retire()
-        loaders = self._assemble().loaders(split, self.batch_size)
+        loaders = self._assemble().loaders(split, int(self.batch_size))
         if required and not loaders:
             raise ValueError(f"There is no {split} split. Pass {split}=..., or put a {split} folder in root.")
         for loader in loaders:
             if isinstance(loader, Loader):
-                loader.hand_out()
+                self._handed_out.add(loader.hand_out())
                 if split == "train" and self._retired:
                     loader.follow(self._retired.pop())
         return loaders[0] if len(loaders) == 1 else loaders

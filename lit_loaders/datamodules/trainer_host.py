@@ -54,7 +54,7 @@ class TrainerHost(Host):
 
     def place(self) -> Place:
         loop, _ = _callers()
-        trainer = loop.trainer if loop else getattr(self._datamodule and self._datamodule(), "trainer", None)
+        trainer: Any = loop.trainer if loop else getattr(self._datamodule and self._datamodule(), "trainer", None)
         if not is_running(trainer):
             return super().place()
         # Under model parallelism this is the data-parallel group, which the global rank is not.
@@ -65,7 +65,7 @@ class TrainerHost(Host):
         device = trainer.strategy.root_device
         # XLA wraps the loader and moves its batches itself.
         device = torch.device("cpu") if device.type == "xla" else device
-        return Place(shard, trainer.num_devices, device, may_pin=device.type == "cuda")
+        return Place(shard, trainer.num_devices, device, may_pin=device.type == "cuda", in_training=is_fitting(trainer))
 
     def itinerary(self, loader: Any) -> Itinerary | None:
         loop, fetcher = _callers()

@@ -19,7 +19,19 @@ doubts: deque[str] = deque(maxlen=8)
 
 
 def is_deep(image: Image.Image, data: Buffer) -> bool:
-    return image.mode[0] in "IF" or (image.format == "PNG" and len(data) > 0 and data[_PNG_DEPTH_AT] == 16)
+    return (
+        image.mode[0] in "IF"
+        or _is_deep_colour(image)
+        or (image.format == "PNG" and len(data) > 0 and data[_PNG_DEPTH_AT] == 16)
+    )
+
+
+def _is_deep_colour(image: Image.Image) -> bool:
+    """Pillow reads a 16-bit colour TIFF or PPM at 8 bits. Call this before it loads."""
+    if image.format == "PPM" and image.mode == "RGB":
+        settings = getattr(image, "tile", None) and image.tile[0].args  # type: ignore[attr-defined]
+        return isinstance(settings, tuple) and settings[-1] > 255
+    return image.format == "TIFF" and image.mode in ("RGB", "RGBA") and _tiff_bits(image) == 16
 
 
 def to_8_bits(image: Image.Image, options: DecodeOptions, data: Buffer) -> Image.Image:
@@ -45,7 +57,9 @@ def _values(image: Image.Image, data: Buffer) -> np.ndarray:
     if image.mode[0] in "IF":
         unsigned = image.mode == "I" and getattr(image, "tag_v2", None) is not None and _tiff_bits(image) == 32
         return values.view(np.uint32) if unsigned and not _is_signed_tiff(image) else values
-    return values.astype(np.uint16) << 8 | _low_bytes(data, values.shape)
+    if image.format != "PNG":
+        return values.astype(np.uint16) * 257
+    return np.asarray(values.astype(np.uint16) << 8 | _low_bytes(data, values.shape))
 
 
 def _low_bytes(data: Buffer, shape: tuple[int, ...]) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 import simplejpeg
 
 from lit_loaders.errors import ImageError
-from lit_loaders.images.jpeg_header import END, Header
+from lit_loaders.images.jpeg_header import END, Header, read_header
 from lit_loaders.images.picture import Array, Box, Buffer, Picture
 from lit_loaders.images.pillow import decode_with_pillow
 from lit_loaders.options import DecodeOptions
@@ -78,13 +78,27 @@ class JpegPicture(Picture):
         height = header.height
         if header.single_scan and not header.restart_interval:
             height = min(height, (box.bottom + MARGIN) * shrink)
-        if height < header.height or header.stray:
+        if height < header.height:
             data = bytearray(data)
             struct.pack_into(">H", data, header.size_at, height)
-            # libjpeg reports its first warning alone, and a harmless one must not hide damage.
-            for stray in reversed(header.stray):
-                del data[stray]
         return decompress(data, height, header.width, shrink, self._options)[box.top : box.bottom, box.left : box.right]
+
+
+def check_scan(data: Buffer) -> None:
+    """Pillow decodes a damaged scan to grey without a word, so libjpeg-turbo is asked first.
+
+    That reports its first warning alone, so whatever could cause a harmless one is taken out of the header.
+    """
+    header, bare = read_header(data), bytearray(data)
+    if header.baseline:
+        bare[header.scan_at - 3 : header.scan_at] = b"\x00\x3f\x00"
+    for span in reversed(header.inessential):
+        del bare[span]
+    try:
+        simplejpeg.decode_jpeg(bare, "cmyk" if header.components == 4 else "gray", min_height=1, min_width=1)
+    except ValueError as error:
+        if any(sign in str(error).lower() for sign in _DAMAGE):
+            raise ImageError(f"the JPEG is damaged ({error})") from None
 
 
 def decompress(data: Buffer, height: int, width: int, shrink: int, options: DecodeOptions) -> Array:
@@ -96,14 +110,12 @@ def decompress(data: Buffer, height: int, width: int, shrink: int, options: Deco
         if exact:
             least = {"min_height": pixels.shape[0], "min_width": pixels.shape[1]} if shrink > 1 else {}
             colours = "rgb" if options.channels == 3 else "gray"
-            decoded = simplejpeg.decode_jpeg(data, colours, buffer=pixels, **least)  # type: ignore[arg-type]
+            decoded = simplejpeg.decode_jpeg(data, colours, buffer=pixels, **least)
             if decoded.shape == pixels.shape:
                 return pixels
     except ValueError as error:
-        message = str(error).lower()
         # A lowered height leaves the rest of the scan unread. libjpeg notices after the last row.
-        if message.endswith("extraneous bytes before marker 0xd9"):
+        if str(error).endswith("extraneous bytes before marker 0xd9"):
             return pixels
-        if any(sign in message for sign in _DAMAGE):
-            raise ImageError(f"the JPEG is damaged ({error})") from None
+        check_scan(data)
     return decode_with_pillow(data, options, shrink)

@@ -33,7 +33,7 @@ class Header:
     scan_at: int = 0
     orientation: int | None = None
     tiles: slice | None = None
-    stray: list[slice] = field(default_factory=list)
+    inessential: list[slice] = field(default_factory=list)  # stray bytes, and JFIF and Adobe segments
 
 
 def read_header(data: Buffer) -> Header:
@@ -56,7 +56,7 @@ def _walk(data: Buffer) -> Header:
             found = _NEXT_MARKER.search(data, at)
             if not found:
                 raise IndexError
-            header.stray.append(slice(at, found.start()))
+            header.inessential.append(slice(at, found.start()))
             at = found.start()
         marker = data[at + 1]
         if marker in _WITHOUT_LENGTH:
@@ -72,6 +72,8 @@ def _walk(data: Buffer) -> Header:
             header.scan_at = at
             header.orientation = header.orientation or xmp_orientation
             return header
+        elif marker in (0xE0, 0xEE):
+            header.inessential.append(slice(body - 4, at))
         elif marker == _RESTART_MARKER:
             header.restart_interval = data[body] << 8 | data[body + 1]
         elif marker == TILE_MARKER and data[body : body + len(TILE_TAG)] == TILE_TAG:
@@ -97,7 +99,7 @@ def _read_frame(header: Header, marker: int, data: Buffer, body: int) -> None:
 
 def _exif_orientation(tiff: memoryview) -> int | None:
     """None where there is no tag; 1 where it is invalid."""
-    order = "<" if tiff[:2] == b"II" else ">"
+    order = "<" if bytes(tiff[:2]) == b"II" else ">"
     try:
         (directory,) = struct.unpack_from(order + "I", tiff, 4)
         for entry in range(struct.unpack_from(order + "H", tiff, directory)[0]):

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from lit_loaders.errors import ImageError
-from lit_loaders.images.jpeg import JpegPicture
+from lit_loaders.images.jpeg import JpegPicture, check_scan
 from lit_loaders.images.jpeg_header import START, read_header
 from lit_loaders.images.picture import Array, Buffer, DecodedPicture, Picture, check_size
 from lit_loaders.images.pillow import decode_with_pillow, settle
@@ -48,6 +48,7 @@ def _open_bytes(data: Buffer, options: DecodeOptions) -> Picture:
                 return TiledPicture(data, header, options)
             orientation = header.orientation if options.exif_orientation else None
             return JpegPicture(data, header, options, header.width, orientation or 1)
+        check_scan(data)
     elif raw := _RAW_HEADER.match(data):
         shape = int(raw[3]), int(raw[2]), 3 if raw[1] == b"6" else 1
         check_size(shape[0], shape[1], options)
@@ -67,7 +68,7 @@ def _pixels(image: Any, options: DecodeOptions) -> Array:
             raise ImageError(f"pixels must be uint8 H x W x C or H x W, not {image.dtype} of the shape {image.shape}")
         check_size(image.shape[0], image.shape[1], options)
         if shallow and image.shape[2:] == ((3,) if options.channels == 3 else ()):
-            return image.reshape(*image.shape[:2], options.channels)
+            return np.asarray(image).reshape(*image.shape[:2], options.channels)
         image = Image.fromarray(image)
     if not isinstance(image, Image.Image):
         raise ImageError(f"a source must give encoded bytes, a PIL image or uint8 pixels, not {type(image).__name__}")

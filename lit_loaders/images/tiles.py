@@ -6,9 +6,10 @@ whole number of tiles. An APP9 segment holds the true width, the orientation and
 
 import io
 import struct
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, JpegImagePlugin
+from PIL import ExifTags, Image, ImageFile, JpegImagePlugin
 
 from lit_loaders.errors import ImageError
 from lit_loaders.images.jpeg import MARGIN, JpegPicture, decompress, shrunk
@@ -106,16 +107,14 @@ def encode_tiled(image: Image.Image, orientation: int, subsampling: int, **quali
         return None
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
-    stream = io.BytesIO()
-    _padded(image, width).save(
-        stream,
-        "JPEG",
-        subsampling=subsampling,
-        restart_marker_blocks=run,
-        exif=exif.tobytes() if orientation != 1 else b"",
-        comment=b"",
-        **quality,
-    )
+    settings: dict[str, Any] = {"subsampling": subsampling, "restart_marker_blocks": run, "comment": b"", **quality}
+    padded, stream = _padded(image, width), io.BytesIO()
+    # Optimised tables need the whole file in one buffer, and Pillow's guess at its size is short for noisy photos.
+    usual, ImageFile.MAXBLOCK = ImageFile.MAXBLOCK, max(ImageFile.MAXBLOCK, 6 * width * (image.height + 16))
+    try:
+        padded.save(stream, "JPEG", exif=exif.tobytes() if orientation != 1 else b"", **settings)
+    finally:
+        ImageFile.MAXBLOCK = usual
     data = stream.getvalue()
     scan = np.frombuffer(data, np.uint8, offset=read_header(data).scan_at)
     prefixes = np.flatnonzero(scan[:-1] == 0xFF)

@@ -56,12 +56,13 @@ class Crew:
         self._lock = threading.RLock()
         self.members: weakref.WeakSet[Passes] = weakref.WeakSet()
         self.seed = terms.seed
+        self._own_seed: int | None = None
         self.place = Place(Shard(), 1, torch.device("cpu"))
         self._cores: dict[int, int] = {}
         self._warned = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Crew, (self.terms, self.host), {"seed": self.seed}
+        return Crew, (self.terms, self.host), {"seed": self.seed, "_own_seed": self._own_seed}
 
     @contextlib.contextmanager
     def occupied(self) -> Iterator[None]:
@@ -100,11 +101,14 @@ class Crew:
             )
 
     def agreed_seed(self) -> int:
-        if self.seed is None:
-            own = global_seed() if self.terms.default_seed is None else self.terms.default_seed
-            shared = is_distributed() and self.terms.shard is None and self.find_place().shard.world_size > 1
-            self.seed = _seed_of_rank_zero(own or 0) if shared else own or 0
-        return self.seed
+        if self.seed is not None:
+            return self.seed
+        if self._own_seed is None:
+            self._own_seed = (global_seed() if self.terms.default_seed is None else self.terms.default_seed) or 0
+        # A peek before the process group exists must not settle the matter.
+        if is_distributed() and self.terms.shard is None and self.find_place().shard.world_size > 1:
+            self.seed = _seed_of_rank_zero(self._own_seed)
+        return self._own_seed if self.seed is None else self.seed
 
     def wish(self, active: "Passes | None" = None, demand: "BatchRequest | None" = None) -> None:
         """Demand first; then the running pass, the other splits, and the running split's next pass."""

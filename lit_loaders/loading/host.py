@@ -17,6 +17,7 @@ class Place:
     local_ranks: int
     device: torch.device
     may_pin: bool = True
+    in_training: bool = False
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,9 @@ def is_image(value: Any, expected: bool) -> bool:
         return expected or has_image_signature(value)
     if isinstance(value, np.ndarray | torch.Tensor) and value.dtype in (np.uint8, torch.uint8):
         if value.ndim == 3:
-            return value.shape[2] in (1, 3, 4) or (isinstance(value, torch.Tensor) and is_channels_first(value))
+            return value.shape[2] in (1, 3, 4) or (
+                expected and isinstance(value, torch.Tensor) and is_channels_first(value)
+            )
         return value.ndim == 2 and expected
     return isinstance(value, Image.Image)
 
@@ -31,9 +33,18 @@ def is_sample(item: Any) -> bool:
     )
 
 
+def _starts_with_floats(item: Any) -> bool:
+    if isinstance(item, Mapping):
+        item = [item[key] for key in _IMAGE_KEYS if key in item]
+    first = item[0] if isinstance(item, tuple | list) and item else None
+    return isinstance(first, torch.Tensor) and first.is_floating_point() and first.ndim == 3
+
+
 def map_images(item: Any, transform: Callable[[Any], Any], expected: bool = True) -> Any:
     if is_image(item, expected):
         return transform(item)
+    if expected and _starts_with_floats(item):
+        return item  # the Dataset has finished its image, so any other pixels are masks or the like
     if isinstance(item, Mapping):
         return {key: map_images(value, transform, key in _IMAGE_KEYS) for key, value in item.items()}
     if isinstance(item, tuple | list):

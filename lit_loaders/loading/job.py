@@ -27,8 +27,6 @@ from lit_loaders.sources.samples import Samples
 from lit_loaders.transforms.crops import EvalCrop, PadCrop
 from lit_loaders.transforms.pipeline import Pipeline
 
-_UNREAD = object()
-
 
 class Ticket(NamedTuple):
     """All that decides a batch's contents. `soon` lists samples that a later batch needs."""
@@ -76,7 +74,9 @@ class BatchJob:
         self.direct = plain and (pipeline.crop is not None or self._array is not None)
         in_batches = any(map(reads_in_batches, readers))
         self.whole = collate_fn is not None or in_batches or self._array is not None
-        self._reads_many = in_batches or any(hasattr(reader, "read_many") for reader in readers)
+        self._reads_many = any(part.read_many for part in samples.parts)
+        # As in torch, whatever __getitems__ returns is for collate_fn to make sense of.
+        self._hands_through = collate_fn is not None and in_batches and len(readers) == 1
         self.takes_hints = any(getattr(reader, "takes_hints", False) for reader in readers)
         self._worker = 0, 0
 
@@ -107,6 +107,8 @@ class BatchJob:
         ticket, rows = pickle.loads(task.order.payload), range(task.start, task.stop)
         try:
             self.user_code.enter_worker(*self._worker, ticket.batch_seed)
+            if task.retry and self._reads_many:
+                self._probe(ticket, rows, enter_row)
             shape = len(rows), *self.pixel_shape(ticket.epoch)
             pixels = np.frombuffer(memory, np.uint8).reshape(shape) if self.direct else None
             outcome = self.load(ticket, rows, pixels, enter_row, (task.order.id, task.start), BaseException)
@@ -128,6 +130,8 @@ class BatchJob:
         outcome = Outcome()
         if self._array is not None and pixels is not None:
             self._gather(self._array, ticket, pixels, outcome)
+        elif self._hands_through:
+            self._hand_through(ticket, outcome)
         else:
             self._load_rows(ticket, rows, pixels, enter_row, key, caught, outcome)
         if self.collate_fn and not outcome.failures:
@@ -160,9 +164,7 @@ class BatchJob:
             try:
                 if self.user_code.present:
                     self.user_code.seed(seed)
-                item = futures[place].result() if futures else items[place]
-                if item is _UNREAD:
-                    item = self.samples.read_many([index])[0] if self._reads_many else self.reader.read(index)
+                item = futures[place].result() if futures else items[place] if place in items else self._read(index)
                 outcome.reading += time.perf_counter() - mark
                 value = self._transform(
                     item, index, seed, ticket.epoch, None if pixels is None else pixels[place], outcome
@@ -175,12 +177,41 @@ class BatchJob:
             previous, mark = mark, time.perf_counter()
             outcome.slowest = max(outcome.slowest, (mark - previous, index))
 
-    def _read_many(self, ticket: Ticket, rows: range) -> list[Any]:
+    def _read(self, index: int) -> Any:
+        items = self.samples.read_many([index]) if self._reads_many else None
+        return items[0] if items else self.reader.read(index)
+
+    def _read_many(self, ticket: Ticket, rows: range) -> dict[int, Any]:
         if self._reads_many:
             self.user_code.seed(ticket.batch_seed ^ 1)
             with contextlib.suppress(Exception):  # reading one by one then finds the sample at fault
                 return self.samples.read_many(ticket.indices[rows.start : rows.stop])
-        return [_UNREAD] * len(rows)
+        return {}
+
+    def _hand_through(self, ticket: Ticket, outcome: Outcome) -> None:
+        (part,) = self.samples.parts
+        self.user_code.set_epoch(ticket.epoch)
+        self.user_code.seed(ticket.batch_seed ^ 1)
+        try:
+            outcome.values = part.read_many(list(map(part.reader_index, ticket.indices)))
+        except Exception as error:
+            failure = Failure.of(error)
+            outcome.failures = self._probe(ticket, range(len(ticket.indices)), lambda _: None) or {NO_ROW: failure}
+        outcome.reading = time.perf_counter() - outcome.began
+
+    def _probe(self, ticket: Ticket, rows: range, enter_row: Callable[[int], None]) -> dict[int, Failure]:
+        """Reads each sample alone, so that a crash or an error within a read of many has one suspect."""
+        failures = {}
+        for row in rows:
+            enter_row(row)
+            part, place = self.samples.locate(ticket.indices[row])
+            try:
+                if part.read_many:
+                    part.read_many([part.reader_index(place)])
+            except Exception as error:
+                failures[row] = Failure.of(error)
+        enter_row(NO_ROW)
+        return failures
 
     def _transform(self, item: Any, index: int, seed: int, epoch: int, slot: Array | None, outcome: Outcome) -> Any:
         transform = functools.partial(self._transform_image, seed, epoch, slot, outcome)
@@ -197,7 +228,7 @@ class BatchJob:
         if slot is None or self.pipeline.crop is None:
             value = self.pipeline.apply(picture, seed, epoch)
         else:
-            value = self.pipeline.crop.render(picture, seed, slot)  # type: ignore[func-returns-value]
+            value = self.pipeline.crop.render(picture, seed, slot)
         outcome.decoding += picture.seconds
         return value
 
@@ -209,7 +240,7 @@ class BatchJob:
         size = part.reader.images.shape[1:3]
         fits = crop is None or (
             set(self.pipeline.sizes.values()) == {size}
-            and (type(crop) is PadCrop or (type(crop) is EvalCrop and crop.resized(*size, size) == size))
+            and (type(crop) is PadCrop or (type(crop) is EvalCrop and crop.resized(size[0], size[1], size) == size))
         )
         channels_fit = part.reader.images.shape[3] in (1, self.pipeline.decode.channels)
         return part.reader if fits and channels_fit else None

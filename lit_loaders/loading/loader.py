@@ -23,6 +23,7 @@ from lit_loaders.loading.skips import Skips
 from lit_loaders.loading.state import STATE_VERSION, check_resumable, check_version
 from lit_loaders.samplers.planner import Planner
 from lit_loaders.seeding import derive, preserved_globals, seed_globals
+from lit_loaders.sources.base import array_digest
 from lit_loaders.transforms.recognise import Statistics
 
 _PEEKS_BEFORE_WARNING = 3
@@ -51,6 +52,7 @@ class Loader:
         self._delivery: Delivery | None = None
         self._position = {"epoch": 0, "step": 0, "steps": 0}
         self._resuming = False
+        self._drawn: str | None = None
         self._accepted: dict[str, Any] | None = None
         self._peeks: tuple[object, int] = None, 0
         self._warned: set[str] = set()
@@ -102,8 +104,9 @@ class Loader:
         return self._position | {
             "version": STATE_VERSION,
             "seed": self._crew.agreed_seed(),
-            "global_batch": self.batch_size * ranks,
+            "global_batch": int(self.batch_size * ranks),
             "samples": len(self.dataset),
+            "drawn": self._drawn,
             "fingerprint": self.dataset.fingerprint,
             "order": f"{order} for {ranks} ranks" if ordering is not None and ordering.presharded else order,
         }
@@ -125,7 +128,7 @@ class Loader:
 
     def close(self) -> None:
         """Releases this split. The pool ends when no split has a claim on it, and starts again on demand."""
-        self._passes.open = False
+        self._passes.open = self._passes.handed_out = False
         self._passes.forget_guesses()
         self._feed.job.reader.close()
         self._crew.rest()
@@ -137,8 +140,14 @@ class Loader:
 
     def follow(self, earlier: "Loader") -> None:
         """Takes over from a loader with other settings, so that its epochs are not repeated."""
-        if self._passes.training:
-            self.set_epoch(earlier._passes.next.epoch)
+        if not self._passes.training:
+            return
+        self.set_epoch(earlier._passes.next.epoch)
+        if earlier._accepted and earlier._crew.terms.seed == self._crew.terms.seed:
+            self._crew.seed = earlier._crew.seed
+            if earlier._resuming:
+                self._accepted = earlier._accepted if self.batch_size == earlier.batch_size else None
+                self.load_state_dict(earlier._accepted)
 
     def rest(self) -> None:
         """Drops what was loaded ahead, and keeps the workers."""
@@ -150,8 +159,12 @@ class Loader:
         crew.settle_in()
         given = crew.host.itinerary(self)
         cursor = self._passes.begin(given)
-        self._resuming = False
-        self._position = {"epoch": cursor.itinerary.epoch, "step": cursor.step, "steps": cursor.stop}
+        # A pass that a callback makes is no part of the run that a checkpoint saves.
+        cursor.counts = given is not None or not crew.place.in_training
+        if cursor.counts:
+            self._check_order(cursor)
+            self._resuming = False
+        self._note_position(cursor)
         if self._delivery is None or self._delivery.device != crew.place.device:
             self._delivery = Delivery(
                 crew.place.device, self._finish.statistics, self._finish.pin and crew.place.may_pin
@@ -162,6 +175,23 @@ class Loader:
             self._peeks = call_site, self._peeks[1] + 1 if call_site == self._peeks[0] else 1
         self._warn_of_traps(cursor)
         return cursor
+
+    def _note_position(self, cursor: Cursor) -> None:
+        if cursor.counts:
+            self._position = {"epoch": cursor.itinerary.epoch, "step": cursor.step, "steps": cursor.stop}
+
+    def _check_order(self, cursor: Cursor) -> None:
+        """A user's Sampler may keep state of its own, which a checkpoint does not hold."""
+        ordering, saved = self._planner.ordering, self._accepted or {}
+        if ordering is None or not ordering.foreign or ordering.presharded:
+            return
+        self._drawn = array_digest(cursor.plan.order)
+        if cursor.step and saved.get("epoch") == cursor.plan.epoch and saved.get("drawn") not in (None, self._drawn):
+            warnings.warn(
+                "Your Sampler gives another order than before the checkpoint, so the rest of this epoch repeats and "
+                "misses samples. Let its order depend on set_epoch and the global generators alone.",
+                stacklevel=1,
+            )
 
     def _warn_of_traps(self, cursor: Cursor) -> None:
         split, size, ranks = self._planner.split, len(self.dataset), self._crew.place.shard.world_size
@@ -196,7 +226,7 @@ class Loader:
             finally:
                 if cursor.step == cursor.stop and not self._crew.terms.persistent:
                     self._crew.rest()
-            self._position = {"epoch": cursor.itinerary.epoch, "step": cursor.step, "steps": cursor.stop}
+            self._note_position(cursor)
             if not indices:
                 continue  # every sample was skipped, and an empty batch would make means NaN
             batch = self._finished(batch, request)
@@ -216,7 +246,7 @@ class Loader:
         self._crew.wish(self._passes, request if staged is None and self._feed.workers else None)
         if isinstance(staged, Exception):
             raise staged
-        fetched = self._stage(request) if staged is None else (time.perf_counter(), *staged)
+        fetched = self._stage(request) if staged is None else (time.perf_counter(), staged[0], staged[1])
         if window != self._feed.window(self.batch_size, request.plan.epoch):
             self._crew.wish(self._passes)  # the first batch has shown how large batches are
         return fetched
@@ -300,4 +330,4 @@ class _SamplerView(SequentialSampler):
         """This rank's samples in the next pass."""
         loader, crew = self._loader, self._loader._crew
         plan = loader._planner.plan(crew.agreed_seed(), crew.find_place().shard, loader._passes.next.epoch)
-        return iter(plan.indices(range(plan.cut.rows)).tolist())
+        return map(int, plan.indices(range(plan.cut.rows)))

@@ -23,6 +23,7 @@ class Cursor:
     stop: int
     expected_stop: int
     delivered: bool = False
+    counts: bool = True
     staged: tuple[Any, list[int]] | Exception | None = None
 
 

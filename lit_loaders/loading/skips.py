@@ -1,5 +1,6 @@
 """What happens to a sample that cannot be loaded."""
 
+import math
 from typing import NamedTuple
 
 from lit_loaders.errors import SampleError, log, printable
@@ -45,7 +46,10 @@ class Skips:
         # Training draws at random, so its first few hundred samples speak for all.
         tried = self.loaded + self._failed
         judged = self._split == "train" and tried >= _ENOUGH_TO_JUDGE and self.loaded < len(self._samples)
-        too_many = len(self.listed) > self._budget * (min(tried, len(self._samples)) if judged else len(self._samples))
+        allowed = self._budget * len(self._samples)
+        if judged:
+            allowed = min(allowed, self._budget * tried + 5 * math.sqrt(self._budget * tried) + 5)
+        too_many = len(self.listed) > allowed
         if too_many or attempt >= MOST_SUBSTITUTES:
             raise SampleError(
                 printable(

@@ -13,7 +13,7 @@ def check_version(state: Any) -> None:
         raise ValueError("This state was not saved by lit_loaders.")
     if version > STATE_VERSION:
         raise ValueError(
-            f"This state has format version {version}, and this release reads up to {STATE_VERSION}. Upgrade lit-loaders."
+            f"This state has format version {version}, and only up to {STATE_VERSION} is known. Upgrade lit-loaders."
         )
 
 

@@ -27,7 +27,7 @@ def _reduce(value: Any) -> Any:
     """torch would pickle a tensor's whole storage, which for a row of a TensorDataset is the whole dataset."""
     if isinstance(value, torch.Tensor) and value.layout == torch.strided and value.is_cpu and not value.is_quantized:
         plain = value.detach().as_subclass(torch.Tensor).resolve_conj().resolve_neg()
-        order = sorted(range(plain.ndim), key=lambda axis: -plain.stride(axis))
+        order = sorted(range(plain.ndim), key=plain.stride().__getitem__, reverse=True)
         dense = plain.permute(order).contiguous()
         array = (dense.view(torch.int16) if dense.dtype == torch.bfloat16 else dense).numpy()
         rebuild = _tensor, (array, plain.dtype, tuple(order.index(axis) for axis in range(plain.ndim)))

@@ -32,7 +32,7 @@ class UserCode:
         first_time = self._info is None
         if self._info is None or self._info.num_workers != workers:
             parts = self._samples.parts
-            dataset = parts[0].source if len(parts) == 1 else self._samples
+            dataset: Any = parts[0].source if len(parts) == 1 else self._samples
             self._info = torch_worker.WorkerInfo(
                 id=worker, num_workers=workers, seed=derive(seed, "worker", worker) >> 1, dataset=dataset
             )

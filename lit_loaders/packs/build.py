@@ -1,7 +1,6 @@
 """Building a pack, in parallel."""
 
 import errno
-import os
 import shutil
 import warnings
 from collections.abc import Callable
@@ -27,6 +26,7 @@ from lit_loaders.pool.pool import Pool
 from lit_loaders.seeding import derive, preserved_globals, seed_globals
 from lit_loaders.sources.base import UNLABELLED
 from lit_loaders.sources.samples import Samples
+from lit_loaders.sources.storage import common_folder
 
 _BATCH_ROWS, _BATCH_BYTES = 256, 32 << 20
 _PROBES = 16
@@ -161,7 +161,7 @@ def _fill(contents: Contents, writer: PackWriter, blank: np.ndarray, workers: in
 
 def _record_batch(contents: Contents, rows: range, images: list[bytes], labels: list[np.ndarray]) -> Any:
     parts = contents.samples.parts
-    root = os.path.commonprefix([getattr(part.source, "root", "") + "/" for part in parts]).rpartition("/")[0]
+    root = common_folder([getattr(part.source, "root", "") + "/" for part in parts])
     names = [contents.samples.name(index) for index in rows]
     names = [name.removeprefix(root + "/") if root else name for name in names]
     return pa.record_batch(

@@ -22,6 +22,7 @@ class PackSource(NamedSource):
     """A file that `lit-loaders pack` wrote. Each image is checked against its checksum the first time it is read."""
 
     concurrent_reads = False
+    has_fixed_classes = True
     takes_hints = hasattr(mmap, "MADV_WILLNEED")
 
     def __init__(self, path: str | os.PathLike[str]) -> None:

@@ -126,6 +126,7 @@ class Scheduler:
         return math.ceil(order.rows / (rounds * order.workers))
 
     def _settle(self, progress: _Progress) -> None:
-        if progress.running == 0 and not progress.has_tasks and self._orders.pop(progress.order.id, None):
+        if progress.running == 0 and not progress.has_tasks and progress.order.id in self._orders:
+            del self._orders[progress.order.id]
             results = sorted(progress.results, key=lambda result: result[0]) if progress.wanted else []
             self._finished.append(Done(progress.order.id, results, progress.losses))

@@ -13,8 +13,9 @@ def single_threaded() -> Iterator[None]:
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(threadpoolctl.threadpool_limits(1))
-        # The child would also inherit the grad mode of whichever loop first asked for a batch.
+        # The child would also inherit the grad and autocast modes of whichever loop first asked for a batch.
         stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.autocast("cpu", enabled=False))
         if cv2 := sys.modules.get("cv2"):
             stack.callback(cv2.setNumThreads, cv2.getNumThreads())
             cv2.setNumThreads(1)

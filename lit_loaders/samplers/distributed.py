@@ -38,7 +38,7 @@ class DistributedEpochSampler(DistributedSampler[int]):
         if not self.num_samples:
             return iter(())
         plan = EpochPlan(self._cut, self.seed, "train", self.epoch, self._ordering.draw(self.seed, self.epoch))
-        return iter(plan.indices(range(self.num_samples)).tolist())
+        return map(int, plan.indices(range(self.num_samples)))
 
     def seeds(self) -> list[int]:
         """A seed for each of this rank's samples in this epoch. It follows the place in the global order."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DistributedSampler, Sampler
+from torch.utils.data import Sampler
 
 from lit_loaders.samplers.orders import Ordering
 from lit_loaders.samplers.plan import Indices
@@ -24,8 +24,7 @@ class ForeignOrdering(Ordering):
             raise TypeError(f"The sampler {type(sampler).__name__} needs a __len__, which sets the epoch's length.")
         self._sampler: Any = sampler
         self._size = size
-        replicas = getattr(sampler, "num_replicas", None) or getattr(sampler, "world_size", 1)
-        self.presharded = (isinstance(sampler, DistributedSampler) or hasattr(sampler, "rank")) and replicas > 1
+        self.presharded = _shards_itself(sampler)
 
     def __len__(self) -> int:
         return len(self._sampler)
@@ -61,6 +60,14 @@ class ForeignOrdering(Ordering):
         return order
 
 
+def _shards_itself(sampler: Any) -> bool:
+    facts = {name.lstrip("_"): value for name, value in getattr(sampler, "__dict__", {}).items()}
+    replicas = facts.get("num_replicas") or facts.get("world_size")
+    if "rank" in facts and isinstance(replicas, int):
+        return replicas > 1
+    return any(_shards_itself(value) for value in facts.values() if isinstance(value, Sampler))
+
+
 def _stand_in(sampler: Any) -> Any:
     """A copy that can be run ahead without advancing the sampler, and that shares its dataset."""
     twin = copy.copy(sampler)
@@ -79,6 +86,6 @@ def _copied_containers(value: Any) -> Any:
     twin = copy.copy(value)
     if isinstance(value, dict | list):
         for key, member in value.items() if isinstance(value, dict) else enumerate(value):
-            if isinstance(member, list):
+            if isinstance(member, list | np.ndarray):
                 twin[key] = member.copy()
     return twin

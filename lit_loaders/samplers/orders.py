@@ -63,11 +63,11 @@ class DrawnOrdering(Ordering):
     def __init__(self, size: int, sampling: Sampling, weights: npt.NDArray[np.float64] | None = None) -> None:
         self._size = size
         self._sampling = sampling
-        self._index_type = np.int32 if size < 2**31 else np.int64
+        self._index_type: Any = np.int32 if size < 2**31 else np.int64
         self._cumulative = None if weights is None else np.cumsum(weights, out=weights)
 
     def __len__(self) -> int:
-        return self._sampling.samples_per_epoch or self._size
+        return int(self._sampling.samples_per_epoch or self._size)
 
     def describe(self) -> str:
         kind = "shuffled" if self._sampling.shuffle else "sequential"

@@ -1,5 +1,6 @@
 """WebDataset shards, and zip or tar files of class folders, read in place."""
 
+import itertools
 import json
 import os
 from collections import defaultdict
@@ -18,7 +19,7 @@ from lit_loaders.sources.members import Member, members, unpack
 from lit_loaders.sources.saved_index import Index, saved_index
 from lit_loaders.sources.storage import Storage, as_location, is_url, join, parent
 from lit_loaders.sources.tree import Tree, is_clutter, is_image_name, left_out, no_images, split_folders
-from lit_loaders.splits import SPLITS
+from lit_loaders.splits import SPLITS, split_named
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 _LABEL_SUFFIXES = ("cls", "class", "label", "cls2", "index")
@@ -96,7 +97,7 @@ class ArchiveSource(NamedSource):
             samples = samples or [(name, None) for name in found if is_image_name(name)]
             images += [(number, name, found[name]) for name, _ in samples]
             labels += [label for _, label in samples]
-        facts = Tree.of(others).finish()[2] | {"empty": []}
+        facts: dict[str, Any] = Tree.of(others).finish()[2] | {"empty": []}
         if not images:
             raise no_images(self.origin, facts)
         if any(label is not None for label in labels):
@@ -155,22 +156,32 @@ def _json_label(place: str, data: bytes, field: str) -> Any:
     except ValueError as error:
         raise DataError(f"{place} is not valid JSON: {error}") from None
     if not isinstance(record, dict):
-        return record
+        return record if isinstance(record, str | int) else None
     return next((record[name] for name in ([field] if field else _LABEL_FIELDS) if name in record), None)
+
+
+def _folders_at(paths: list[list[str]], depth: int) -> set[str]:
+    return {path[depth] for path in paths if len(path) > depth + 1}
 
 
 def _label_by_folder(origin: str, images: list[_Found], index: Index) -> list[_Found]:
     """Sorts the images as a folder's would be, and reads splits and classes off their paths."""
     paths = [composed(name).split("/") for _, name, _ in images]
     depth = 0
-    # Archives are often made from the folder above the classes.
-    while all(len(path) > depth + 2 for path in paths) and len({path[depth] for path in paths}) == 1:
+    # Archives are often made from the folder above the classes, which may also hold a cover picture.
+    while len(_folders_at(paths, depth)) == 1 and _folders_at(paths, depth + 1):
+        if any(map(split_named, _folders_at(paths, depth))):
+            break
         depth += 1
-    tops = {path[depth] if len(path) > depth + 1 else "" for path in paths}
+    tops = _folders_at(paths, depth)
     splits = {folder: SPLITS.index(split) for split, folder in split_folders(origin, tops).items()}
-    has_splits = len(splits) > 1 or (bool(splits) and len(tops) == 1)
-    if has_splits and (strays := sorted(tops - splits.keys())):
-        raise DataError(f"{origin} has split folders, and images outside them: in {listing(strays)}. Move those.")
+    # A folder named train is a class only if it holds the images itself, as CIFAR-100's does.
+    has_splits = len(splits) > 1 or any(path[depth] in splits for path in paths if len(path) > depth + 2)
+    inside = [len(path) > depth + 1 and path[depth] in splits for path in paths]
+    if has_splits and not all(inside):
+        strays = [name for (_, name, _), kept in zip(images, inside, strict=True) if not kept]
+        index.facts["notes"].append(f"{origin}: left out the images beside the split folders: {listing(strays)}.")
+        images, paths = list(itertools.compress(images, inside)), list(itertools.compress(paths, inside))
     level = depth + has_splits
     names = [path[level] if len(path) > level + 1 else "" for path in paths]
     order = sorted(range(len(paths)), key=lambda row: (names[row], "/".join(paths[row][:-1]), paths[row][-1]))

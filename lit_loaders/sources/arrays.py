@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from lit_loaders.cache_folder import digest
-from lit_loaders.errors import DataError
+from lit_loaders.errors import DataError, listing
 from lit_loaders.sources.base import BuiltInSource, array_digest
 from lit_loaders.sources.labels import read_labels
 
@@ -53,8 +53,10 @@ class ArraySource(BuiltInSource):
     def _read_targets(self, labels: np.ndarray) -> np.ndarray:
         if labels.dtype.kind in "USO":
             read = read_labels(labels.tolist(), lambda row: f"The labels, row {row}", separator=False, as_names=True)
-            self.classes = read.classes
-            return read.targets
+            found, self.classes = read.classes or [], self.classes or read.classes or []
+            if unknown := [name for name in found if name not in self.classes]:
+                raise DataError(f"The labels {listing(unknown)} are not among the classes {listing(self.classes)}.")
+            return np.take([self.classes.index(name) for name in found], read.targets)
         if labels.dtype.kind in "iub" and labels.shape[1:] in ((), (1,)):
             return labels.reshape(-1).astype(np.int64)
         return labels.astype(np.float32)

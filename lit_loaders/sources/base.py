@@ -47,6 +47,7 @@ class BuiltInSource(Source):
     remote = False
     runs_user_code = False
     takes_hints = False
+    has_fixed_classes = False  # as opposed to whichever names occur
     split_codes: np.ndarray | None = None  # each sample's place in SPLITS
     heads: dict[str, list[str] | None] | None = None  # the class names of each of several target columns
     notes: Sequence[str] = ()  # doubts about how the labels were read

@@ -17,6 +17,7 @@ _LABELS = re.compile(r"(finding|class|image)?(labels?|class(es)?|targets?|catego
 _SPLITS = re.compile(r"(data)?(split|set|subset|partition|phase|usage)|is(valid|val|train)")
 _GROUPS = re.compile(r"(group|patient|subject|video|study|case|lesion|session|clip)(id)?")
 _ROW_COUNTERS = re.compile(r"unnamed\d+|index|indexlevel\d+|row|id")
+_FOLDS = re.compile(r"k?fold(id)?")
 
 
 def _key(name: str) -> str:
@@ -69,6 +70,7 @@ class Columns:
         index.facts.update(classes=None, heads=None, notes=[])
         if chosen:
             self._fill_targets(table, chosen, index)
+        index.facts["notes"] += table.notes
         if split:
             index.arrays["splits"] = _split_codes(table, split)
         if group:
@@ -140,14 +142,20 @@ def _holds_splits(table: Table, name: str) -> bool:
     return None not in found and len(found) > 1
 
 
+def _is_bookkeeping(table: Table, name: str) -> bool:
+    key, cells = _key(name), table.columns[name]
+    if key == "id":  # one that repeats names an individual, which may be the label
+        return len(set(map(as_text, cells))) == len(cells)
+    return bool(key) and any(pattern.fullmatch(key) for pattern in (_ROW_COUNTERS, _FOLDS, _PATHS))
+
+
 def _find_labels(table: Table, remaining: list[str]) -> list[str]:
     usual = [name for name in _matching(table, _LABELS) if name in remaining]
     if len(usual) > 1:
         raise _ambiguous(table, "label", usual)
     if usual:
         return usual
-    remaining = [name for name in remaining if not _ROW_COUNTERS.fullmatch(_key(name))]
-    remaining = [name for name in remaining if not (_key(name) and _PATHS.fullmatch(_key(name)))]
+    remaining = [name for name in remaining if not _is_bookkeeping(table, name)]
     if len(remaining) > 1:
         values = {as_number(text) for name in remaining for text in set(map(as_text, table.columns[name])) if text}
         if not all(value is not None and 0 <= value <= 1 for value in values):

@@ -29,7 +29,7 @@ def targets_of(dataset: Any) -> np.ndarray | None:
         if targets.dtype.kind == "O" and all(isinstance(value, str) for value in targets.flat):
             targets = targets.astype(str)
         if targets.ndim and targets.dtype.kind != "O" and len(targets) == len(dataset):
-            return targets
+            return targets[:, 0] if targets.shape[1:] == (1,) and targets.dtype.kind in "iu" else targets
     return None
 
 

@@ -2,7 +2,9 @@
 
 import os
 import posixpath
+import re
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property
 
 from lit_loaders.errors import DataError, listing
@@ -10,6 +12,8 @@ from lit_loaders.sources.base import composed
 from lit_loaders.sources.saved_index import Index
 from lit_loaders.sources.storage import Storage, is_url, join, parent
 from lit_loaders.sources.tree import is_clutter, is_image_name
+
+_MOST_NEARBY = 100
 
 
 class _Listing:
@@ -36,12 +40,43 @@ class _Listing:
 class Finder:
     """Lists each folder once, where asking for each file would take a request per row."""
 
-    def __init__(self, storage: Storage, index: Index) -> None:
+    def __init__(self, storage: Storage, index: Index, home: str, manifest_name: str) -> None:
+        self._home = home
+        # Kaggle's layout: train.csv goes with train/ or train_images/.
+        self._namesake = re.split(r"[-_.]", manifest_name.lower())[0]
         self._storage = storage
         self._index = index
         self._folders: dict[str, tuple[str, _Listing]] = {}
 
-    def find(self, base: str, cell: str) -> list[str]:
+    def first(self, cell: str) -> str | None:
+        """A file that the cell may stand for."""
+        return next((self._find(base, cell)[0] for base in self._bases(cell)), None)
+
+    def resolve(self, cells: list[str], place: Callable[[int], str]) -> list[str]:
+        """All cells are in one folder, or else each is in just one of several, as in a download in parts."""
+        if "" in cells:
+            raise DataError(f"{place(cells.index(''))} has an empty path. Fill it in, or remove the row.")
+        bases = self._bases(cells[0]) or [self._home]
+        settled = bases == [self._home] or self._is_namesake(bases[0])
+        if not settled and not all(self._find(bases[0], cell) for cell in cells):
+            bases = self._nearby
+        paths = []
+        for row, cell in enumerate(cells):
+            found = [path for base in bases for path in self._find(base, cell)]
+            if not found:
+                raise FileNotFoundError(
+                    f"{place(row)} names {cell!r}, which is not in {bases[0] if len(bases) == 1 else self._home}. "
+                    "If the images lie elsewhere, pass ManifestSource(..., images=FOLDER)."
+                )
+            if len(found) > 1:
+                raise DataError(
+                    f"{place(row)} names {cell!r}, which could be any of {listing(found)}. "
+                    "Give the full name, or choose with ManifestSource(..., images=FOLDER)."
+                )
+            paths.append(found[0])
+        return paths
+
+    def _find(self, base: str, cell: str) -> list[str]:
         if cell.startswith(("http://", "https://")):
             return [cell]  # web servers do not list their folders
         cell = cell.replace("\\", "/")
@@ -53,32 +88,30 @@ class Finder:
         folder, found = self._listed(parent(path))
         return [join(folder, name) for name in found.match(path.rpartition("/")[2], folder=False)]
 
-    def bases(self, home: str, cell: str, manifest_name: str) -> list[str]:
-        """The folders in which `cell` is a file: the manifest's own, else those in it and above it."""
-        if self.find(home, cell):
-            return [home]
-        entries = self._listed(home)[1].entries
-        nearby = [name for name, is_folder in sorted(entries.items()) if is_folder and not is_clutter(name)]
-        holding = [name for name in nearby[:100] if self.find(join(home, name), cell)]
-        if not holding:
-            return [parent(home)] if "/" in cell.replace("\\", "/") and self.find(parent(home), cell) else []
-        # Kaggle's layout: train.csv goes with train/ or train_images/.
-        word = manifest_name.lower().replace("-", "_").replace(".", "_").partition("_")[0]
-        namesakes = [name for name in holding if word and name.lower().startswith(word)]
-        return [join(home, name) for name in namesakes or holding]
+    def _bases(self, cell: str) -> list[str]:
+        """The folders in which `cell` is a file: the manifest's own, else those below it, else the one above."""
+        if not cell or "\0" in cell:
+            return []
+        if self._find(self._home, cell):
+            return [self._home]
+        holding = [folder for folder in self._nearby if self._find(folder, cell)]
+        if not holding and "/" in cell.replace("\\", "/") and self._find(parent(self._home), cell):
+            return [parent(self._home)]
+        return list(filter(self._is_namesake, holding)) or holding
 
-    def require(self, base: str, cell: str, place: str) -> str:
-        if not cell:
-            raise DataError(f"{place} has an empty path. Fill it in, or remove the row.")
-        found = self.find(base, cell)
-        if not found:
-            raise FileNotFoundError(
-                f"{place} names {cell!r}, which is not in {base}. "
-                "If the images lie elsewhere, pass ManifestSource(..., images=FOLDER)."
-            )
-        if len(found) > 1:
-            raise DataError(f"{place} names {cell!r}, which could be any of {listing(found)}. Give the full name.")
-        return found[0]
+    def _is_namesake(self, folder: str) -> bool:
+        return bool(self._namesake) and folder[len(self._home) :].lower().lstrip("/").startswith(self._namesake)
+
+    @cached_property
+    def _nearby(self) -> list[str]:
+        """The subfolders, and any one that is all there is in its parent, as in images_001/images."""
+        folders = self._subfolders(self._home)[:_MOST_NEARBY]
+        lone = [folder for folder in folders if len(self._listed(folder)[1].entries) <= 2]
+        return folders + [inner for folder in lone for inner in self._subfolders(folder)]
+
+    def _subfolders(self, folder: str) -> list[str]:
+        entries = sorted(self._listed(folder)[1].entries.items())
+        return [join(folder, name) for name, is_folder in entries if is_folder and not is_clutter(name)]
 
     def _listed(self, folder: str) -> tuple[str, _Listing]:
         """The folder as it is really spelled, and what is in it."""

@@ -31,7 +31,7 @@ class Labels:
 
 
 def as_text(cell: Any) -> str:
-    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+    if cell is None or (isinstance(cell, float | np.floating) and math.isnan(cell)):
         return ""
     text = cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
     return composed(text.strip().strip("\u200b\ufeff"))
@@ -51,7 +51,7 @@ def read_labels(
     as_names: bool = False,
 ) -> Labels:
     """One column. `place(row)` says where a cell is."""
-    values = [list(cell) if isinstance(cell, list | tuple | np.ndarray) else as_text(cell) for cell in cells]
+    values = [_plain(cell, place, row) for row, cell in enumerate(cells)]
     if "" in values:
         raise DataError(f"{place(values.index(''))} has an empty {column!r}. Fill it in, or remove the row.")
     texts = {value for value in values if isinstance(value, str)}
@@ -61,6 +61,8 @@ def read_labels(
     notes: list[str] = []
     if separator is None:
         separator = _guess_separator(texts, column, place(0), notes)
+    if separator in (" ", ",") and _are_flags([text.replace(",", " ").split() for text in texts]):
+        return Labels((np.array([str(value).replace(",", " ").split() for value in values]) == "1").astype(np.float32))
     if separator or not all(isinstance(value, str) for value in values):
         mark = separator if isinstance(separator, str) else "\0"
         rows = [value.split(mark) if isinstance(value, str) else value for value in values]
@@ -69,6 +71,18 @@ def read_labels(
         labels = _single([str(value) for value in values], texts, as_names)
     labels.notes = [f"{place(0).rpartition(', ')[0] or place(0)}: {note}" for note in notes + labels.notes]
     return labels
+
+
+def _plain(cell: Any, place: Place, row: int) -> str | list[Any]:
+    cell = cell.tolist() if hasattr(cell, "tolist") else cell
+    if isinstance(cell, list | tuple):
+        return [member.tolist() if hasattr(member, "tolist") else member for member in cell]
+    text = as_text(cell)
+    if isinstance(cell, bytes) and ("\ufffd" in text or not text.isprintable()):
+        raise DataError(
+            f"{place(row)} has the binary label {cell[:16]!r}. Labels must be text, or come from a function."
+        )
+    return text
 
 
 def _single(values: list[str], distinct: set[str], as_names: bool) -> Labels:
@@ -80,7 +94,10 @@ def _single(values: list[str], distinct: set[str], as_names: bool) -> Labels:
         return Labels(np.array(values).astype(np.float32), None, [note])
     classes = sorted(distinct)
     numbers = {name: number for number, name in enumerate(classes)}
-    return Labels(np.array([numbers[value] for value in values], np.int32), classes, _near_twins(classes))
+    notes = _near_twins(classes)
+    if not as_names and "-1" in distinct and all(map(_INDEX.fullmatch, distinct - {"-1"})):
+        notes.append("because of the label -1, all labels are read as names. Pass as_names=True to confirm that.")
+    return Labels(np.array([numbers[value] for value in values], np.int32), classes, notes)
 
 
 def _unused(indices: set[int]) -> list[str]:
@@ -115,9 +132,16 @@ def _from_lists(rows: list[list[Any]], place: Place, as_names: bool) -> Labels:
             odd = next(number for number, row in enumerate(rows) if len(row) != len(rows[0]))
             raise DataError(f"{place(odd)} has {len(rows[odd])} target values, where the first row has {len(rows[0])}.")
         return Labels(np.array(rows, np.float32))
-    if same_length and len(rows[0]) > 1 and set(map(as_text, members)) <= {"0", "1"} and not as_names:
-        return Labels(np.array(rows).astype(np.float32))
+    if _are_flags(rows) and not as_names:
+        return Labels((np.array(rows).astype(str) == "1").astype(np.float32))
     return _multi_hot(rows, as_names)
+
+
+def _are_flags(rows: list[list[Any]]) -> bool:
+    """Whether rows hold a yes or no for each class. `0 1` alone could also be two labels, so it is not enough."""
+    values = {as_text(member) for row in rows for member in row}
+    only_pairs = all(list(map(as_text, row)) == ["0", "1"] for row in rows)
+    return len({len(row) for row in rows}) == 1 and len(rows[0]) > 1 and values <= {"0", "1", "-1"} and not only_pairs
 
 
 def _multi_hot(rows: list[list[Any]], as_names: bool) -> Labels:
@@ -150,14 +174,17 @@ def _guess_separator(texts: set[str], column: str, where: str, notes: list[str])
             continue
         example = min(text for text in texts if mark in text)
         stand_alone = 2 * len(tags & texts) >= len(tags) and any(texts.issuperset(row) for row in combined)
-        if stand_alone or len(combined) > len(tags) or all(tag.isdigit() for tag in tags):
+        plural, recombined = column.lower().endswith(_PLURALS), len(combined) > len(tags)
+        numeric = all(tag.lstrip("-").isdigit() for tag in tags)
+        decimal_commas = numeric and mark == "," and not plural and all(len(row) == 2 for row in combined)
+        if (stand_alone or numeric or (recombined and plural)) and not decimal_commas:
             notes.append(
                 f"cells such as {example!r} are read as several labels. "
                 f"Pass separator={mark!r} to confirm that, or separator=False if each is one name."
             )
             return mark
         reused = sum(map(len, combined)) > len(tags) or tags & texts
-        if reused and column.lower().endswith(_PLURALS):
+        if (reused and plural) or recombined or decimal_commas:
             raise DataError(
                 f"{where}: is {example!r} in the column {column!r} one label or several? "
                 f"Pass ManifestSource(..., separator={mark!r}) for several, or separator=False for one."

@@ -5,8 +5,7 @@ import re
 import threading
 import weakref
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from lit_loaders.cache_folder import digest
 from lit_loaders.errors import DataError, SampleError, import_extra, listing
@@ -25,7 +24,7 @@ _BOOKKEEPING = re.compile(rb"__\w+__|num[-_]samples|length")
 class _Handle:
     """The lmdb package refuses a second open in one process, so all sources of a file share one."""
 
-    _shared: "weakref.WeakValueDictionary[str, _Handle]" = weakref.WeakValueDictionary()
+    _shared: ClassVar["weakref.WeakValueDictionary[str, _Handle]"] = weakref.WeakValueDictionary()
     _lock = threading.Lock()
 
     def __init__(self, path: str) -> None:

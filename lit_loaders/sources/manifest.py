@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lit_loaders.errors import DataError, listing
+from lit_loaders.errors import DataError
 from lit_loaders.sources.base import Strings
 from lit_loaders.sources.columns import Columns
 from lit_loaders.sources.files import FileSource, missing
 from lit_loaders.sources.finder import Finder
 from lit_loaders.sources.labels import as_text
 from lit_loaders.sources.saved_index import Index, saved_index
-from lit_loaders.sources.storage import Storage, as_location, is_url, parent
+from lit_loaders.sources.storage import Storage, as_location, common_folder, is_url, parent
 from lit_loaders.sources.tables import Table, table_of_file, table_of_object
 from lit_loaders.sources.tree import is_image_name
 
@@ -67,38 +67,16 @@ def read_table(manifest: Any, columns: Columns, storage: Storage, is_sample: Cal
 
 def _index(manifest: Any, images: str | None, columns: Columns, storage: Storage, _: Path | None) -> Index:
     index = Index()
-    finder = Finder(storage, index)
-    home, file_name = (parent(manifest), os.path.basename(manifest)) if isinstance(manifest, str) else (os.getcwd(), "")
-    if file_name and not is_url(manifest):
+    is_file = isinstance(manifest, str)
+    if is_file and not is_url(manifest):
         index.watch(manifest)
-
-    def bases(cell: str) -> list[str]:
-        if not cell or "\0" in cell:
-            return []
-        return [images] * bool(finder.find(images, cell)) if images else finder.bases(home, cell, file_name)
-
-    def find(cell: str) -> str | None:
-        return next((finder.find(base, cell)[0] for base in bases(cell)), None)
-
-    table = read_table(manifest, columns, storage, lambda cell: is_image_name(cell) or bool(bases(cell)))
-    column = columns.path_column(table, find)
+    home = images or (parent(manifest) if is_file else os.getcwd())
+    finder = Finder(storage, index, home, os.path.basename(manifest) if is_file else "")
+    table = read_table(manifest, columns, storage, lambda cell: is_image_name(cell) or bool(finder.first(cell)))
+    column = columns.path_column(table, finder.first)
     cells = [as_text(cell) for cell in table.columns[column]]
-    paths, base = [], images or home
-    for row, cell in enumerate(cells):
-        found = finder.find(base, cell) if row or images else []
-        if len(found) != 1:
-            # The images of one manifest may be spread over several folders.
-            candidates = bases(cell)
-            if len(candidates) > 1:
-                raise DataError(
-                    f"{table.place(row)} names {cell!r}, which is in each of {listing(candidates)}. "
-                    "Choose with ManifestSource(..., images=FOLDER)."
-                )
-            base = candidates[0] if candidates else base
-            found = [finder.require(base, cell, table.place(row))]
-        paths.append(found[0])
-    root = os.path.commonprefix([min(paths), max(paths)]).rpartition("/")[0]
-    root = "" if root.endswith(":/") else root
+    paths = finder.resolve(cells, table.place)
+    root = common_folder(paths)
     index.put_strings("names", Strings.of(path[len(root) + 1 :] if root else path for path in paths))
     columns.fill(table, column, index)
     index.facts.update(root=root, origin=table.origin)

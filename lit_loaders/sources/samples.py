@@ -54,6 +54,7 @@ class Part:
     rows: np.ndarray | None = None
     renumbering: Renumbering | dict[str, Renumbering] | None = None
     unlabelled: bool = False
+    as_floats: bool = False
     # A pack that stands in for the source, and whether it holds just these rows, transformed already.
     pack: Any = None
     finished: bool = False
@@ -69,6 +70,11 @@ class Part:
     @cached_property
     def reader(self) -> Any:
         return self.source if self.pack is None else self.pack
+
+    @property
+    def read_many(self) -> Any:
+        many = getattr(self.reader, "read_many", None)
+        return many or (self.reader.__getitems__ if datasets.reads_in_batches(self.reader) else None)
 
     @property
     def origin(self) -> str:
@@ -95,7 +101,9 @@ class Part:
     def targets(self) -> np.ndarray | None:
         if isinstance(self.renumbering, Renumbering) and self.own_targets is not None:
             return self.renumbering.all(self.own_targets)
-        return self.own_targets
+        return (
+            self.own_targets.astype(np.float32) if self.as_floats and self.own_targets is not None else self.own_targets
+        )
 
     def of_rows(self, values: Any) -> np.ndarray | None:
         if values is None:
@@ -113,6 +121,8 @@ class Part:
         return row if self.finished else self.source_index(row)
 
     def relabel(self, item: Any) -> Any:
+        if self.as_floats:
+            return item[0], np.float32(item[1])
         if self.renumbering is None and not self.unlabelled:
             return item
         image, label = item
@@ -158,12 +168,12 @@ class Samples:
             inner.append(part.reader_index(row))
         return ((part, *lists) for part, lists in groups.items())
 
-    def read_many(self, indices: Sequence[int]) -> list[Any]:
-        items: list[Any] = [None] * len(indices)
+    def read_many(self, indices: Sequence[int]) -> dict[int, Any]:
+        """By their places in `indices`, the items of those parts that can read many at once."""
+        items = {}
         for part, places, inner in self.by_part(indices):
-            many = getattr(part.reader, "read_many", None) or getattr(part.reader, "__getitems__", None)
-            for place, item in zip(places, many(inner) if many else map(part.reader.__getitem__, inner), strict=True):
-                items[place] = part.relabel(item)
+            if part.read_many:
+                items.update(zip(places, map(part.relabel, part.read_many(inner)), strict=True))
         return items
 
     def will_need(self, indices: Sequence[int]) -> None:

@@ -1,4 +1,4 @@
-"""Indexes in the cache folder: built once under a lock, mapped by everyone, and rebuilt when what they watch changes."""
+"""Indexes in the cache folder: built once under a lock, mapped by everyone, rebuilt when what they watch changes."""
 
 import contextlib
 import json

@@ -2,10 +2,11 @@
 
 import functools
 import glob
+import itertools
 import os
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any, TypeVar
 
 from braceexpand import braceexpand
@@ -32,6 +33,13 @@ def as_location(path: "str | os.PathLike[str]") -> str:
 
 def join(folder: str, name: str) -> str:
     return f"{folder.rstrip('/')}/{name}" if folder else name
+
+
+def common_folder(paths: Sequence[str]) -> str:
+    """The deepest folder that holds all of the paths or URLs; empty if there is none."""
+    pairs = zip(min(paths).split("/")[:-1], max(paths).split("/")[:-1], strict=False)
+    folder = "/".join(name for name, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+    return "" if folder.endswith(":/") else folder
 
 
 def parent(path: str) -> str:

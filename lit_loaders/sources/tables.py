@@ -33,6 +33,7 @@ class Table:
     origin: str
     columns: dict[str, list[Any]]
     numbers: Sequence[int]
+    notes: Sequence[str] = ()
 
     def place(self, row: int) -> str:
         return f"{self.origin}, row {self.numbers[row]}"
@@ -130,9 +131,7 @@ def _split_rows(path: str, text: str, is_header: Callable[[str], bool]) -> list[
         reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
         try:
             for cells in reader:
-                if reader.line_num > start and any(
-                    _CAFFE_LINE.match(part) for part in "".join(cells).split("\n")[1:-1]
-                ):
+                if reader.line_num > start and _CAFFE_LINE.search("".join(cells).partition("\n")[2]):
                     raise csv.Error("a quote that opens here swallows the rows below")
                 rows.append((start, [as_text(cell) for cell in cells]))
                 start = reader.line_num + 1
@@ -188,7 +187,9 @@ def _of_rows(path: str, rows: list[Row], is_header: Callable[[str], bool], is_fi
             )
     columns = [[cells[position] if position < len(cells) else "" for _, cells in rows] for position in range(width)]
     names = header or [f"column {position + 1}" for position in range(width)]
-    return Table(path, _named(path, names, columns), [number for number, _ in rows])
+    guessed = header and not any(map(is_header, header))
+    notes = [f"{path}: {header} is taken as the header. If it is a sample, its file is missing."] if guessed else []
+    return Table(path, _named(path, names, columns), [number for number, _ in rows], notes)
 
 
 def _is_comment(cells: list[str], is_file: Callable[[str], bool]) -> bool:

@@ -44,7 +44,8 @@ def _interpolation(step: Any) -> str | None:
 
 
 def _leading_crop(steps: list[Any]) -> tuple[Crop | None, list[Any]]:
-    first, second = [*steps, None, None][:2]
+    padded: list[Any] = [*steps, None, None]
+    first, second = padded[:2]
     if _is(first, "RandomResizedCrop") and (interpolation := _interpolation(first)):
         flips = _is(second, "RandomHorizontalFlip")
         crop = TrainCrop(

@@ -1,14 +1,16 @@
 """Antialiased resizing that matches Pillow's, through torch's SIMD kernel for uint8."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
 from lit_loaders.images.picture import Array
 
 # `interpolate` runs the same kernels, but cannot write into the batch, and that costs a third more.
-KERNELS = {
-    "bilinear": torch._C._nn._upsample_bilinear2d_aa,  # type: ignore[attr-defined]
-    "bicubic": torch._C._nn._upsample_bicubic2d_aa,  # type: ignore[attr-defined]
+KERNELS: dict[str, Any] = {
+    "bilinear": torch._C._nn._upsample_bilinear2d_aa,
+    "bicubic": torch._C._nn._upsample_bicubic2d_aa,
 }
 
 

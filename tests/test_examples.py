@@ -1,0 +1,83 @@
+"""Runs every example, and every Python block of the manual."""
+
+import re
+import runpy
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import lit_loaders
+from tests.support import PROJECT, Recorder, make_folder, photo, python
+from tests.test_distributed import LOOPBACK
+from tests.test_sources import files_of, write_lmdb, write_shards
+
+EXAMPLES = PROJECT / "examples"
+PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+
+
+def xrays(pets):
+    rows = [
+        f"{number}.png,{['Mass|Nodule', 'No Finding', 'Mass'][number % 3]},{number // 2},58" for number in range(40)
+    ]
+    for number in range(40):
+        photo(number).convert("L").save(pets / f"{number}.png")
+    (pets / "entries.csv").write_text("\n".join(["Image Index,Finding Labels,Patient ID,Patient Age", *rows]))
+    return [pets / "entries.csv", pets]
+
+
+def clips(pets):
+    return [
+        make_folder(pets.parent / "clips", [f"{action}/{clip}" for action in ("run", "sit") for clip in range(6)], 4)
+    ]
+
+
+IN_PROCESS = {name: lambda pets: [pets] for name in ("plain", "subclass", "two_targets")} | {
+    "chest_xrays": xrays,
+    "frame_lists": clips,
+}
+
+
+def test_no_example_is_left_out():
+    assert {path.stem for path in EXAMPLES.glob("[!_]*.py")} == {*IN_PROCESS, "hydra_app", "eight_lmdbs"}
+
+
+@pytest.mark.parametrize("name", IN_PROCESS)
+def test_example(name, pets, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.setattr(sys, "argv", [name, *map(str, IN_PROCESS[name](pets))])
+    data = runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")["data"]
+    assert data.trainer.global_step > 0 and data.trainer.callback_metrics["val_loss"].isfinite()
+
+
+def test_a_hydra_app_composes_our_groups_for_its_own_subclass(pets):
+    result = python(EXAMPLES / "hydra_app.py", f"data.root={pets}", "data.num_workers.train=1", "trainer.max_epochs=1")
+    assert "Birds(train: 32 samples, valid: 4 samples, 3 classes, batch_size=16)" in result.stdout
+
+
+@pytest.mark.timeout(240)
+def test_eight_lmdbs_on_two_ranks(pets, tmp_path):
+    databases = [write_lmdb(tmp_path / f"{n}.lmdb", dict(list(files_of(pets).items())[:: n + 1])) for n in range(8)]
+    python(EXAMPLES / "eight_lmdbs.py", *databases, env=LOOPBACK, timeout=220)
+    assert list(Path("lightning_logs").glob("*/checkpoints/epoch=1*"))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manuals_snippets_run_and_its_links_lead_somewhere(page, pets):
+    shutil.copytree(pets, "pets")
+    Path("pets.csv").write_text(
+        "file,breed,owner\n" + "".join(f"pets/{name},{name[:3]},{name[4:6]}\n" for name in files_of(pets))
+    )
+    write_shards(Path.cwd(), pets), write_lmdb("pets.lmdb", files_of(pets))
+    text, names = page.read_text(), {"model": Recorder()}
+    for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(compile(snippet, page.name, "exec"), names)
+    assert all((page.parent / link).exists() for link in re.findall(r"\]\((?!http)([^)#]+)", text))
+
+
+def test_the_reference_names_every_export_and_argument():
+    reference = (PROJECT / "docs/api.md").read_text()
+    arguments = lit_loaders.ImageDataModule.__init__.__kwdefaults__
+    assert [name for name in (*lit_loaders.__all__, *arguments) if f"`{name}" not in reference] == []
+    assert all(getattr(lit_loaders, name) for name in lit_loaders.__all__)
