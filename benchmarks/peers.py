@@ -39,21 +39,18 @@ def tuned(root, batch_size=BATCH):
     return DataLoader(dataset, batch_size, shuffle=True, num_workers=WORKERS, persistent_workers=True)
 
 
-def timm(root, auto_augment=None):
+def timm(root, auto_augment=None, resample=None):
     """Its uint8 DataLoader, without the normalising wrapper that is meant for the GPU."""
     from timm.data import create_dataset, create_loader
 
-    return create_loader(
-        create_dataset("", str(root), split="train", search_split=False),
-        (3, 224, 224),
-        BATCH,
-        is_training=True,
-        color_jitter=None,
-        auto_augment=auto_augment,
-        interpolation="bilinear",
-        num_workers=WORKERS,
-        device=torch.device("cpu"),
-    ).loader
+    dataset = create_dataset("", str(root), split="train", search_split=False)
+    recipe = {"color_jitter": None, "auto_augment": auto_augment, "interpolation": "bilinear"}
+    wrapper = create_loader(
+        dataset, (3, 224, 224), BATCH, True, num_workers=WORKERS, device=torch.device("cpu"), **recipe
+    )
+    for operation in dataset.transform.transforms[2].ops if auto_augment else ():
+        operation.kwargs["resample"] = resample
+    return wrapper.loader
 
 
 class Dali:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import fsspec
 import numpy as np
+from PIL import Image
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
@@ -60,14 +61,13 @@ def photos(root, folder, rounds):
 
 @suite
 def randaugment(root, folder, rounds):
-    augment = transforms.RandAugment(2, 9, interpolation=transforms.InterpolationMode.BILINEAR)
-    contenders = {
-        # torchvision applies both operations, where timm's default skips each half of the time.
-        "timm": partial(peers.timm, root, "rand-m3-n2-p1"),
-        "timm, its default odds": partial(peers.timm, root, "rand-m3-n2"),
-        "ours": partial(peers.ours, root, train_transform=TrainCrop(then=augment)),
-    }
-    return race(contenders, rounds), ["timm", "timm, its default odds"]
+    contenders = {}
+    for mode in ("nearest", "bilinear"):
+        # torchvision's default, for both: two operations, always applied, at 0.3 of the top magnitude.
+        augment = transforms.RandAugment(2, 9, interpolation=transforms.InterpolationMode(mode))
+        contenders[f"timm, {mode}"] = partial(peers.timm, root, "rand-m3-n2-p1", Image.Resampling[mode.upper()])
+        contenders[f"ours, {mode}"] = partial(peers.ours, root, train_transform=TrainCrop(then=augment))
+    return race(contenders, rounds), ["timm, nearest", "timm, bilinear"]
 
 
 @suite
@@ -110,7 +110,7 @@ def evaluation(root, folder, rounds):
     return race(contenders, rounds), ["stock"]
 
 
-CACHES = {"disk": "disk", "disk, 500 px, q90": {"max_side": 500, "quality": 90}, "raw": "raw"}
+CACHES = {"ours, disk": "disk", "ours, 500 px, q90": {"max_side": 500, "quality": 90}, "ours, raw": "raw"}
 
 
 @suite

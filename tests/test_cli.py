@@ -245,3 +245,9 @@ def test_preview_and_tune(pets, command):
     assert re.search(r"train +1 +\d+ +\d+ +[\d.]+x", table) and re.search(
         r"data.num_workers.train=\d+ data.num_workers.valid=\d+", table
     )
+
+
+def test_a_pack_keeps_class_indices_that_have_gaps(pets, command):
+    (pets / "list.csv").write_text("path,label,split\nant/00.jpg,1,train\nant/01.jpg,3,train\nant/02.jpg,3,valid\n")
+    command("pack", pets / "list.csv", "a.arrow")
+    assert joined(module("a.arrow").val_dataloader())[1].tolist() == [3]

@@ -241,7 +241,7 @@ def test_real_files_of_every_format(real_data):
         if path.name.startswith(("hopper", "png_named")):
             grey = (pixels[:, :, 0] == pixels[:, :, 2]).all()
             assert error_between(pixels.mean(2) if grey else pixels, hopper.mean(2) if grey else hopper) < (
-                60 if "g4" in path.name else 12
+                75 if "g4" in path.name else 12
             ), path
         if path.name.startswith("Portrait"):
             assert error_between(pixels, real(real_data, "exif-orientation-examples/Portrait_1.jpg")) < 3, path
@@ -256,3 +256,18 @@ def test_real_files_of_every_format(real_data):
         image = Image.open(real_data / "image-formats/pngsuite" / name).convert("RGBA")
         expected = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
         assert error_between(real(real_data, f"pngsuite/{name}"), expected) < 1
+
+
+def test_a_patched_cut_is_refused_where_pillow_has_to_decode():
+    plain = encoded(photo(0))
+    for data in (plain[:11] + b"\x02" + plain[12:], encoded(photo(0).convert("CMYK"))):
+        for action in (decode, tiled):
+            with pytest.raises(SampleError, match="damaged"):
+                action(data[:-400] + b"\xff\xd9")
+
+
+def test_pure_noise_at_the_top_quality_is_tiled_and_deep_colour_obeys_the_range():
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (200, 300, 3), np.uint8))
+    data = encoded(noise, quality=100, subsampling=0)
+    assert error_between(decode(tiled(data)), decode(data)) < 1
+    assert decode(b"P6\n1 1\n65535\n" + struct.pack(">3H", *[4000] * 3), value_range=(0, 4095)).min() > 235

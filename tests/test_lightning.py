@@ -191,7 +191,7 @@ def test_lightning_cli_printing_and_pickling(pets, monkeypatch):
 
 def test_the_seed_is_seed_everythings_and_fabric_loops_work():
     seed_everything(7, verbose=False)
-    loader = module(train=Draws(8), device=Fabric("cpu").device).train_dataloader()
+    loader = module(train=Draws(8), device=Fabric(accelerator="cpu").device).train_dataloader()
     assert same(list(loader), list(module(train=Draws(8), seed=7).train_dataloader()))
 
 

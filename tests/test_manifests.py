@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from lit_loaders import DataError, ManifestSource
 from tests.support import evaluated, joined, module, same
@@ -161,3 +162,42 @@ def test_a_changed_manifest_or_a_removed_file_is_noticed(pets):
     (pets / "ant/00.jpg").unlink()
     with pytest.raises(FileNotFoundError, match="row 2"):
         ManifestSource(pets / "list.csv")
+
+
+def test_a_missing_file_is_never_taken_from_another_splits_folder(pets):
+    shutil.copytree(pets / "ant", pets / "train"), shutil.copytree(pets / "bee", pets / "test")
+    (pets / "train/01.jpg").unlink()
+    with pytest.raises(FileNotFoundError, match="row 3"):
+        ManifestSource(written(pets, "id,label\n00,a\n01,a\n02,a\n", "train.csv"))
+
+
+def test_a_download_in_parts(tmp_path, pets):
+    for part in "12":
+        (tmp_path / f"nih/images_{part}/images").mkdir(parents=True)
+        shutil.copy(pets / "ant/00.jpg", tmp_path / f"nih/images_{part}/images/{part}.jpg")
+    source = ManifestSource(written(tmp_path / "nih", "Image Index,Finding Labels\n1.jpg,a\n2.jpg,b\n"))
+    assert read(source, tmp_path / "nih") == [("images_1/images/1.jpg", "a"), ("images_2/images/2.jpg", "b")]
+
+
+def test_labels_of_other_shapes_and_types(pets):
+    assert evaluated(written(pets, "ant/00.jpg 0 0 1\nant/01.jpg 1 -1 0\n", "a.txt"))[1].tolist() == [
+        [0, 0, 1],
+        [1, 0, 0],
+    ]
+    assert evaluated([(pets / "ant/00.jpg", label) for label in torch.arange(12)])[1].tolist() == list(range(12))
+    assert ManifestSource(table(pets, "Image,Id,fold", "w1,0", "w1,1", "w2,0")).classes == ["w1", "w2"]
+    with pytest.raises(DataError, match="separator"):
+        ManifestSource(written(pets, "path;score\nant/00.jpg;1,5\nant/01.jpg;2,25\n"))
+
+
+def test_splits_agree_on_what_numbers_mean(pets):
+    def valid_labels(train, valid, **settings):
+        train, valid = ([(pets / "ant/00.jpg", label) for label in labels] for labels in (train, valid))
+        return joined(module(train=train, valid=valid, **settings).val_dataloader())[1]
+
+    assert valid_labels([0, 1, 2], [1, 2], classes=["1", "2", "3"]).tolist() == [1, 2]
+    assert valid_labels([1, 2, 3], [1, 2], classes=["1", "2", "3"]).tolist() == [0, 1]
+    with pytest.warns(UserWarning, match="fractions"):
+        assert valid_labels([1.5, 2], [3, 1]).is_floating_point()
+        with pytest.raises(DataError, match="as_names"):
+            valid_labels(["1.5", "x"], ["1.5"])

@@ -34,9 +34,11 @@ def encodings(monkeypatch):
     return calls
 
 
-@pytest.mark.parametrize(("cache", "tolerance"), [("disk", 1), ("raw", 0), ({"max_side": 48, "quality": 95}, 12)])
+@pytest.mark.parametrize(("cache", "tolerance"), [("disk", 0.5), ("raw", 0), ({"max_side": 48, "quality": 95}, 12)])
 def test_a_cache_changes_neither_order_nor_crops_nor_checkpoints(pets, cache, tolerance):
-    plain, cached = (module(pets, cache=mode, valid_fraction=0.2, num_workers=2) for mode in (None, cache))
+    plain, cached = (
+        module(pets, cache=mode, image_size=32, valid_fraction=0.2, num_workers=2) for mode in (None, cache)
+    )
     (images, labels), (cached_images, cached_labels) = (joined(data.train_dataloader()) for data in (plain, cached))
     assert same(labels, cached_labels) and error_between(images, cached_images) <= tolerance
     assert (
@@ -105,7 +107,9 @@ def test_bad_samples_are_raised_or_skipped_as_without_a_cache(pets):
     with pytest.raises(SampleError, match=r"bee/03\.jpg"):
         module(pets, cache="disk", num_workers=1).setup()
     (pets / "bee/03.jpg").write_bytes(b"no image")
-    assert same(*(joined(module(pets, cache=mode, on_error="skip").train_dataloader()) for mode in (None, "raw")))
+    assert same(
+        *(joined(module(pets, cache=mode, image_size=32, on_error="skip").train_dataloader()) for mode in (None, "raw"))
+    )
     with pytest.raises(SampleError, match=r"bee/03\.jpg"):
         list(module(pets, cache="raw").train_dataloader())
 
@@ -131,7 +135,7 @@ def test_a_killed_build_goes_on_where_it_stopped(pets, tmp_path, monkeypatch, en
     os.truncate(draft, draft.stat().st_size - 100)
     with pytest.raises(DataError, match="not a whole pack"):
         evaluated(draft)
-    assert same(*(joined(module(pets, cache=mode).train_dataloader()) for mode in (None, "raw")))
+    assert same(*(joined(module(pets, cache=mode, image_size=32).train_dataloader()) for mode in (None, "raw")))
     assert len(encodings) == 1 + 36 - 20
 
 

@@ -170,7 +170,7 @@ def test_batches_take_no_room_in_dev_shm():
     for process in (supervisor_of(data), *workers_of(data)):
         paths = [mapping.path for mapping in process.memory_maps()]
         assert any("memfd:lit_loaders" in path for path in paths) and not any(
-            path.startswith("/dev/shm") for path in paths
+            path.startswith("/dev/shm") and "/sem." not in path for path in paths
         )
 
 

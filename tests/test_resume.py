@@ -4,7 +4,6 @@ import signal
 
 import pytest
 import torch
-from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import ModelCheckpoint
 from omegaconf import OmegaConf
 
@@ -56,13 +55,13 @@ def test_a_checkpoint_of_an_exception_redoes_the_failed_step(tmp_path, step):
 
 
 def test_a_resume_within_validation_validates_in_full(tmp_path):
-    class Interrupt(Callback):
-        def on_validation_batch_start(self, trainer, model, batch, index):
+    class Interrupted(Recorder):
+        def validation_step(self, batch, index):
             if index == 1:
-                trainer.save_checkpoint(tmp_path / "saved.ckpt")
+                self.trainer.save_checkpoint(tmp_path / "saved.ckpt")
 
     flags = {"num_sanity_val_steps": 0}
-    trainer(max_epochs=1, callbacks=[Interrupt()], **flags).fit(Recorder(), datamodule=draws())
+    trainer(max_epochs=1, **flags).fit(Interrupted(), datamodule=draws())
     trainer(**flags).fit(resumed := Recorder(), datamodule=draws(), ckpt_path=tmp_path / "saved.ckpt")
     assert joined(resumed.validated)[1].tolist() == [*range(10)] * 2 and len(resumed.seen) == 4
 

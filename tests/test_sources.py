@@ -304,3 +304,22 @@ def test_folders_manifests_and_shards_on_s3(pets, tmp_path, s3):
     assert same(evaluated("s3://bucket/pets/val", storage_options=s3, num_workers=1, cache="disk"), expected)
     with pytest.raises(FileNotFoundError, match="s3://bucket/none"):
         evaluated("s3://bucket/none", storage_options=s3)
+
+
+def test_stray_files_do_not_change_an_archives_classes(pets, tmp_path):
+    files, image = files_of(pets), encoded(photo(0))
+    wrapped = {f"pets/{name}": data for name, data in files.items()} | {
+        "pets/cover.jpg": image,
+        "pets/ant/00.json": b"[]",
+    }
+    assert same(evaluated(write_zip(tmp_path / "a.zip", wrapped)), evaluated(pets))
+    split = {f"train/{name}": data for name, data in files.items()} | {"test1/1.jpg": image}
+    with pytest.warns(UserWarning, match="test1"):
+        assert module(write_zip(tmp_path / "b.zip", split)).classes == ["ant", "bee", "cat"]
+
+
+def test_arrays_keep_the_order_of_their_classes_and_binary_lmdb_labels_are_refused(tmp_path):
+    source = lit_loaders.ArraySource(np.zeros((2, 8, 8), np.uint8), ["dog", "cat"], classes=["dog", "cat"])
+    assert evaluated(source)[1].tolist() == [0, 1]
+    with pytest.raises(DataError, match="binary label"):
+        evaluated(write_lmdb(tmp_path / "a", {"image-1": encoded(photo(0)), "label-1": struct.pack("<i", 200)}))

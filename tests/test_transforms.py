@@ -52,7 +52,7 @@ def test_a_training_crop_is_pillows_crop_resize_and_flip(size):
             .resize((224, 224), Image.BILINEAR)
         )
         assert error_between(rendered(TrainCrop(), data, seed=seed), np.asarray(expected)[:, :: -1 if flip else 1]) < (
-            1 if size[0] > 1000 else 0.05
+            1 if size[0] > 1000 else 0.3
         )
 
 

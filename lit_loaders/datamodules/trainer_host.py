@@ -103,6 +103,11 @@ def _next_validation(reference: Any) -> Itinerary | None:
         return None
     every = trainer.check_val_every_n_epoch or 1
     epoch = (trainer.current_epoch // every + 1) * every - 1
+    if trainer.check_val_every_n_epoch is None and isinstance(trainer.val_check_batch, int):
+        # The interval runs on across epochs.
+        loop = trainer.fit_loop.epoch_loop
+        further = -(loop.total_batch_idx + 2) % trainer.val_check_batch
+        epoch += (loop.batch_idx + 1 + further) // max(1, trainer.num_training_batches)
     limit = max(trainer.num_val_batches, default=math.inf)
     return Itinerary(epoch, 0, None if limit == math.inf else int(limit), stride=None)
 

@@ -9,10 +9,11 @@ import struct
 from typing import Any
 
 import numpy as np
+import simplejpeg
 from PIL import ExifTags, Image, ImageFile, JpegImagePlugin
 
 from lit_loaders.errors import ImageError
-from lit_loaders.images.jpeg import MARGIN, JpegPicture, decompress, shrunk
+from lit_loaders.images.jpeg import MARGIN, JpegPicture, check_scan, decompress, shrunk
 from lit_loaders.images.jpeg_header import END, START, TILE_MARKER, TILE_TAG, Header, read_header
 from lit_loaders.images.picture import Array, Box, Buffer
 from lit_loaders.options import DecodeOptions
@@ -20,6 +21,8 @@ from lit_loaders.options import DecodeOptions
 TILE_WIDTH = 32
 _FIELDS = struct.Struct("<BBH")  # layout version, orientation, true width
 _LAYOUT = 1
+# An Adobe segment that calls the components RGB, so that the decoder leaves them as they are.
+_NO_COLOUR_TRANSFORM = b"\xff\xee\x00\x0eAdobe\x00\x64" + bytes(5)
 _MOST_TILES = 32_000  # their lengths must fit in one segment
 _WIDEST_TILE = 1024  # a tile's length must fit in 16 bits
 _RESTARTS = (0xD0 + np.arange(_MOST_TILES + 1) % 8).astype(np.uint8)
@@ -74,7 +77,7 @@ class TiledPicture(JpegPicture):
         return pixels[box.top - y : box.bottom - y, box.left - x : box.right - x]
 
 
-def retile(image: JpegImagePlugin.JpegImageFile, orientation: int) -> bytes | None:
+def retile(data: Buffer, image: JpegImagePlugin.JpegImageFile, orientation: int) -> bytes | None:
     """The same JPEG in tiles, or None where its kind has no such twin.
 
     Keeping its colour space, block grid and quantisation tables makes the second encoding all but lossless.
@@ -86,11 +89,25 @@ def retile(image: JpegImagePlugin.JpegImageFile, orientation: int) -> bytes | No
     tables = [image.quantization[layer[3]] for layer in image.layer]
     if max(map(max, tables)) > 255:
         return None
-    if image.mode == "RGB":
-        image.draft("YCbCr", None)
-    return encode_tiled(
-        image, orientation, max(subsampling, 0), optimize=True, qtables=tables[: 2 + (tables[1:2] != tables[2:])]
-    )
+    planes = _stored_planes(data, image.mode == "L")
+    if planes is None:
+        check_scan(data)
+        image.draft(image.mode.replace("RGB", "YCbCr"), None)
+    tables = tables[: 2 + (tables[1:2] != tables[2:])]
+    return encode_tiled(planes or image, orientation, max(subsampling, 0), optimize=True, qtables=tables)
+
+
+def _stored_planes(data: Buffer, grey: bool) -> Image.Image | None:
+    """Y, Cb and Cr, with chroma repeated and not smoothed, so that subsampling it again gives the same values."""
+    header, stream = read_header(data), bytearray(data)
+    for span in reversed(header.inessential):
+        del stream[span]
+    stream[len(START) : len(START)] = _NO_COLOUR_TRANSFORM
+    try:
+        pixels = simplejpeg.decode_jpeg(stream, "gray" if grey else "rgb", fastupsample=True)
+    except ValueError:
+        return None
+    return Image.frombytes("L" if grey else "YCbCr", (header.width, header.height), pixels)
 
 
 def encode_tiled(image: Image.Image, orientation: int, subsampling: int, **quality: object) -> bytes | None:

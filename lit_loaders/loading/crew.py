@@ -51,6 +51,8 @@ class Crew:
         self.terms = terms
         self.host = host
         self.pool = Pool(terms.pool.start_method, terms.timeout)
+        # Wanted batches refer back to the pool, so it would never see its own end.
+        weakref.finalize(self, self.pool.stop).atexit = False
         self.busy = 0
         self.delivered_at = 0.0
         self._lock = threading.RLock()

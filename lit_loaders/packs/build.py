@@ -161,7 +161,7 @@ def _fill(contents: Contents, writer: PackWriter, blank: np.ndarray, workers: in
 
 def _record_batch(contents: Contents, rows: range, images: list[bytes], labels: list[np.ndarray]) -> Any:
     parts = contents.samples.parts
-    root = common_folder([getattr(part.source, "root", "") + "/" for part in parts])
+    root = common_folder([f"{getattr(part.source, 'root', '')}/" for part in parts])
     names = [contents.samples.name(index) for index in rows]
     names = [name.removeprefix(root + "/") if root else name for name in names]
     return pa.record_batch(

@@ -8,10 +8,10 @@ import numpy as np
 from PIL import JpegImagePlugin
 
 from lit_loaders.images.depth import is_deep
-from lit_loaders.images.jpeg import JpegPicture, shrunk
+from lit_loaders.images.jpeg import JpegPicture
 from lit_loaders.images.jpeg_header import START, read_header
 from lit_loaders.images.opening import encode_raw, open_picture
-from lit_loaders.images.picture import Array, Box, Buffer, Picture
+from lit_loaders.images.picture import Array, Buffer, Picture
 from lit_loaders.images.pillow import opened, orientation_of, to_pil
 from lit_loaders.images.tiles import TiledPicture, encode_tiled, retile
 from lit_loaders.options import CacheOptions, DecodeOptions
@@ -56,14 +56,10 @@ class Encoding:
         """Tiles, or the original where every reader would see the same pixels in it."""
         if isinstance(picture, TiledPicture):
             return bytes(data)
-        if isinstance(picture, JpegPicture):
-            # Pillow would decode a damaged stream to grey without a word.
-            shrink = 8 if picture.can_shrink(8) and min(picture.height, picture.width) >= 16 else 1
-            picture.region(Box(0, 0, shrunk(picture.height, shrink), shrunk(picture.width, shrink)), shrink)
         with opened(data, self.decode) as image:
             if isinstance(image, JpegImagePlugin.JpegImageFile) and isinstance(picture, JpegPicture):
                 orientation = read_header(data).orientation or 1
-                tiled = retile(image, orientation if self.decode.exif_orientation else 1)
+                tiled = retile(data, image, orientation if self.decode.exif_orientation else 1)
                 return tiled or (bytes(data) if orientation == 1 else None)
             plain = image.mode in ("RGB", "L") and not image.has_transparency_data and not is_deep(image, data)
             return bytes(data) if plain and image.format in ("PNG", "WEBP") and orientation_of(image) == 1 else None

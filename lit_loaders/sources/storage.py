@@ -2,6 +2,7 @@
 
 import functools
 import glob
+import io
 import itertools
 import os
 import re
@@ -61,7 +62,7 @@ class Storage:
             span = {} if size is None else {"start": start, "end": start + size}
             data: bytes = self._ask(path, "cat_file", **span) if size != 0 else b""
         else:
-            with open(path, "rb", buffering=0) as file:
+            with io.FileIO(path) as file:
                 if start:
                     file.seek(start)
                 data = file.read(-1 if size is None else size)

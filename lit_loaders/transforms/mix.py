@@ -46,5 +46,5 @@ class Mix:
         if torch.rand(()) >= self.probability:
             return images, targets
         kinds = ((v2.MixUp, self.mixup), (v2.CutMix, self.cutmix))
-        mixed, targets = v2.RandomChoice([kind(alpha=alpha) for kind, alpha in kinds if alpha])(images, targets)
+        mixed, targets = v2.RandomChoice([kind(alpha=float(alpha)) for kind, alpha in kinds if alpha])(images, targets)
         return mixed.contiguous(memory_format=torch.channels_last), targets
