@@ -17,7 +17,7 @@ from PIL import Image
 import lit_loaders
 from lit_loaders.cli.config import compose, instantiate, prepared
 from lit_loaders.cli.main import main
-from tests.support import PROJECT, encoded, evaluated, joined, make_folder, module, photo, python, same
+from tests.support import PROJECT, encoded, joined, make_folder, module, photo, python, same
 from tests.test_distributed import LOOPBACK
 from tests.test_sources import KINDS, files_of
 
@@ -68,7 +68,10 @@ def test_every_argument_is_a_hydra_key_with_its_default():
         ("mnist", "MNIST"),
         ("fashion_mnist", "FashionMNIST"),
     ]:
-        made, direct = instantiate(compose([f"data={name}"]), "data"), getattr(lit_loaders, f"{kind}DataModule")()
+        made, direct = (
+            instantiate(compose([f"data={name}", "data.root=data"]), "data"),
+            getattr(lit_loaders, f"{kind}DataModule")(),
+        )
         assert repr(made._assemble().settings) == repr(direct._assemble().settings)
 
 
@@ -143,9 +146,7 @@ def test_the_demo_learns_from_an_unpacked_wheel(tmp_path):
         assert {"lit_loaders/py.typed", "hydra_plugins/lit_loaders_configs/__init__.py"} <= set(wheel.namelist())
         wheel.extractall(tmp_path / "site")
     script = "import lit_loaders.cli.main as cli; assert '/site/' in cli.__file__; raise SystemExit(cli.main())"
-    output = python(
-        "-c", script, "train", "trainer.max_epochs=3", env={"PYTHONPATH": str(tmp_path / "site")}, timeout=280
-    ).stdout
+    output = python("-c", script, "train", env={"PYTHONPATH": str(tmp_path / "site")}, timeout=280).stdout
     assert float(re.search(r"Final metrics.*val_acc=([\d.]+)", output)[1]) > 0.9 and "Waiting" in output
 
 
@@ -222,7 +223,7 @@ def test_pack_keeps_splits_and_overwrites_nothing_unasked(tmp_path, command):
         assert same(*(joined(getattr(module(data), name)()) for data in ("all.arrow", root)))
     assert "--overwrite" in command("pack", root, "all.arrow", status=2)
     command("pack", root / "val", "all.arrow", "--overwrite", "--max-side=20", "--quality=80")
-    assert evaluated("all.arrow", eval_transform=False, batch_size=2)[0].shape[3] == 20
+    assert next(iter(module(valid="all.arrow", eval_transform=False, batch_size=1).val_dataloader()))[0].shape[3] == 20
     Path("mine.txt").write_text("notes")
     assert "not a pack" in command("pack", root, "mine.txt", "--overwrite", status=2)
     assert "within the source" in command("pack", root, root / "a.arrow", status=2)

@@ -24,6 +24,7 @@ class ClassMap:
     heads: dict[str, list[str] | None] | None = None
     # Training's labels are bare indices, so those of the other splits are too.
     by_index: bool = False
+    numbers_in_use: frozenset[str] = frozenset()
     fractional: bool = False
 
     @classmethod
@@ -36,12 +37,16 @@ class ClassMap:
         named = [_names_of(part, part.own_classes, part.own_targets) for part in parts if part.own_classes]
         counted = [_names_of(part, None, part.own_targets) for part in parts if not part.own_classes]
         names = _merge(named) or max(filter(None, counted), key=len, default=None)
-        return cls(names, owner, multi_hot, fractional=any(map(_is_fractional, parts)))
+        in_use = {
+            str(number) for part in parts if not part.own_classes for number in _used(part.own_targets, None) or ()
+        }
+        return cls(
+            names, owner, multi_hot, numbers_in_use=frozenset(in_use), fractional=any(map(_is_fractional, parts))
+        )
 
     def renamed(self, fixed: "ClassMap") -> "ClassMap":
         """This map, under the names of the user or a checkpoint."""
-        counted = self.names == list(map(str, range(len(self.names or ()))))
-        by_index = counted and not set(self.names or ()).issubset(fixed.names or ())
+        by_index = not self.numbers_in_use.issubset(fixed.names or ())
         return dataclasses.replace(self, names=fixed.names, owner=fixed.owner, by_index=by_index)
 
     def align(self, part: Part, split: str) -> Part:

@@ -69,7 +69,10 @@ class Classifier(LightningModule):
         return scores.sigmoid() if self.hparams["multi_label"] else scores.softmax(1)
 
     def configure_optimizers(self) -> Any:
-        optimizer = torch.optim.AdamW(self.parameters(), self.hparams["lr"], weight_decay=self.hparams["weight_decay"])
+        # On a CPU the plain optimiser costs as much as a small model's step. Lightning cannot clip for a fused one.
+        fused = self.device.type == "cpu" and self.dtype == torch.float32 and not self.trainer.gradient_clip_val
+        decay = self.hparams["weight_decay"]
+        optimizer = torch.optim.AdamW(self.parameters(), self.hparams["lr"], weight_decay=decay, fused=fused or None)
         steps = self.trainer.estimated_stepping_batches
         if not 10 <= steps < float("inf"):
             return optimizer

@@ -83,7 +83,11 @@ def _known_keys(node: Any, path: list[str]) -> list[str] | None:
 
 def instantiate(config: DictConfig, name: str, **arguments: Any) -> Any:
     """Raises the object's own error, not Hydra's wrapping of it."""
-    for key in _missing(OmegaConf.to_container(config[name]), name):
+    node: Any = OmegaConf.to_container(config[name])
+    ours = str(node.get("_target_")).endswith(("lit_loaders.ImageDataModule", "lit_loaders.ImageNetDataModule"))
+    if ours and node["root"] is None and (node["train"] is None or "${..root}" in str(node["train"])):
+        raise ValueError("data.root is needed. Add data.root=...")
+    for key in _missing(node, name):
         raise ValueError(f"{key} is needed. Add {key}=...")
     try:
         return hydra.utils.instantiate(config[name], **arguments)

@@ -14,7 +14,7 @@ from lit_loaders.datamodules.image import ImageDataModule
 
 # The distance of each corner from the centre, round the outline.
 _OUTLINES = {"circle": [1.0] * 40, "square": [1.15] * 4, "star": [1.25, 0.5] * 5, "triangle": [1.25] * 3}
-_COUNTS = {"train": 400, "valid": 60, "test": 60}
+_COUNTS = {"train": 240, "valid": 60, "test": 60}
 _SIDE = 96
 
 

@@ -5,8 +5,8 @@ import functools
 import importlib
 import math
 import sys
+import types
 import weakref
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -60,8 +60,8 @@ class TrainerHost(Host):
         # Under model parallelism this is the data-parallel group, which the global rank is not.
         group = trainer.distributed_sampler_kwargs
         shard = Shard(group["rank"], group["num_replicas"]) if group else Shard()
-        if shard.world_size > 1 and not isinstance(trainer.strategy.reduce, _FloatMeans):
-            trainer.strategy.reduce = _FloatMeans(trainer.strategy)
+        if shard.world_size > 1 and "reduce" not in vars(trainer.strategy):
+            trainer.strategy.reduce = types.MethodType(_reduce_in_floats, trainer.strategy)
         device = trainer.strategy.root_device
         # XLA wraps the loader and moves its batches itself.
         device = torch.device("cpu") if device.type == "xla" else device
@@ -121,20 +121,15 @@ def _index_recorder(trainer: Any, loader: Any) -> Any:
     return seen.append
 
 
-@dataclass(frozen=True)
-class _FloatMeans:
+def _reduce_in_floats(strategy: Any, tensor: Any, group: Any = None, reduce_op: Any = "mean") -> Any:
     """Lightning averages each rank's sample count as an integer, which skews a logged mean over uneven shards."""
-
-    strategy: Any
-
-    def __call__(self, tensor: Any, group: Any = None, reduce_op: Any = "mean") -> Any:
-        is_count = isinstance(tensor, torch.Tensor) and not tensor.is_floating_point() and not tensor.is_complex()
-        tensor = tensor.float() if is_count and reduce_op in ("mean", "avg") else tensor
-        return type(self.strategy).reduce(self.strategy, tensor, group, reduce_op)
+    is_count = isinstance(tensor, torch.Tensor) and not tensor.is_floating_point() and not tensor.is_complex()
+    tensor = tensor.float() if is_count and reduce_op in ("mean", "avg") else tensor
+    return type(strategy).reduce(strategy, tensor, group, reduce_op)
 
 
 def restore_strategy(trainer: Any) -> None:
-    if trainer is not None and isinstance(vars(trainer.strategy).get("reduce"), _FloatMeans):
+    if trainer is not None and getattr(trainer.strategy.reduce, "__func__", None) is _reduce_in_floats:
         del trainer.strategy.reduce
 
 

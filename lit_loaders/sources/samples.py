@@ -170,7 +170,7 @@ class Samples:
 
     def read_many(self, indices: Sequence[int]) -> dict[int, Any]:
         """By their places in `indices`, the items of those parts that can read many at once."""
-        items = {}
+        items: dict[int, Any] = {}
         for part, places, inner in self.by_part(indices):
             if part.read_many:
                 items.update(zip(places, map(part.relabel, part.read_many(inner)), strict=True))

@@ -17,6 +17,7 @@ from lit_loaders.seeding import Seeds, spread
 from lit_loaders.transforms.resize import KERNELS, mirror, resize
 
 Size = tuple[int, int]
+_LARGE_PIXELS = 500_000  # below this, scaling in the decoder saves too little to be worth a difference from Pillow
 
 
 def as_size(name: str, value: Any) -> Size:
@@ -46,6 +47,8 @@ class Crop(ABC):
 
 def _shrink_factor(picture: Picture, reduction: float, headroom: float) -> int:
     """The decoder's own scaling is a cruder filter, so it leaves at least `headroom` for the resize."""
+    if picture.height * picture.width < _LARGE_PIXELS:
+        return 1
     return next((factor for factor in (8, 4, 2) if reduction >= factor * headroom and picture.can_shrink(factor)), 1)
 
 

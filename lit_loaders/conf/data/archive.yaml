@@ -10,4 +10,3 @@ train:
   label: null
   as_names: false
   storage_options: ${..storage_options}
-root: ???

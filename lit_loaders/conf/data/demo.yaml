@@ -6,7 +6,7 @@ defaults:
 _target_: lit_loaders.datamodules.demo.ShapesDataModule
 root: outputs/demo_shapes
 batch_size: 32
-image_size: 40
+image_size: 32
 train_transform:
   _target_: lit_loaders.TrainCrop
   scale: [0.6, 1.0]

@@ -2,5 +2,3 @@
 defaults:
   - image_data_module
   - _self_
-
-root: ???

@@ -4,5 +4,4 @@ defaults:
   - _self_
 
 _target_: lit_loaders.ImageNetDataModule
-root: ???
 valid_labels: null

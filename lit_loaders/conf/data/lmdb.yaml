@@ -10,4 +10,3 @@ train:
   manifest: null
   decode: null
   as_names: false
-root: ???

@@ -14,4 +14,3 @@ train:
   separator: null
   as_names: false
   storage_options: ${..storage_options}
-root: ???

@@ -3,5 +3,4 @@ defaults:
   - image_data_module
   - _self_
 
-root: ???
 storage_options: {}

@@ -5,7 +5,7 @@ devices: 1
 num_nodes: 1
 strategy: auto
 precision: 32-true
-max_epochs: 5
+max_epochs: 3
 max_steps: -1
 accumulate_grad_batches: 1
 limit_train_batches: null
