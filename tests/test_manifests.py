@@ -201,3 +201,9 @@ def test_splits_agree_on_what_numbers_mean(pets):
         assert valid_labels([1.5, 2], [3, 1]).is_floating_point()
         with pytest.raises(DataError, match="as_names"):
             valid_labels(["1.5", "x"], ["1.5"])
+
+
+def test_invisible_characters_make_no_class_and_a_stray_text_among_indices_is_pointed_out(pets):
+    assert ManifestSource(table(pets, "path,label", "a b", "a\xa0b", "a b\0")).classes == ["a b"]
+    with pytest.warns(UserWarning, match="because of 'n/a'"):
+        module(table(pets, "path,label", 0, 1, "n/a")).setup()

@@ -82,7 +82,8 @@ def _plain(cell: Any, place: Place, row: int) -> str | list[Any]:
         raise DataError(
             f"{place(row)} has the binary label {cell[:16]!r}. Labels must be text, or come from a function."
         )
-    return text
+    # Spreadsheets and fixed-width exports leave no-break spaces and NULs, which would make one class two.
+    return text.replace("\xa0", " ").strip("\0")
 
 
 def _single(values: list[str], distinct: set[str], as_names: bool) -> Labels:
@@ -95,8 +96,11 @@ def _single(values: list[str], distinct: set[str], as_names: bool) -> Labels:
     classes = sorted(distinct)
     numbers = {name: number for number, name in enumerate(classes)}
     notes = _near_twins(classes)
-    if not as_names and "-1" in distinct and all(map(_INDEX.fullmatch, distinct - {"-1"})):
-        notes.append("because of the label -1, all labels are read as names. Pass as_names=True to confirm that.")
+    strays = [name for name in classes if not _INDEX.fullmatch(name)]
+    if not as_names and len(strays) * 2 <= len(classes):
+        notes.append(
+            f"because of {listing(strays)}, numbers are read as names too. Pass as_names=True to confirm that."
+        )
     return Labels(np.array([numbers[value] for value in values], np.int32), classes, notes)
 
 
