@@ -14,10 +14,11 @@ from lit_loaders.catalog.weighting import ordering_for
 from lit_loaders.datamodules.settings import Settings
 from lit_loaders.datamodules.streams import stream_loader
 from lit_loaders.errors import DataError
+from lit_loaders.loading.conveyor import Finish
 from lit_loaders.loading.crew import Crew
 from lit_loaders.loading.host import Host
 from lit_loaders.loading.job import BatchJob
-from lit_loaders.loading.loader import Finish, Loader
+from lit_loaders.loading.loader import Loader
 from lit_loaders.loading.meter import Meter
 from lit_loaders.loading.report import Report, make_report
 from lit_loaders.loading.skips import Skip, Skips

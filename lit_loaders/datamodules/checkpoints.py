@@ -1,5 +1,6 @@
 """What a checkpoint records of the preprocessing, in plain values."""
 
+import warnings
 from typing import Any
 
 from lit_loaders.datamodules.assembly import Assembly
@@ -44,5 +45,7 @@ def preprocessing_arguments(saved: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def differences(saved: dict[str, Any], now: dict[str, Any]) -> str:
-    return "; ".join(f"{name} was {saved[name]} and is now {now[name]}" for name in saved if saved[name] != now[name])
+def compare_preprocessing(saved: dict[str, Any], assembly: Assembly) -> None:
+    now = describe_preprocessing(assembly)
+    if changes := [f"{name} was {saved[name]} and is now {now[name]}" for name in saved if saved[name] != now[name]]:
+        warnings.warn(f"The preprocessing differs from the checkpoint's: {'; '.join(changes)}.", stacklevel=3)

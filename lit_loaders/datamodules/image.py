@@ -2,13 +2,11 @@
 
 import copy
 import inspect
-import pickle
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
-import cloudpickle
 import torch
 from lightning.pytorch import LightningDataModule
 from PIL import Image
@@ -27,6 +25,7 @@ from lit_loaders.loading.loader import Loader
 from lit_loaders.loading.report import Report
 from lit_loaders.loading.skips import Skip
 from lit_loaders.loading.state import STATE_VERSION, check_version
+from lit_loaders.pool.shipping import Portable
 from lit_loaders.sources.samples import Samples
 from lit_loaders.splits import SPLITS, check_split
 
@@ -114,8 +113,9 @@ class ImageDataModule(LightningDataModule):
 
     def prepare_data(self) -> None:
         # Lightning waits here without a time limit, which a long pack build needs.
-        if self.cache and trainer_host.is_fitting(self.trainer):
-            self.setup("fit")
+        if self.cache and not trainer_host.is_evaluating(self.trainer):
+            for split in _STAGES["fit"]:
+                self._assemble().prepare(split)
 
     def setup(self, stage: str | None = None) -> None:
         # Outside fit, a checkpoint that is loaded after this hook may yet bring other class numbers.
@@ -129,8 +129,7 @@ class ImageDataModule(LightningDataModule):
         return self._loaders("train")
 
     def val_dataloader(self) -> Any:
-        validating_alone = trainer_host.is_running(self.trainer) and not trainer_host.is_fitting(self.trainer)
-        return self._loaders("valid", required=validating_alone)
+        return self._loaders("valid", required=trainer_host.is_evaluating(self.trainer))
 
     def test_dataloader(self) -> Any:
         return self._loaders("test")
@@ -223,12 +222,10 @@ class ImageDataModule(LightningDataModule):
         check_version(state_dict)
         self._checkpoint_seen = getattr(self.trainer, "ckpt_path", None)
         saved, assembly = state_dict["classes"], self._assemble()
-        if changes := checkpoints.differences(
-            state_dict["preprocessing"], checkpoints.describe_preprocessing(assembly)
-        ):
-            warnings.warn(f"The preprocessing differs from the checkpoint's: {changes}.", stacklevel=2)
-        evaluating = trainer_host.is_running(self.trainer) and not trainer_host.is_fitting(self.trainer)
-        resuming = not evaluating and state_dict["train"] and assembly.catalog.given("train")
+        checkpoints.compare_preprocessing(state_dict["preprocessing"], assembly)
+        resuming = (
+            not trainer_host.is_evaluating(self.trainer) and state_dict["train"] and assembly.catalog.given("train")
+        )
         if resuming and self._reloads():
             # The saved epoch's data is only known once the Trainer is in it. Lightning gives the loader its state then.
             assembly.crew.seed = self._default_seed = state_dict["train"]["seed"]
@@ -283,7 +280,7 @@ class ImageDataModule(LightningDataModule):
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = vars(self) | {"_assembly": None, "_retired": [], "_handed_out": None, "_opener": None}
-        return state | {name: _Portable(state[name]) for name in _ARGUMENTS if name.endswith(("_fn", "_transform"))}
+        return state | {name: Portable(state[name]) for name in _ARGUMENTS if name.endswith(("_fn", "_transform"))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _handed_out=weakref.WeakSet())
@@ -352,16 +349,3 @@ def _weakly(method: Callable[[str], Any]) -> Callable[[str], Any]:
     """No reference cycle, so that dropping the DataModule and its loaders ends the workers at once."""
     reference = weakref.WeakMethod(method)
     return lambda split: reference()(split)  # type: ignore[misc]
-
-
-class _Portable:
-    """Lets a lambda or a notebook's function cross ddp_spawn."""
-
-    def __init__(self, value: Any) -> None:
-        self._value = value
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        try:
-            return pickle.loads, (pickle.dumps(self._value),)
-        except (pickle.PicklingError, AttributeError):
-            return pickle.loads, (cloudpickle.dumps(self._value),)

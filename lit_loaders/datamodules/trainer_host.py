@@ -45,6 +45,10 @@ def is_fitting(trainer: Any) -> bool:
     return bool(is_running(trainer) and trainer.state.fn == "fit")
 
 
+def is_evaluating(trainer: Any) -> bool:
+    return is_running(trainer) and not is_fitting(trainer)
+
+
 class TrainerHost(Host):
     def __init__(self, datamodule: Any = None) -> None:
         self._datamodule = None if datamodule is None else weakref.ref(datamodule)

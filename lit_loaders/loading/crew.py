@@ -8,8 +8,8 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 import torch
 import torch.distributed as dist
@@ -17,11 +17,7 @@ import torch.distributed as dist
 from lit_loaders.loading.host import Host, Place, is_distributed
 from lit_loaders.options import PoolOptions, Shard
 from lit_loaders.pool.cores import auto_workers, rank_cores
-from lit_loaders.pool.pool import Pool
-
-if TYPE_CHECKING:
-    from lit_loaders.loading.feed import BatchRequest
-    from lit_loaders.loading.passes import Passes
+from lit_loaders.pool.pool import Pool, Request
 
 _agreements = itertools.count()
 
@@ -46,6 +42,16 @@ class Terms:
     device: torch.device | None
 
 
+class Member(Protocol):
+    """A loader, as the crew sees it."""
+
+    open: bool
+
+    def upcoming(self) -> tuple[Sequence[Request], Sequence[Request]]: ...
+
+    def is_running(self) -> bool: ...
+
+
 class Crew:
     def __init__(self, terms: Terms, host: Host) -> None:
         self.terms = terms
@@ -56,7 +62,7 @@ class Crew:
         self.busy = 0
         self.delivered_at = 0.0
         self._lock = threading.RLock()
-        self.members: weakref.WeakSet[Passes] = weakref.WeakSet()
+        self.members: weakref.WeakSet[Member] = weakref.WeakSet()
         self.seed = terms.seed
         self._own_seed: int | None = None
         self.place = Place(Shard(), 1, torch.device("cpu"))
@@ -112,7 +118,7 @@ class Crew:
             self.seed = _seed_of_rank_zero(self._own_seed)
         return self._own_seed if self.seed is None else self.seed
 
-    def wish(self, active: "Passes | None" = None, demand: "BatchRequest | None" = None) -> None:
+    def wish(self, active: Member | None = None, demand: Request | None = None) -> None:
         """Demand first; then the running pass, the other splits, and the running split's next pass."""
         now, later = active.upcoming() if active else ([], [])
         others = [member.upcoming() for member in self.members if member is not active and member.open]

@@ -1,42 +1,28 @@
 """The iterable that users and Trainers hold."""
 
-import contextlib
 import sys
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import torch
 from torch.utils.data import SequentialSampler
 
 from lit_loaders.errors import check_integer
+from lit_loaders.loading.conveyor import Conveyor, Finish
 from lit_loaders.loading.crew import Crew
-from lit_loaders.loading.delivery import Delivery
-from lit_loaders.loading.feed import BatchRequest, Feed
+from lit_loaders.loading.feed import Feed
 from lit_loaders.loading.job import BatchJob
 from lit_loaders.loading.meter import Meter
 from lit_loaders.loading.passes import Cursor, Passes
 from lit_loaders.loading.skips import Skips
 from lit_loaders.loading.state import STATE_VERSION, check_resumable, check_version
+from lit_loaders.loading.traps import Traps
 from lit_loaders.samplers.planner import Planner
-from lit_loaders.seeding import derive, preserved_globals, seed_globals
 from lit_loaders.sources.base import array_digest
-from lit_loaders.transforms.recognise import Statistics
 
-_PEEKS_BEFORE_WARNING = 3
 _END = object()
-
-
-@dataclass(frozen=True)
-class Finish:
-    """What is done to a batch once it is loaded."""
-
-    statistics: Statistics | None
-    pin: bool
-    batch_transform: Callable[..., Any] | None = None
 
 
 class Loader:
@@ -49,13 +35,12 @@ class Loader:
         self._crew, self._planner, self._finish, self._strict = crew, planner, finish, strict
         self._feed = Feed(job, crew.pool, crew.terms.pool, skips, meter)
         self._passes = Passes(crew, planner, self._feed)
-        self._delivery: Delivery | None = None
+        self._conveyor: Conveyor | None = None
         self._position = {"epoch": 0, "step": 0, "steps": 0}
         self._resuming = False
         self._drawn: str | None = None
         self._accepted: dict[str, Any] | None = None
-        self._peeks: tuple[object, int] = None, 0
-        self._warned: set[str] = set()
+        self._traps = Traps(planner)
         self.dataset = job.samples
         self.last_indices: list[int] = []
         self.batch_sampler: Any = None
@@ -165,15 +150,14 @@ class Loader:
             self._check_order(cursor)
             self._resuming = False
         self._note_position(cursor)
-        if self._delivery is None or self._delivery.device != crew.place.device:
-            self._delivery = Delivery(
-                crew.place.device, self._finish.statistics, self._finish.pin and crew.place.may_pin
-            )
+        if self._conveyor is None or self._conveyor.device != crew.place.device:
+            self._conveyor = Conveyor(self._passes, self._finish)
         if not crew.terms.persistent:
             weakref.finalize(cursor, _rest, weakref.ref(crew)).atexit = False
         if given is None and cursor.stop > 1:
-            self._peeks = call_site, self._peeks[1] + 1 if call_site == self._peeks[0] else 1
-        self._warn_of_traps(cursor)
+            self._traps.pass_started_at(call_site)
+        if not self._passes.training:
+            self._traps.check_evaluation(crew.place.shard.world_size)
         return cursor
 
     def _note_position(self, cursor: Cursor) -> None:
@@ -193,95 +177,19 @@ class Loader:
                 stacklevel=1,
             )
 
-    def _warn_of_traps(self, cursor: Cursor) -> None:
-        split, size, ranks = self._planner.split, len(self.dataset), self._crew.place.shard.world_size
-        messages = []
-        if self._peeks[1] >= _PEEKS_BEFORE_WARNING:
-            messages.append(
-                "next(iter(loader)) in a loop starts a new pass each time, so it does not go through the data. "
-                "Write `for batch in loader:`, or make `batches = iter(loader)` once and call `next(batches)`."
-            )
-        if not self._passes.training and size < ranks:
-            messages.append(
-                f"The {split} split has {size} sample(s) for {ranks} ranks, so every rank gets them all. "
-                f"Means are exact; sums and predictions are repeated {ranks} times."
-            )
-        elif not self._passes.training and self.batch_size == 1 and size % ranks:
-            messages.append(
-                f"With batch_size=1, the {size} {split} samples give the {ranks} ranks unequal step counts. That rules "
-                "out collectives within a step: on_step logging with sync_dist, all_gather, and FSDP. Use batch_size=2."
-            )
-        for message in set(messages) - self._warned:
-            self._warned.add(message)
-            warnings.warn(message, stacklevel=4)
-
     def _deliver(self, cursor: Cursor, asked: float) -> Any:
+        assert self._conveyor
         while cursor.step < cursor.stop:
-            self._passes.open = True
-            staged, cursor.staged = cursor.staged, None
-            request = self._passes.advance(cursor)
-            self._peeks = (None, 0) if cursor.delivered else self._peeks
-            try:
-                ready, batch, indices = self._fetch(request, staged)
-            finally:
-                if cursor.step == cursor.stop and not self._crew.terms.persistent:
-                    self._crew.rest()
+            if cursor.delivered:
+                self._traps.pass_went_on()
+            batch, indices = self._conveyor.step(cursor, asked)
             self._note_position(cursor)
-            if not indices:
-                continue  # every sample was skipped, and an empty batch would make means NaN
-            batch = self._finished(batch, request)
-            self.last_indices = indices
-            if cursor.itinerary.on_batch:
-                cursor.itinerary.on_batch(indices)
-            self._stage_ahead(cursor)
-            # The time since the last batch of any split, so that a validation run is not counted as a training step.
-            previous = self._crew.delivered_at if cursor.delivered else None
-            cursor.delivered, self._crew.delivered_at = True, time.perf_counter()
-            self._feed.meter.delivered(len(indices), previous, asked, ready, self._crew.delivered_at)
-            return batch
+            if indices:  # an empty batch would make means NaN
+                self.last_indices = indices
+                if cursor.itinerary.on_batch:
+                    cursor.itinerary.on_batch(indices)
+                return batch
         return _END
-
-    def _fetch(self, request: BatchRequest, staged: Any) -> tuple[float, Any, list[int]]:
-        window = self._feed.window(self.batch_size, request.plan.epoch)
-        self._crew.wish(self._passes, request if staged is None and self._feed.workers else None)
-        if isinstance(staged, Exception):
-            raise staged
-        fetched = self._stage(request) if staged is None else (time.perf_counter(), staged[0], staged[1])
-        if window != self._feed.window(self.batch_size, request.plan.epoch):
-            self._crew.wish(self._passes)  # the first batch has shown how large batches are
-        return fetched
-
-    def _stage(self, request: BatchRequest) -> tuple[float, Any, list[int]]:
-        assert self._delivery
-        with self._feed.take(request) as (batch, indices):
-            ready = time.perf_counter()
-            return ready, batch if self._feed.job.collate_fn or not indices else self._delivery.stage(batch), indices
-
-    def _stage_ahead(self, cursor: Cursor) -> None:
-        """Starts the next batch's copy to the GPU, if that batch is loaded already."""
-        if self._delivery and self._delivery.stages_ahead and cursor.step < cursor.stop:
-            request = self._passes.request(cursor)
-            if self._crew.pool.is_ready(request):
-                try:
-                    cursor.staged = self._stage(request)[1:]
-                except Exception as error:  # it is raised when its batch is asked for
-                    cursor.staged = error
-
-    def _finished(self, staged: Any, request: BatchRequest) -> Any:
-        assert self._delivery
-        batch = (self._delivery.hand_over if self._feed.job.collate_fn else self._delivery.finish)(staged)
-        if self._finish.batch_transform is None:
-            return batch
-        if not isinstance(batch, tuple | list):
-            raise TypeError(f"batch_transform needs batches such as (images, labels), not a {type(batch).__name__}.")
-        seed, device = derive(request.plan.batch_seed(request.step), "batch transform"), self._delivery.device
-        with preserved_globals(), contextlib.ExitStack() as stack:
-            seed_globals(seed)
-            if device.type == "cuda":
-                stack.enter_context(torch.random.fork_rng([device]))
-                stack.enter_context(torch.cuda.device(device))
-                torch.cuda.manual_seed(seed)
-            return (*self._finish.batch_transform(*batch[:2]), *batch[2:])
 
 
 def _rest(crew: "weakref.ref[Crew]") -> None:

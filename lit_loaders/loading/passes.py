@@ -63,11 +63,16 @@ class Passes:
         self._plan_next(itinerary, driven=given is not None)
         self._habit = habit or None
         if self.training and crew.terms.persistent:
-            for member in crew.members:
-                if member.planner.split == "valid" and member.handed_out:
+            for member in self._validators():
+                if member.handed_out:
                     member.open, member.feed.workers = True, crew.workers("valid")
                     member._expected |= given is None
         return cursor
+
+    def _validators(self) -> list["Passes"]:
+        return [
+            member for member in self.crew.members if isinstance(member, Passes) and member.planner.split == "valid"
+        ]
 
     def _plan_next(self, itinerary: Itinerary, driven: bool) -> None:
         following = itinerary.following()
@@ -90,8 +95,8 @@ class Passes:
         if cursor.step > cursor.expected_stop:
             cursor.expected_stop, self._habit = cursor.stop, None
         if cursor.itinerary.validation and self.crew.terms.persistent:
-            for member in self.crew.members:
-                if member.open and member.planner.split == "valid" and not member._expected:
+            for member in self._validators():
+                if member.open and not member._expected:
                     member._guess = cursor.itinerary.validation()
                     member._expected = member._guess is not None
         return request

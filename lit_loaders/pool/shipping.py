@@ -1,8 +1,9 @@
-"""Jobs as bytes, for workers that do not inherit them through fork."""
+"""Jobs and functions as bytes, for processes that do not inherit them through fork."""
 
 import io
 import mmap
 import os
+import pickle
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,6 +22,19 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 order = "F" if np.isfortran(value) else "C"
                 return np.memmap, (path, value.dtype, "r", value.offset, value.shape, order)
         return super().reducer_override(value)
+
+
+class Portable:
+    """Unpickles as its value, which may be a lambda or a notebook's function. That lets it cross ddp_spawn."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        try:
+            return pickle.loads, (pickle.dumps(self._value),)
+        except (pickle.PicklingError, AttributeError):
+            return pickle.loads, (cloudpickle.dumps(self._value),)
 
 
 def pack_jobs(jobs: Mapping[int, Job], start_method: str) -> bytes:
