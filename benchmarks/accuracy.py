@@ -56,16 +56,16 @@ def animals_and_things(rows, root):
     return root
 
 
-def fine_tune(root, seed, ours, size=112):
+def fine_tune(root, seed, ours, size=64):
     seed_everything(seed, verbose=False)
     model = Classifier(2, f"timm/{MODEL}", pretrained=True, lr=0.002)
     trainer = Trainer(
-        max_epochs=3,
+        max_epochs=2,
         logger=False,
         enable_checkpointing=False,
         enable_progress_bar=False,
         enable_model_summary=False,
-        check_val_every_n_epoch=3,
+        check_val_every_n_epoch=2,
         num_sanity_val_steps=0,
     )
     if ours:
@@ -94,7 +94,7 @@ def main():
         evaluation(rows)
         root = animals_and_things(rows, folder / "task")
         for name, ours in (("ours", True), ("DataLoader", False)):
-            scores = [fine_tune(root, seed, ours) for seed in range(5)]
+            scores = [fine_tune(root, seed, ours) for seed in range(4)]
             print(f"fine-tuning, {name}: {statistics.mean(scores):.1%} +- {statistics.stdev(scores):.1%}")
 
 

@@ -181,7 +181,8 @@ def test_a_system_without_memfd_or_poll_has_a_path(pets, monkeypatch):
 
 
 JOB = """
-import sys, time, warnings
+import signal, sys, time, warnings
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
 from lightning.pytorch.callbacks import ModelCheckpoint
 from tests.support import *
 warnings.simplefilter("ignore")
