@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 from pathlib import Path
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -8,7 +9,9 @@ os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import pytest
+from hydra.core.hydra_config import HydraConfig
 
+from lit_loaders.cli import main
 from tests.support import make_folder
 
 
@@ -38,3 +41,17 @@ def real_data():
     if not folder:
         pytest.skip("LIT_LOADERS_TEST_DATA names no folder of real images")
     return Path(folder)
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs lit-loaders in this process, checks its exit status, and gives what it printed."""
+
+    def run(*words, status=0):
+        monkeypatch.setattr(sys, "argv", ["lit-loaders", *map(str, words)])
+        found, printed = main.main(), capsys.readouterr()
+        assert found == status, printed.err
+        return printed.err if status == 2 else printed.out
+
+    yield run
+    HydraConfig.instance().cfg = None

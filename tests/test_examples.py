@@ -9,9 +9,7 @@ from pathlib import Path
 import pytest
 
 import lit_loaders
-from tests.support import PROJECT, Recorder, make_folder, photo, python
-from tests.test_distributed import LOOPBACK
-from tests.test_sources import files_of, write_lmdb, write_shards
+from tests.support import LOOPBACK, PROJECT, Recorder, files_of, make_folder, photo, python, write_lmdb, write_shards
 
 EXAMPLES = PROJECT / "examples"
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
@@ -48,7 +46,8 @@ def test_example(name, pets, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
     monkeypatch.setattr(sys, "argv", [name, *map(str, IN_PROCESS[name](pets))])
     data = runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")["data"]
-    assert data.trainer.global_step > 0 and data.trainer.callback_metrics["val_loss"].isfinite()
+    assert data.trainer.global_step > 0
+    assert data.trainer.callback_metrics["val_loss"].isfinite()
 
 
 def test_a_hydra_app_composes_our_groups_for_its_own_subclass(pets):

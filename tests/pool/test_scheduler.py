@@ -1,0 +1,76 @@
+import random
+
+from lit_loaders.pool.messages import NO_ROW, Loss, Order, Report, Wish
+from lit_loaders.pool.scheduler import TRIES, Scheduler
+
+
+def order(number, rows=8, workers=2, **fields):
+    return Order(0, b"", rows, workers, id=number, **fields)
+
+
+def drain(scheduler, workers, seconds=0.001):
+    served = []
+    while list(scheduler.assign(workers)) or any(scheduler.queues.values()):
+        for worker in workers:
+            if scheduler.queues[worker]:
+                served.append((worker, scheduler.queues[worker][0]))
+                scheduler.finish(worker, Report(b"", seconds, False))
+    return served
+
+
+def test_workers_share_the_most_urgent_batch():
+    scheduler = Scheduler()
+    scheduler.wish(Wish([order(0), order(1)], [1, 0]))
+    assert [(worker, task.order.id) for worker, task in scheduler.assign([0, 1])] == [(0, 1), (1, 1)]
+
+
+def test_a_count_caps_the_workers_of_an_order():
+    scheduler = Scheduler()
+    scheduler.wish(Wish([order(0, 40, workers=1), order(1, 40, workers=4)], [0, 1]))
+    served = drain(scheduler, range(4))
+    assert {worker for worker, task in served if task.order.id == 0} == {0}
+    assert {worker for worker, task in served if task.order.id == 1} >= {1, 2, 3}
+
+
+def test_a_dropped_order_keeps_its_memory_until_its_tasks_end():
+    scheduler = Scheduler()
+    scheduler.wish(Wish([order(0)], [0]))
+    list(scheduler.assign([0]))
+    scheduler.wish(Wish([], []))
+    assert scheduler.take_finished() == []
+    scheduler.finish(0, Report(b"x", 0.1, False))
+    assert [(done.id, done.results) for done in scheduler.take_finished()] == [(0, [])]
+
+
+def test_a_row_that_keeps_failing_is_given_up_and_the_others_are_done():
+    scheduler = Scheduler()
+    scheduler.wish(Wish([order(0, 3, workers=1)], [0]))
+    for _ in range(TRIES):
+        list(scheduler.assign([0]))
+        scheduler.lose(0, 0, "crash")
+    served = drain(scheduler, [0])
+    assert [row for _, task in served for row in range(task.start, task.stop)] == [1, 2]
+    assert scheduler.take_finished()[0].losses == [Loss(0, "crash")]
+
+
+def test_under_random_faults_each_order_ends_once_with_each_row_accounted_for():
+    for seed in range(200):
+        dice, scheduler = random.Random(seed), Scheduler()
+        orders = [order(n, dice.randint(1, 30), dice.randint(1, 4), whole=dice.random() < 0.2) for n in range(5)]
+        scheduler.wish(Wish(orders, dice.sample(range(5), 5)))
+        rows = {n: [] for n in range(5)}
+        while list(scheduler.assign(range(4))) or any(scheduler.queues.values()):
+            worker = dice.choice([worker for worker, queue in scheduler.queues.items() if queue])
+            task = scheduler.queues[worker][0]
+            if dice.random() < 0.3:
+                scheduler.lose(worker, dice.randrange(task.start, task.stop), "")
+            else:
+                rows[task.order.id] += range(task.start, task.stop)
+                scheduler.finish(worker, Report(b"", dice.random() / 50, dice.random() < 0.5))
+        finished = scheduler.take_finished()
+        assert sorted(done.id for done in finished) == list(range(5))
+        for done in finished:
+            lost = [loss.row for loss in done.losses]
+            assert NO_ROW not in lost
+            if not (orders[done.id].whole and lost):
+                assert sorted(rows[done.id] + lost) == list(range(orders[done.id].rows))

@@ -1,0 +1,123 @@
+"""Holds this commit to each release in fixtures/. A fixture is never edited: see CONTRIBUTING.md."""
+
+import csv
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+
+from lit_loaders import ImageDataModule
+from tests.release import record
+from tests.support import Draws, Recorder, error_between, evaluated, joined, module, photo, same, trainer
+
+FIXTURES = Path(__file__).parent / "fixtures"
+POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
+
+
+@pytest.fixture(params=sorted(path for path in FIXTURES.iterdir() if path.is_dir()), ids=lambda path: path.name)
+def release(request):
+    return request.param
+
+
+def recorded(release, name):
+    return json.loads((release / f"{name}.json").read_text())
+
+
+def breaks(before, now):
+    """The ways in which a call that fitted the parameters `before` could fail, or change its meaning, `now`."""
+    by_name = {name: (kind, default) for name, kind, default in now}
+    takes_any_keyword = any(kind == "VAR_KEYWORD" for kind, _ in by_name.values())
+    for position, (name, kind, default) in enumerate(before):
+        if kind == "VAR_KEYWORD":
+            if not takes_any_keyword and not by_name.keys() >= ImageDataModule.__init__.__kwdefaults__.keys():
+                yield f"**{name} is gone"
+        elif name not in by_name:
+            yield f"{name} is gone"
+        elif kind in POSITIONAL and now[position][:2] != [name, kind]:
+            yield f"{name} has moved"
+        elif default is not None and by_name[name][1] != default:
+            yield f"{name} has another default"
+    known = {name for name, _, _ in before}
+    for name, (kind, default) in by_name.items():
+        if name not in known and default is None and not kind.startswith("VAR"):
+            yield f"{name} is new, and required"
+
+
+def test_every_name_and_signature_still_takes_the_same_calls(release):
+    before, now = recorded(release, "signatures"), record.signatures()
+    assert before.keys() - now.keys() == set()
+    assert [f"{name}: {fault}" for name in before if before[name] for fault in breaks(before[name], now[name])] == []
+
+
+def test_a_changed_signature_is_noticed():
+    before = record.parameters(lambda first, second=1, *, third=2: None)
+    now = record.parameters(lambda second, first, *, fourth: None)
+    assert list(breaks(before, now)) == [
+        "first has moved",
+        "second has moved",
+        "third is gone",
+        "fourth is new, and required",
+    ]
+
+
+@pytest.mark.parametrize(("name", "find"), [("flags", record.flags), ("config", record.config_keys)])
+def test_every_flag_and_config_key_keeps_its_default(release, name, find):
+    before, now = recorded(release, name), find()
+    assert {key: now.get(key, "gone") for key in before} == before
+
+
+def test_a_seed_gives_the_same_orders_hold_outs_and_crops(release):
+    before, now = recorded(release, "seeded"), record.seeded_results(release / "images")
+    assert {key: now[key] for key in before} == before
+
+
+@pytest.mark.filterwarnings("error::UserWarning:lit_loaders")
+def test_a_checkpoint_from_the_middle_of_an_epoch_resumes_at_the_same_batches(release):
+    data = module(release / "images", num_workers=1, **record.FIT)
+    trainer().fit(model := Recorder(), datamodule=data, ckpt_path=release / "mid_epoch.ckpt")
+    images, labels = joined(model.seen)
+    expected_images, expected_labels = joined(torch.load(release / "mid_epoch_rest.pt"))
+    assert same(labels, expected_labels)
+    # Decoders and resizers may round differently. Another crop would be tens of levels away.
+    assert max(map(error_between, images, expected_images)) < 1.5
+
+
+@pytest.mark.slow
+def test_a_checkpoint_of_the_train_command_predicts_the_same_and_resumes(release, command):
+    command("predict", release / "train.ckpt", release / "images", "--workers", 0)
+    rows, expected = (
+        list(csv.reader(path.read_text().splitlines())) for path in (Path("predictions.csv"), release / "predicted.csv")
+    )
+    assert [row[:2] for row in rows] == [row[:2] for row in expected]
+    assert [float(row[2]) for row in rows[1:]] == pytest.approx([float(row[2]) for row in expected[1:]], abs=0.01)
+    overrides = [f"data.root={release / 'images'}", f"ckpt_path={release / 'train.ckpt'}", "hydra.run.dir=run"]
+    command("train", *record.TRAIN, *overrides, "trainer.max_epochs=2")
+    assert torch.load("run/checkpoints/last.ckpt")["global_step"] == 8
+
+
+@pytest.mark.parametrize("mode", record.PACKS)
+def test_a_pack_of_each_mode_opens_whole(release, mode):
+    pack, (expected_images, expected_labels) = release / f"{mode}.arrow", torch.load(release / "pack_batches.pt")[mode]
+    images, labels = evaluated(pack)
+    assert same(labels, expected_labels)
+    assert max(map(error_between, images, expected_images)) < 1.5
+    assert module(pack).classes == ["ant", "bee", "cat"]
+    assert module(pack).sample_names("train")[7] == f"{pack}/bee/01.jpg"
+
+
+def test_the_version_1_state_resumes_at_the_same_samples():
+    data = module(train=Draws(16), valid=Draws(10))
+    data.load_state_dict(json.loads((FIXTURES / "state_v1.json").read_text()))
+    assert joined(data.train_dataloader())[1].tolist() == [7, 3, 13, 11, 14, 10, 6, 15, 12, 2, 0, 1]
+
+
+def test_the_version_1_pack_with_a_turned_photo_opens_whole():
+    data = module(FIXTURES / "pack_v1.arrow", eval_transform=False, batch_size=1)
+    assert data.classes == ["ant", "bee"]
+    assert len(data.sample_names("train")) == 2
+    expected = [photo(0, 40, 100).transpose(Image.ROTATE_270), photo(1, 9, 9)]
+    for (images, labels), image, label in zip(data.val_dataloader(), expected, (0, 1), strict=True):
+        assert error_between(images[0].permute(1, 2, 0), image) < 4
+        assert labels.item() == label

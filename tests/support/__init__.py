@@ -1,0 +1,49 @@
+"""All that the tests share. Tests import from here, and never from each other."""
+
+from tests.support.batches import error_between, evaluated, joined, module, same
+from tests.support.data import Draws, Hooked, Items, encoded, make_folder, photo
+from tests.support.processes import (
+    LOOPBACK,
+    PROJECT,
+    is_alive,
+    python,
+    start_python,
+    supervisor_of,
+    wait_until,
+    workers_of,
+)
+from tests.support.stores import KINDS, files_of, hugging_face, write_lmdb, write_shards, write_tar, write_zip
+from tests.support.training import QUIET, Recorder, saving, trainer
+
+__all__ = [
+    "KINDS",
+    "LOOPBACK",
+    "PROJECT",
+    "QUIET",
+    "Draws",
+    "Hooked",
+    "Items",
+    "Recorder",
+    "encoded",
+    "error_between",
+    "evaluated",
+    "files_of",
+    "hugging_face",
+    "is_alive",
+    "joined",
+    "make_folder",
+    "module",
+    "photo",
+    "python",
+    "same",
+    "saving",
+    "start_python",
+    "supervisor_of",
+    "trainer",
+    "wait_until",
+    "workers_of",
+    "write_lmdb",
+    "write_shards",
+    "write_tar",
+    "write_zip",
+]

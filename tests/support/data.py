@@ -1,0 +1,65 @@
+"""Images, folders and Datasets that tests load."""
+
+import io
+import random
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import Dataset
+
+
+def photo(seed, height=48, width=64):
+    """Smooth colour with some grain, which JPEG treats much as it does a photo."""
+    dice = np.random.default_rng(seed)
+    smooth = Image.fromarray(dice.integers(0, 256, (5, 6, 3), np.uint8)).resize((width, height), Image.BICUBIC)
+    grain = dice.integers(-12, 13, (height, width, 1))
+    return Image.fromarray((np.asarray(smooth) + grain).clip(0, 255).astype(np.uint8))
+
+
+def encoded(image, kind="JPEG", **options):
+    stream = io.BytesIO()
+    image.save(stream, kind, **options)
+    return stream.getvalue()
+
+
+def make_folder(root, classes=("ant", "bee", "cat"), count=12, seed=0):
+    for number, name in enumerate(classes):
+        (root / name).mkdir(parents=True)
+        for index in range(count):
+            photo([seed, number, index], 40 + index, 64 - index).save(root / name / f"{index:02}.jpg", quality=90)
+    return root
+
+
+class Draws(Dataset):
+    """Each item is a draw from each global generator, and its own index."""
+
+    def __init__(self, size):
+        self.size = size
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, index):
+        return torch.tensor([random.random(), np.random.rand(), torch.rand(()).item()]), index
+
+
+class Hooked(Draws):
+    """Calls `hook(index)` before each item."""
+
+    def __init__(self, size, hook):
+        super().__init__(size)
+        self.hook = hook
+
+    def __getitem__(self, index):
+        self.hook(index)
+        return super().__getitem__(index)
+
+
+class Items(Draws):
+    def __init__(self, make, size=8):
+        super().__init__(size)
+        self.make = make
+
+    def __getitem__(self, index):
+        return self.make(index)
