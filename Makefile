@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint soak
+.PHONY: demo test quick lint reference soak
 
 demo: .venv/installed
 	$(BIN)/lit-loaders train
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal
+
+quick: .venv/installed-dev
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow"
+
+reference: .venv/installed-dev
+	$(BIN)/python scripts/write_reference.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -17,7 +17,7 @@ from torchvision.datasets import ImageFolder
 from benchmarks import datasets, peers
 from benchmarks.race import in_child
 from lit_loaders import FolderSource, Sampling, Shard
-from lit_loaders.samplers.orders import DrawnOrdering
+from lit_loaders.samplers.orders import SeededOrdering
 from lit_loaders.samplers.planner import Planner
 from lit_loaders.sources import files, tree
 
@@ -30,7 +30,7 @@ def seconds(action):
 
 def planning(size=14_000_000):
     def plan(epoch, rank, weights=None):
-        planner = Planner("train", size, 64, DrawnOrdering(size, Sampling(), weights), True, True)
+        planner = Planner("train", size, 64, SeededOrdering(size, Sampling(), weights), True, True)
         found = planner.plan(0, Shard(rank, 1024), epoch)
         return [(found.indices(rows), found.seeds(rows)) for rows in map(found.cut.rows_of, range(found.cut.steps))]
 
@@ -99,7 +99,7 @@ def index_growth(root, count):
     tiny = (root / "tiny.ppm").read_bytes()
 
     def listing(*_):
-        made_up = tree.Tree()
+        made_up = tree.FileTree()
         for folder in range(count // 1280):
             made_up.add(f"n{folder:08}", [f"n{folder:08}_{number}.JPEG" for number in range(1280)])
         return made_up

@@ -18,8 +18,7 @@ from torchvision.datasets import ImageFolder
 from benchmarks import datasets, peers
 from benchmarks.race import BATCH, WORKERS, in_child
 from lit_loaders import ImageDataModule
-from lit_loaders.loading.job import Outcome
-from lit_loaders.loading.meter import Meter
+from lit_loaders.diagnostics.stats import LoaderStats, TaskTimes
 
 
 class Waiter(LightningModule):
@@ -96,16 +95,16 @@ def our_three():
 
 def counting_cost():
     """Microseconds an image: 8 clock reads and a maximum for each, a record for each task of 8, and one a batch."""
-    meter = Meter()
+    stats = LoaderStats("train")
 
     def batch():
         for _ in range(BATCH // 8):
-            outcome = Outcome()
+            result = TaskTimes()
             for index in range(8):
                 clocks = [time.perf_counter() for _ in range(8)]
-                outcome.slowest = max(outcome.slowest, (clocks[-1] - clocks[0], index))
-            meter.worked(outcome)
-        meter.delivered(BATCH, 0.0, 0.0, 0.0, 0.0)
+                result.slowest = max(result.slowest, (clocks[-1] - clocks[0], index))
+            stats.record_task(result, str)
+        stats.record_batch(BATCH, False, 0.0, 0.0, 0.0, 0.0)
 
     return min(timeit.repeat(batch, number=100, repeat=5)) / 100 / BATCH * 1e6
 

@@ -11,7 +11,7 @@ from torchvision.transforms import RandAugment
 from benchmarks import datasets
 from lit_loaders import CacheOptions, DecodeOptions, TrainCrop
 from lit_loaders.images import tiles
-from lit_loaders.images.opening import open_picture
+from lit_loaders.images.opening import open_image
 from lit_loaders.images.pillow import to_pil
 from lit_loaders.packs.encode import Encoding
 from lit_loaders.transforms.resize import mirror, resize
@@ -20,7 +20,7 @@ OUT = np.empty((224, 224, 3), np.uint8)
 
 
 def decode_crop(seed, data):
-    picture = open_picture(data, DecodeOptions())
+    picture = open_image(data, DecodeOptions())
     return picture.region(TrainCrop().choose(picture.height, picture.width, seed)[0])
 
 

@@ -3,95 +3,80 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from lit_loaders.version import __version__ as __version__
+
 if TYPE_CHECKING:
-    from lit_loaders.datamodules.image import ImageDataModule
-    from lit_loaders.datamodules.imagenet import ImageNetDataModule
-    from lit_loaders.datamodules.monitor import LoaderMonitor
-    from lit_loaders.datamodules.small_sets import (
-        CIFAR10DataModule,
-        CIFAR100DataModule,
-        FashionMNISTDataModule,
-        MNISTDataModule,
-    )
-    from lit_loaders.errors import DataError, SampleError
-    from lit_loaders.loading.collate import fast_collate
-    from lit_loaders.options import CacheOptions, DecodeOptions, PoolOptions, Shard
-    from lit_loaders.samplers.distributed import DistributedEpochSampler
-    from lit_loaders.samplers.orders import Sampling
-    from lit_loaders.sources.archives import ArchiveSource
-    from lit_loaders.sources.arrays import ArraySource
-    from lit_loaders.sources.base import Source
-    from lit_loaders.sources.files import FolderSource
-    from lit_loaders.sources.huggingface import HuggingFaceSource, ParquetSource
-    from lit_loaders.sources.lmdb import LmdbSource
-    from lit_loaders.sources.manifest import ManifestSource
-    from lit_loaders.transforms.crops import EvalCrop, PadCrop, TrainCrop
-    from lit_loaders.transforms.mix import Mix
-    from lit_loaders.transforms.pretrained import preprocessing_from
+    from lit_loaders.datamodules.image import ImageDataModule as ImageDataModule
+    from lit_loaders.datamodules.imagenet import ImageNetDataModule as ImageNetDataModule
+    from lit_loaders.datamodules.monitor import LoaderMonitor as LoaderMonitor
+    from lit_loaders.datamodules.small_sets import CIFAR10DataModule as CIFAR10DataModule
+    from lit_loaders.datamodules.small_sets import CIFAR100DataModule as CIFAR100DataModule
+    from lit_loaders.datamodules.small_sets import FashionMNISTDataModule as FashionMNISTDataModule
+    from lit_loaders.datamodules.small_sets import MNISTDataModule as MNISTDataModule
+    from lit_loaders.errors import DataError as DataError
+    from lit_loaders.errors import SampleError as SampleError
+    from lit_loaders.loading.collate import fast_collate as fast_collate
+    from lit_loaders.loading.loader import Loader as Loader
+    from lit_loaders.options import CacheOptions as CacheOptions
+    from lit_loaders.options import DecodeOptions as DecodeOptions
+    from lit_loaders.options import PoolOptions as PoolOptions
+    from lit_loaders.options import Shard as Shard
+    from lit_loaders.samplers.distributed import DistributedEpochSampler as DistributedEpochSampler
+    from lit_loaders.samplers.orders import Sampling as Sampling
+    from lit_loaders.sources.archives import ArchiveSource as ArchiveSource
+    from lit_loaders.sources.arrays import ArraySource as ArraySource
+    from lit_loaders.sources.base import Source as Source
+    from lit_loaders.sources.files import FolderSource as FolderSource
+    from lit_loaders.sources.huggingface import HuggingFaceSource as HuggingFaceSource
+    from lit_loaders.sources.huggingface import ParquetSource as ParquetSource
+    from lit_loaders.sources.lmdb import LmdbSource as LmdbSource
+    from lit_loaders.sources.manifest import ManifestSource as ManifestSource
+    from lit_loaders.transforms.crops import EvalCrop as EvalCrop
+    from lit_loaders.transforms.crops import PadCrop as PadCrop
+    from lit_loaders.transforms.crops import TrainCrop as TrainCrop
+    from lit_loaders.transforms.mix import Mix as Mix
+    from lit_loaders.transforms.pretrained import preprocessing_from as preprocessing_from
 
-__version__ = "0.1.0"
-
-__all__ = [
-    "ArchiveSource",
-    "ArraySource",
-    "CIFAR10DataModule",
-    "CIFAR100DataModule",
-    "CacheOptions",
-    "DataError",
-    "DecodeOptions",
-    "DistributedEpochSampler",
-    "EvalCrop",
-    "FashionMNISTDataModule",
-    "FolderSource",
-    "HuggingFaceSource",
-    "ImageDataModule",
-    "ImageNetDataModule",
-    "LmdbSource",
-    "LoaderMonitor",
-    "MNISTDataModule",
-    "ManifestSource",
-    "Mix",
-    "PadCrop",
-    "ParquetSource",
-    "PoolOptions",
-    "SampleError",
-    "Sampling",
-    "Shard",
-    "Source",
-    "TrainCrop",
-    "fast_collate",
-    "preprocessing_from",
-]
-
-# Exports are lazy, so that --help, Hydra's plugin scan and spawned workers import only what they need.
-_MODULES = {
-    "datamodules.image": ["ImageDataModule"],
-    "datamodules.imagenet": ["ImageNetDataModule"],
-    "datamodules.monitor": ["LoaderMonitor"],
-    "datamodules.small_sets": ["CIFAR10DataModule", "CIFAR100DataModule", "FashionMNISTDataModule", "MNISTDataModule"],
-    "errors": ["DataError", "SampleError"],
-    "loading.collate": ["fast_collate"],
-    "options": ["CacheOptions", "DecodeOptions", "PoolOptions", "Shard"],
-    "samplers.distributed": ["DistributedEpochSampler"],
-    "samplers.orders": ["Sampling"],
-    "sources.archives": ["ArchiveSource"],
-    "sources.arrays": ["ArraySource"],
-    "sources.base": ["Source"],
-    "sources.files": ["FolderSource"],
-    "sources.huggingface": ["HuggingFaceSource", "ParquetSource"],
-    "sources.lmdb": ["LmdbSource"],
-    "sources.manifest": ["ManifestSource"],
-    "transforms.crops": ["EvalCrop", "PadCrop", "TrainCrop"],
-    "transforms.mix": ["Mix"],
-    "transforms.pretrained": ["preprocessing_from"],
+# Each export, and its module. They are imported on first use, so that --help and spawned workers start quickly.
+_EXPORTS = {
+    "ImageDataModule": "datamodules.image",
+    "ImageNetDataModule": "datamodules.imagenet",
+    "LoaderMonitor": "datamodules.monitor",
+    "CIFAR100DataModule": "datamodules.small_sets",
+    "CIFAR10DataModule": "datamodules.small_sets",
+    "FashionMNISTDataModule": "datamodules.small_sets",
+    "MNISTDataModule": "datamodules.small_sets",
+    "DataError": "errors",
+    "SampleError": "errors",
+    "fast_collate": "loading.collate",
+    "Loader": "loading.loader",
+    "CacheOptions": "options",
+    "DecodeOptions": "options",
+    "PoolOptions": "options",
+    "Shard": "options",
+    "DistributedEpochSampler": "samplers.distributed",
+    "Sampling": "samplers.orders",
+    "ArchiveSource": "sources.archives",
+    "ArraySource": "sources.arrays",
+    "Source": "sources.base",
+    "FolderSource": "sources.files",
+    "HuggingFaceSource": "sources.huggingface",
+    "ParquetSource": "sources.huggingface",
+    "LmdbSource": "sources.lmdb",
+    "ManifestSource": "sources.manifest",
+    "EvalCrop": "transforms.crops",
+    "PadCrop": "transforms.crops",
+    "TrainCrop": "transforms.crops",
+    "Mix": "transforms.mix",
+    "preprocessing_from": "transforms.pretrained",
 }
+__all__ = sorted(_EXPORTS)
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _MODULES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _EXPORTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_EXPORTS[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -10,19 +10,19 @@ log = logging.getLogger("lit_loaders")
 
 
 class DataError(ValueError):
-    """The data is not laid out, labelled or stored in a way that can be read without guessing."""
+    """An error for data that is laid out, labelled or stored in a way that cannot be read without guessing."""
 
 
 class SampleError(RuntimeError):
-    """A sample could not be loaded."""
+    """An error for a sample that could not be loaded. Exceptions of your own code keep their type instead."""
 
 
 class ImageError(SampleError):
-    """Bytes are not a whole image. The loader adds the sample's name."""
+    """An error for bytes that are not a whole image. The loader adds the sample's name."""
 
 
 class SetupError(ValueError):
-    """Shows while a sample is loaded, but the settings are at fault. It is never skipped."""
+    """An error that arises while a sample is loaded, but that the settings cause. It is never skipped."""
 
 
 def suggestion(word: object, choices: Iterable[str]) -> str:

@@ -3,16 +3,24 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from lit_loaders.errors import check_choice, check_integer, check_range, suggestion
+from lit_loaders.plain import savable
 
 T = TypeVar("T")
 
 
+@savable
 @dataclass(frozen=True)
 class PoolOptions:
-    """How workers start, and how far each split is loaded ahead (in batches, and in bytes)."""
+    """How workers are started, and how far each split is loaded ahead.
+
+    Args:
+        start_method: "fork", "forkserver" or "spawn". By default it is fork on Linux, and spawn elsewhere.
+        look_ahead: How many batches of a split are loaded ahead. By default 8, or enough to use every worker.
+        look_ahead_bytes: The most memory that those batches may take, for each split.
+    """
 
     start_method: str | None = None
     look_ahead: int | None = None
@@ -26,9 +34,15 @@ class PoolOptions:
         check_integer("look_ahead_bytes", self.look_ahead_bytes, 0)
 
 
+@savable
 @dataclass(frozen=True)
 class Shard:
-    """This process's place among those that share the data."""
+    """This process's place among the processes that share the data.
+
+    Args:
+        rank: The number of this process, counted from 0.
+        world_size: The number of processes.
+    """
 
     rank: int = 0
     world_size: int = 1
@@ -39,9 +53,17 @@ class Shard:
         vars(self).update(rank=int(self.rank), world_size=int(self.world_size))
 
 
+@savable
 @dataclass(frozen=True)
 class DecodeOptions:
-    """How files become 8-bit pixels. `value_range` gives black and white for 16-bit and float images."""
+    """How image files become 8-bit pixels.
+
+    Args:
+        channels: 3 for RGB, or 1 for grey.
+        exif_orientation: Whether images are turned upright by their EXIF tag.
+        value_range: The values of black and white in 16-bit and float images, such as (0, 4095).
+        max_pixels: An image that claims more pixels than this is refused before it is decoded.
+    """
 
     channels: int = 3
     exif_orientation: bool = True
@@ -59,9 +81,17 @@ class DecodeOptions:
             object.__setattr__(self, "value_range", bounds)
 
 
+@savable
 @dataclass(frozen=True)
 class CacheOptions:
-    """What a pack stores. `key` names the present contents of a Dataset, which cannot be inspected."""
+    """What the cache stores in place of the original images.
+
+    Args:
+        mode: "disk" stores JPEGs that decode faster. "raw" stores decoded pixels, which take about five times the room.
+        max_side: Images whose longer side is above this are shrunk to it.
+        quality: Encodes every image as a JPEG of this quality, from 1 to 100.
+        key: A name for the present contents of a Dataset, which cannot be inspected. Change it when they change.
+    """
 
     mode: str = "disk"
     max_side: int | None = None
@@ -79,7 +109,7 @@ class CacheOptions:
                 raise ValueError("quality applies to JPEG, and raw packs store pixels. Leave one of them out.")
 
 
-def as_options(kind: type[T], value: Any, name: str) -> T:
+def as_options(kind: type[T], name: str, value: object) -> T:
     """`value` as a `kind`: None gives the defaults, and a mapping gives fields."""
     if isinstance(value, kind):
         return value

@@ -1,4 +1,4 @@
-"""Seeds as pure functions of a position, and the generators that user code draws on."""
+"""Seeds that depend on a position alone, and the seeding of the global generators that user code draws on."""
 
 import hashlib
 import random
@@ -13,12 +13,12 @@ Seeds = npt.NDArray[np.uint64]
 
 
 def derive(*parts: int | str) -> int:
-    """A 64-bit seed that is the same in every process and release."""
+    """A 64-bit seed that is the same in every process and release. A caller's labels must therefore never change."""
     text = "/".join(str(part) for part in parts)
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
 
 
-def spread(base: int, positions: npt.ArrayLike) -> Seeds:
+def seeds_at(base: int, positions: npt.ArrayLike) -> Seeds:
     """The values of the SplitMix64 stream `base` at `positions`."""
     mixed = (np.asarray(positions, np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(base)
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

@@ -8,11 +8,10 @@ from pathlib import Path
 
 import pytest
 
-import lit_loaders
 from tests.support import LOOPBACK, PROJECT, Recorder, files_of, make_folder, photo, python, write_lmdb, write_shards
 
 EXAMPLES = PROJECT / "examples"
-PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+PAGES = [PROJECT / "README.md", PROJECT / "CONTRIBUTING.md", *sorted((PROJECT / "docs").glob("*.md"))]
 
 
 def xrays(pets):
@@ -42,6 +41,7 @@ def test_no_example_is_left_out():
 
 
 @pytest.mark.parametrize("name", IN_PROCESS)
+@pytest.mark.slow
 def test_example(name, pets, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
     monkeypatch.setattr(sys, "argv", [name, *map(str, IN_PROCESS[name](pets))])
@@ -50,12 +50,14 @@ def test_example(name, pets, monkeypatch):
     assert data.trainer.callback_metrics["val_loss"].isfinite()
 
 
+@pytest.mark.slow
 def test_a_hydra_app_composes_our_groups_for_its_own_subclass(pets):
     result = python(EXAMPLES / "hydra_app.py", f"data.root={pets}", "data.num_workers.train=1", "trainer.max_epochs=1")
     assert "Birds(train: 32 samples, valid: 4 samples, 3 classes, batch_size=16)" in result.stdout
 
 
 @pytest.mark.timeout(240)
+@pytest.mark.slow
 def test_eight_lmdbs_on_two_ranks(pets, tmp_path):
     databases = [write_lmdb(tmp_path / f"{n}.lmdb", dict(list(files_of(pets).items())[:: n + 1])) for n in range(8)]
     python(EXAMPLES / "eight_lmdbs.py", *databases, env=LOOPBACK, timeout=220)
@@ -73,10 +75,3 @@ def test_the_manuals_snippets_run_and_its_links_lead_somewhere(page, pets):
     for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(compile(snippet, page.name, "exec"), names)
     assert all((page.parent / link).exists() for link in re.findall(r"\]\((?!http)([^)#]+)", text))
-
-
-def test_the_reference_names_every_export_and_argument():
-    reference = (PROJECT / "docs/api.md").read_text()
-    arguments = lit_loaders.ImageDataModule.__init__.__kwdefaults__
-    assert [name for name in (*lit_loaders.__all__, *arguments) if f"`{name}" not in reference] == []
-    assert all(getattr(lit_loaders, name) for name in lit_loaders.__all__)

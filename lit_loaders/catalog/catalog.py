@@ -9,40 +9,43 @@ import numpy as np
 from torch.utils.data import IterableDataset
 
 from lit_loaders.catalog.class_map import ClassMap
-from lit_loaders.catalog.dividing import Division
-from lit_loaders.catalog.kinds import Opener
+from lit_loaders.catalog.holdout import HoldOut
+from lit_loaders.catalog.store import OpenedData, SourceStore
 from lit_loaders.errors import DataError, log, printable
-from lit_loaders.sources.archives import ArchiveSource
-from lit_loaders.sources.arrays import ArraySource
-from lit_loaders.sources.base import UNLABELLED, BuiltInSource
-from lit_loaders.sources.files import FolderSource
-from lit_loaders.sources.samples import Part, Samples
+from lit_loaders.sources.base import UNLABELLED
+from lit_loaders.sources.datasets import is_hugging_face
+from lit_loaders.sources.samples import ConcatSource, SourceSubset
 from lit_loaders.splits import SPLITS
+
+# An IterableDataset has no random access, so it is passed on as it is.
+Stream = IterableDataset[Any]
 
 
 class Catalog:
-    """A split has a list of sets: none, one, or several where the user gave a mapping of names to data.
+    """The samples of every split, with one numbering of the classes and the hold-out made.
 
-    `fixed` is a class map that outranks the data's own. Unless `needs_labels`, training data may lack them.
+    A split has a list of sets: none, one, or several where the user gave a mapping of names to data. `spec_of(split)`
+    gives the user's data. A `fixed` class map outranks the data's own. Unless `needs_labels`, training data may lack
+    labels.
     """
 
     def __init__(
         self,
         spec_of: Callable[[str], Any],
-        opener: Opener,
-        division: Division,
+        store: SourceStore,
+        hold_out: HoldOut,
         fixed: ClassMap | None = None,
         needs_labels: bool = True,
     ) -> None:
         self._spec_of = spec_of
-        self._opener = opener
-        self._division = division
+        self._store = store
+        self._hold_out = hold_out
         self._fixed = fixed
         self._needs_labels = needs_labels
         self._specs: dict[str, Any] = {}
-        self._given: dict[str, list[Any]] = {}
-        self._sets: dict[str, list[Any]] = {}
-        self._announced: set[int] = set()
+        self._given: dict[str, list[list[SourceSubset] | Stream]] = {}
+        self._sets: dict[str, list[ConcatSource | Stream]] = {}
+        self._opened: dict[int, list[OpenedData]] = {}
 
     @cached_property
     def class_map(self) -> ClassMap:
@@ -52,19 +55,17 @@ class Catalog:
         own = next(found, ClassMap(None, "the data"))
         return own.renamed(self._fixed) if self._fixed else own
 
-    def given(self, split: str) -> list[Any]:
-        """Each set as a list of parts in their own numbering, or as an IterableDataset. No hold-out is made."""
+    def given(self, split: str) -> list[list[SourceSubset] | Stream]:
+        """Each set as the user gave it: its labels are not renumbered, and nothing is held out."""
         if split not in self._given:
             spec = self._spec(split)
-            several = (
-                split != "train" and isinstance(spec, Mapping) and not type(spec).__module__.startswith("datasets.")
-            )
+            several = split != "train" and isinstance(spec, Mapping) and not is_hugging_face(spec)
             sets = [self._open(member, split) for member in (spec.values() if several else [spec])]
             self._given[split] = [data for data in sets if isinstance(data, IterableDataset) or data]
         return self._given[split]
 
-    def sets(self, split: str) -> list[Any]:
-        """Each set as Samples, or as an IterableDataset."""
+    def sets(self, split: str) -> list[ConcatSource | Stream]:
+        """Each set as it is loaded."""
         if split not in self._sets:
             sets = [self._aligned(data, split) for data in self.given(split)]
             train = self.whole_train if split != "predict" else None
@@ -74,24 +75,28 @@ class Catalog:
                 sets = [train.select(self.held_out)]
             elif train is not None:
                 for samples in sets:
-                    if isinstance(samples, Samples):
-                        self._division.check_apart(train, samples, split)
+                    if isinstance(samples, ConcatSource):
+                        self._hold_out.check_apart(train, samples, split)
             self._sets[split] = sets
         return self._sets[split]
 
+    def samples(self, split: str) -> list[ConcatSource]:
+        """The split's sets that have random access."""
+        return [data for data in self.sets(split) if isinstance(data, ConcatSource)]
+
     @cached_property
-    def whole_train(self) -> Samples | None:
+    def whole_train(self) -> ConcatSource | None:
         """The training samples before the hold-out."""
-        sets = [self._aligned(data, "train") for data in self.given("train") if isinstance(data, list)]
-        return sets[0] if sets else None
+        sets = (self._aligned(data, "train") for data in self.given("train"))
+        return next((data for data in sets if isinstance(data, ConcatSource)), None)
 
     @cached_property
     def held_out(self) -> np.ndarray | None:
-        if self.given("valid") and self._division.fold is not None:
+        if self.given("valid") and self._hold_out.fold is not None:
             raise ValueError("fold makes the valid split out of train, but there is one already. Pass train=... alone.")
-        if self.whole_train is None or self.given("valid") or not self._division.holds_out:
+        if self.whole_train is None or self.given("valid") or not self._hold_out.holds_out:
             return None
-        mask = self._division.mask(self.whole_train)
+        mask = self._hold_out.mask(self.whole_train)
         if not mask.any():
             warnings.warn(
                 "There is no valid split: each class has too few samples or groups to spare one.", stacklevel=1
@@ -103,58 +108,54 @@ class Catalog:
             self._specs[split] = self._spec_of(split)
         return self._specs[split]
 
-    def _open(self, spec: Any, split: str) -> Any:
+    def _open(self, spec: object, split: str) -> list[SourceSubset] | Stream:
         if isinstance(spec, IterableDataset):
             return spec
-        if spec is not None:
-            parts = self._opener.parts(spec, split)
-        elif split == "train" or self._spec("train") is None or isinstance(self._spec("train"), IterableDataset):
-            parts = []
-        else:
-            parts = self._opener.parts(self._spec("train"), split, marked_only=True)
-        return [self._vetted(part, split) for part in parts]
+        # A split that has no data of its own may be marked within the training data.
+        marked_only, spec = spec is None, self._spec("train") if spec is None else spec
+        if spec is None or isinstance(spec, IterableDataset):
+            return []
+        if id(spec) not in self._opened:
+            self._opened[id(spec)] = self._store.open(spec)
+        parts = [data.subset(split, marked_only) for data in self._opened[id(spec)]]
+        return [self._checked(part, split) for part in parts if part is not None]
 
-    def _vetted(self, part: Part, split: str) -> Part:
-        source = part.source
+    def _checked(self, part: SourceSubset, split: str) -> SourceSubset:
+        source, traits = part.source, part.traits
         if isinstance(source, IterableDataset) or not hasattr(source, "__len__"):
             raise TypeError(
                 f"{part.origin} has no length, so it cannot be shuffled or concatenated. Give it a __len__."
             )
         if not len(part):
             raise DataError(f"The {split} data ({part.origin}) is empty.")
-        if not isinstance(source, BuiltInSource):
+        if not traits.reads_labels:
             return part
-        targets = part.own_targets
+        targets = part.source_targets
         numbered = targets is not None and targets.ndim == 1 and targets.dtype.kind == "i"
         loose = np.asarray(targets == UNLABELLED if numbered else [False])
-        unlabelled = (targets is None and not source.runs_user_code) or loose.all()
-        if unlabelled and split in ("train", "valid") and self._needs_labels and not self._is_deliberate(source, split):
+        unlabelled = (targets is None and not traits.runs_user_code) or loose.all()
+        if unlabelled and split in ("train", "valid") and self._needs_labels and not self._is_deliberate(part, split):
             raise DataError(
                 f"{part.origin} has {len(part)} images and no labels for the {split} split. Expected a folder per "
                 "class, or a label column (label=NAME). If 'train' is one of your classes, pass its parent as "
                 "train=...; to train without labels, pass a Source such as FolderSource(path)."
             )
         drops = (
-            isinstance(source, FolderSource | ArchiveSource)
-            and loose.any()
-            and not loose.all()
-            and split != "predict"
-            and self._needs_labels
+            traits.has_class_folders and loose.any() and not loose.all() and split != "predict" and self._needs_labels
         )
-        if id(source) not in self._announced:
-            self._announced.add(id(source))
-            left_out = [source.left_out, f"{loose.sum()} image(s) outside the class folders" if drops else ""]
+        if self._store.is_first_use(source):
+            left_out = [traits.left_out, f"{loose.sum()} image(s) outside the class folders" if drops else ""]
             if any(left_out):
                 log.warning(printable(f"{part.origin}: left out {' and '.join(filter(None, left_out))}."))
-            for note in source.notes:
+            for note in traits.notes:
                 warnings.warn(printable(note), stacklevel=1)
         return part.select(~loose) if drops else part
 
-    def _is_deliberate(self, source: Any, split: str) -> bool:
-        """A Source that the user made, or bare arrays, are meant to be as they are."""
+    def _is_deliberate(self, part: SourceSubset, split: str) -> bool:
+        """Whether data without labels is meant to be so, as bare arrays and a Source that the user made are."""
         spec = self._spec(split)
         members = spec.values() if isinstance(spec, Mapping) else spec if isinstance(spec, list | tuple) else [spec]
-        return isinstance(source, ArraySource) or any(member is source for member in members)
+        return part.traits.may_lack_labels or any(member is part.source for member in members)
 
-    def _aligned(self, data: Any, split: str) -> Any:
-        return Samples([self.class_map.align(part, split) for part in data]) if isinstance(data, list) else data
+    def _aligned(self, data: list[SourceSubset] | Stream, split: str) -> ConcatSource | Stream:
+        return ConcatSource([self.class_map.align(part, split) for part in data]) if isinstance(data, list) else data

@@ -8,15 +8,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from lit_loaders.errors import DataError, listing
-from lit_loaders.sources.base import UNLABELLED, BuiltInSource, Source, composed
-from lit_loaders.sources.samples import Part, Renumbering
+from lit_loaders.sources.base import UNLABELLED, composed
+from lit_loaders.sources.samples import LabelMap, SourceSubset
 
 _MOST_CLASSES = 10_000_000
 
 
 @dataclass(frozen=True)
 class ClassMap:
-    """`owner` says where the names came from. With `heads`, each target column has names of its own."""
+    """The numbering of the classes that all splits share.
+
+    `owner` says where the names came from, for messages. With `heads`, each target column has names of its own.
+    """
 
     names: list[str] | None
     owner: str
@@ -28,17 +31,20 @@ class ClassMap:
     fractional: bool = False
 
     @classmethod
-    def of(cls, parts: Sequence[Part]) -> "ClassMap":
+    def of(cls, parts: Sequence[SourceSubset]) -> "ClassMap":
         owner = parts[0].origin
-        if heads := getattr(parts[0].source, "heads", None):
+        if heads := parts[0].traits.heads:
             merged = {head: _merge([_head_names(part, head) for part in parts]) for head in heads}
             return cls(None, owner, heads=merged)
-        multi_hot = any(part.own_targets is not None and part.own_targets.ndim == 2 for part in parts)
-        named = [_names_of(part, part.own_classes, part.own_targets) for part in parts if part.own_classes]
-        counted = [_names_of(part, None, part.own_targets) for part in parts if not part.own_classes]
+        multi_hot = any(part.source_targets is not None and part.source_targets.ndim == 2 for part in parts)
+        named = [_names_of(part, part.source_classes, part.source_targets) for part in parts if part.source_classes]
+        counted = [_names_of(part, None, part.source_targets) for part in parts if not part.source_classes]
         names = _merge(named) or max(filter(None, counted), key=len, default=None)
         in_use = {
-            str(number) for part in parts if not part.own_classes for number in _used(part.own_targets, None) or ()
+            str(number)
+            for part in parts
+            if not part.source_classes
+            for number in _used(part.source_targets, None) or ()
         }
         return cls(
             names, owner, multi_hot, numbers_in_use=frozenset(in_use), fractional=any(map(_is_fractional, parts))
@@ -49,11 +55,11 @@ class ClassMap:
         by_index = not self.numbers_in_use.issubset(fixed.names or ())
         return dataclasses.replace(self, names=fixed.names, owner=fixed.owner, by_index=by_index)
 
-    def align(self, part: Part, split: str) -> Part:
-        own, targets = part.own_classes, part.own_targets
-        if self.heads or getattr(part.source, "heads", None):
+    def align(self, part: SourceSubset, split: str) -> SourceSubset:
+        own, targets = part.source_classes, part.source_targets
+        if self.heads or part.traits.heads:
             return self._align_heads(part, split)
-        if isinstance(part.source, BuiltInSource) and targets is not None and (targets != UNLABELLED).any():
+        if part.traits.reads_labels and targets is not None and (targets != UNLABELLED).any():
             if self.fractional and not _is_fractional(part) and own is None and targets.ndim == 1:
                 return dataclasses.replace(part, as_floats=True)
             if self.fractional != _is_fractional(part):
@@ -63,7 +69,7 @@ class ClassMap:
                 )
         if self.names is None or (own is None and targets is None):
             return part
-        if part.opaque or (own is None and not isinstance(part.source, Source)):
+        if part.traits.is_opaque or (own is None and not part.traits.returns_pairs):
             if own and own != self.names[: len(own)] and set(own) & set(self.names):
                 warnings.warn(
                     f"The {split} Dataset {part.origin} numbers its classes {listing(own)}, unlike {self.owner}: "
@@ -73,10 +79,10 @@ class ClassMap:
             return part
         if split == "predict" and not set(map(composed, own or self.names)).issubset(self.names):
             return dataclasses.replace(part, unlabelled=True)  # folders of images to predict need not be classes
-        return dataclasses.replace(part, renumbering=self._renumbering(part, own, targets, self.names))
+        return dataclasses.replace(part, label_map=self._label_map(part, own, targets, self.names))
 
-    def _align_heads(self, part: Part, split: str) -> Part:
-        own, targets = getattr(part.source, "heads", None), part.own_targets
+    def _align_heads(self, part: SourceSubset, split: str) -> SourceSubset:
+        own, targets = part.traits.heads, part.source_targets
         if targets is None or (not self.heads and self.names is None):
             return part
         if not self.heads or not own or own.keys() != self.heads.keys():
@@ -84,15 +90,13 @@ class ClassMap:
                 f"{part.origin} has other target columns than {self.owner}. Pass the same label=[...] to both."
             )
         changes = {
-            head: self._renumbering(part, own[head], targets[head], names)
-            for head, names in self.heads.items()
-            if names
+            head: self._label_map(part, own[head], targets[head], names) for head, names in self.heads.items() if names
         }
-        return dataclasses.replace(part, renumbering={head: change for head, change in changes.items() if change})
+        return dataclasses.replace(part, label_map={head: change for head, change in changes.items() if change})
 
-    def _renumbering(
-        self, part: Part, own: list[str] | None, targets: np.ndarray | None, names: list[str]
-    ) -> Renumbering | None:
+    def _label_map(
+        self, part: SourceSubset, own: list[str] | None, targets: np.ndarray | None, names: list[str]
+    ) -> LabelMap | None:
         numbers = {name: number for number, name in enumerate(names)}
         used = _used(targets, own)
         if own is None:
@@ -113,21 +117,16 @@ class ClassMap:
         unchanged = np.array_equal(table, np.arange(len(own))) and (
             targets is None or targets.shape[1:] == ((len(names),) if wide else ())
         )
-        may_give_names = isinstance(part.source, Source) if targets is None else targets.dtype.kind == "U"
+        may_give_names = part.traits.returns_pairs if targets is None else targets.dtype.kind == "U"
         if unchanged and not may_give_names:
             return None
         by_name = {name: int(number) for name, number in zip(own, table, strict=True)}
-        return Renumbering(table, by_name, len(names) if wide else None)
+        return LabelMap(table, by_name, len(names) if wide else None)
 
 
-def _is_fractional(part: Part) -> bool:
-    targets = part.own_targets
-    return (
-        isinstance(part.source, BuiltInSource)
-        and targets is not None
-        and targets.ndim == 1
-        and targets.dtype.kind == "f"
-    )
+def _is_fractional(part: SourceSubset) -> bool:
+    targets = part.source_targets
+    return part.traits.reads_labels and targets is not None and targets.ndim == 1 and targets.dtype.kind == "f"
 
 
 def _used(targets: np.ndarray | None, own: list[str] | None) -> list[int] | None:
@@ -141,7 +140,7 @@ def _used(targets: np.ndarray | None, own: list[str] | None) -> list[int] | None
     return used
 
 
-def _counting_names(part: Part, targets: np.ndarray) -> list[str]:
+def _counting_names(part: SourceSubset, targets: np.ndarray) -> list[str]:
     count = targets.shape[1] if targets.ndim == 2 else int(targets.max(initial=-1)) + 1
     if count > _MOST_CLASSES:
         raise DataError(
@@ -150,19 +149,19 @@ def _counting_names(part: Part, targets: np.ndarray) -> list[str]:
     return list(map(str, range(count)))
 
 
-def _names_of(part: Part, own: list[str] | None, targets: np.ndarray | None) -> list[str] | None:
+def _names_of(part: SourceSubset, own: list[str] | None, targets: np.ndarray | None) -> list[str] | None:
     if own is None:
         countable = targets is not None and (targets.ndim == 2 or (targets.ndim == 1 and targets.dtype.kind in "iu"))
         return _counting_names(part, targets) or None if targets is not None and countable else None
     # One table for all splits names every split's classes, and only those in training count.
-    derived = isinstance(part.source, BuiltInSource) and not part.source.has_fixed_classes
+    derived = part.traits.reads_labels and not part.traits.has_fixed_classes
     if part.rows is not None and derived and targets is not None and targets.ndim == 1:
         own = [own[number] for number in _used(targets, own) or []]
     return list(map(composed, own))
 
 
-def _head_names(part: Part, head: str) -> list[str] | None:
-    heads, targets = getattr(part.source, "heads", None) or {}, part.own_targets
+def _head_names(part: SourceSubset, head: str) -> list[str] | None:
+    heads, targets = part.traits.heads or {}, part.source_targets
     return _names_of(part, heads[head], targets[head]) if head in heads and targets is not None else None
 
 

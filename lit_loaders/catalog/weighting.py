@@ -1,15 +1,15 @@
 """Class counts, and the ordering that a `sampling` setting asks for."""
 
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 
-from lit_loaders.samplers.foreign import ForeignOrdering
-from lit_loaders.samplers.orders import DrawnOrdering, Ordering, Sampling, checked_weights
-from lit_loaders.sources.samples import Samples
+from lit_loaders.samplers.orders import Ordering, Sampling, SeededOrdering, checked_weights
+from lit_loaders.samplers.user_sampler import SamplerOrdering
+from lit_loaders.sources.samples import ConcatSource
 
 
-def class_counts(samples: Samples, classes: int, purpose: str) -> np.ndarray:
+def class_counts(samples: ConcatSource, classes: int, purpose: str) -> np.ndarray:
     targets = samples.targets
     if targets is not None and targets.ndim == 2:
         totals: np.ndarray = targets.sum(axis=0, dtype=np.float64)
@@ -22,11 +22,11 @@ def class_counts(samples: Samples, classes: int, purpose: str) -> np.ndarray:
     return np.bincount(targets[targets >= 0], minlength=classes)
 
 
-def ordering_for(sampling: Any, samples: Samples, held_out: np.ndarray | None) -> Ordering:
+def ordering_for(sampling: Sampling | Iterable[int], samples: ConcatSource, held_out: np.ndarray | None) -> Ordering:
     if not isinstance(sampling, Sampling):
-        return ForeignOrdering(sampling, len(samples))
+        return SamplerOrdering(sampling, len(samples))
     if not sampling.balanced and sampling.weights is None and sampling.source_weights is None:
-        return DrawnOrdering(len(samples), sampling)
+        return SeededOrdering(len(samples), sampling)
     weights = _balancing(samples) if sampling.balanced else np.ones(len(samples))
     if sampling.weights is not None:
         count = len(samples) if held_out is None else len(held_out)
@@ -39,10 +39,10 @@ def ordering_for(sampling: Any, samples: Samples, held_out: np.ndarray | None) -
             piece *= share / (piece.sum() or 1)
     if not weights.any():
         raise ValueError("Together, the sampling weights are zero for every training sample.")
-    return DrawnOrdering(len(samples), sampling, weights)
+    return SeededOrdering(len(samples), sampling, weights)
 
 
-def _balancing(samples: Samples) -> np.ndarray:
+def _balancing(samples: ConcatSource) -> np.ndarray:
     counts, targets = class_counts(samples, 0, "Balanced sampling"), samples.targets
     assert targets is not None
     shares = np.divide(1, counts, out=np.zeros(len(counts)), where=counts > 0)

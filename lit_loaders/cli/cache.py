@@ -1,4 +1,4 @@
-"""lit-loaders cache"""
+"""`lit-loaders cache`: lists or clears the saved indexes and packs."""
 
 import argparse
 import contextlib

@@ -1,4 +1,4 @@
-"""lit-loaders check"""
+"""`lit-loaders check`: decodes every image, and reports faults and statistics."""
 
 import argparse
 import json
@@ -12,82 +12,87 @@ import xxhash
 from tqdm import tqdm
 
 from lit_loaders.catalog.catalog import Catalog
-from lit_loaders.cli import survey
+from lit_loaders.cli import opening
 from lit_loaders.errors import DataError, printable
-from lit_loaders.images.depth import doubts
-from lit_loaders.images.jpeg import JpegPicture
-from lit_loaders.images.opening import open_picture
-from lit_loaders.images.picture import Buffer
+from lit_loaders.images.lazy import Buffer
+from lit_loaders.images.opening import open_image
 from lit_loaders.images.pillow import opened, to_pil
 from lit_loaders.options import DecodeOptions
 from lit_loaders.pool.failures import Failure
 from lit_loaders.pool.mapping import map_samples
-from lit_loaders.sources.samples import Part, Samples
+from lit_loaders.sources.samples import ConcatSource, SourceSubset
 from lit_loaders.splits import SPLITS
 
 _SHOWN = 20
 
 
-class _Facts(NamedTuple):
+class _ImageFacts(NamedTuple):
+    """What decoding one image showed."""
+
     kind: str
     width: int
     height: int
     digest: bytes
     moments: np.ndarray  # the mean of each channel, and of its square
-    doubt: str
+    warning: str
 
 
 @dataclass(frozen=True)
-class _Examiner:
-    samples: Samples
+class _ImageChecker:
+    """A function from an index to that sample's _ImageFacts."""
+
+    samples: ConcatSource
     decode: DecodeOptions
 
-    def __call__(self, index: int) -> _Facts:
-        doubts.clear()
+    def __call__(self, index: int) -> _ImageFacts:
         image = self.samples[index][0]
-        picture, kind = open_picture(image, self.decode), "pixels"
-        pixels = picture.verified() if isinstance(picture, JpegPicture) else picture.whole()
+        lazy, kind = open_image(image, self.decode), "pixels"
+        pixels = lazy.verified()
         if isinstance(image, Buffer):
             with opened(image, self.decode) as header:
                 kind = f"{header.format} {header.mode}"
-        shares = np.reshape(to_pil(pixels).histogram(), (-1, 256)) / (picture.width * picture.height)
+        shares = np.reshape(to_pil(pixels).histogram(), (-1, 256)) / (lazy.width * lazy.height)
         levels = np.arange(256) / 255
         digest = xxhash.xxh3_128_digest(image if isinstance(image, Buffer) else pixels.tobytes())
         moments = np.stack([shares @ levels, shares @ levels**2])
-        return _Facts(kind, picture.width, picture.height, digest, moments, "".join(list(doubts)[:1]))
+        return _ImageFacts(kind, lazy.width, lazy.height, digest, moments, "".join(lazy.warnings[:1]))
 
 
 def run(arguments: argparse.Namespace) -> int:
-    findings = examine(survey.open_catalog(arguments), survey.decode_options(arguments), survey.worker_count(arguments))
+    findings = check_data(
+        opening.open_catalog(arguments), opening.decode_options(arguments), opening.worker_count(arguments)
+    )
     print(json.dumps(findings, indent=1) if arguments.json else "\n".join(map(printable, _lines(findings))))
     return 0 if findings["ok"] else 1
 
 
-def examine(catalog: Catalog, decode: DecodeOptions, workers: int) -> dict[str, Any]:
+def check_data(catalog: Catalog, decode: DecodeOptions, workers: int) -> dict[str, Any]:
     parts = [(split, part) for split in SPLITS for given in catalog.given(split) for part in given]
-    samples = Samples([part for _, part in parts])
+    samples = ConcatSource([part for _, part in parts])
     split_of = np.repeat([SPLITS.index(split) for split, _ in parts], [len(part) for _, part in parts])
     kinds: Counter[str] = Counter()
     first_with: dict[bytes, int] = {}
-    twins: dict[int, list[int]] = {}
+    duplicates: dict[int, list[int]] = {}
     broken, warned, sizes = [], {}, []
     moments, measured = np.zeros((2, decode.channels)), 0
-    results = map_samples(_Examiner(samples, decode), range(len(samples)), samples.name, workers, survey.new_pool())
+    results = map_samples(
+        _ImageChecker(samples, decode), range(len(samples)), samples.name, workers, opening.new_pool()
+    )
     for index, facts in enumerate(tqdm(results, "Decoding", len(samples), unit="image", mininterval=0.5)):
         if isinstance(facts, Failure):
             broken.append({"split": SPLITS[split_of[index]], "file": samples.name(index), "reason": facts.summary})
             continue
         kinds[facts.kind] += 1
         sizes.append((facts.width, facts.height))
-        if facts.doubt and facts.doubt not in warned:
-            warned[facts.doubt] = samples.name(index)
+        if facts.warning and facts.warning not in warned:
+            warned[facts.warning] = samples.name(index)
         if (first := first_with.setdefault(facts.digest, index)) != index:
-            twins.setdefault(first, [first]).append(index)
+            duplicates.setdefault(first, [first]).append(index)
         if split_of[index] == split_of[0]:
             moments, measured = moments + facts.moments, measured + 1
     identical = [
         {"splits": [SPLITS[code] for code in np.unique(split_of[group])], "files": list(map(samples.name, group))}
-        for group in twins.values()
+        for group in duplicates.values()
     ]
     mean, square = moments / max(measured, 1)
     spread = np.percentile(sizes or [(0, 0)], [0, 50, 100], axis=0).astype(int).T.tolist()
@@ -97,7 +102,7 @@ def examine(catalog: Catalog, decode: DecodeOptions, workers: int) -> dict[str, 
         "label_faults": list(_label_faults(catalog)),
         "identical_across_splits": [group for group in identical if len(group["splits"]) > 1],
         "identical_within_splits": [group for group in identical if len(group["splits"]) == 1],
-        "warnings": [f"{name}: {doubt}" for doubt, name in warned.items()],
+        "warnings": [f"{name}: {warning}" for warning, name in warned.items()],
         "modes": dict(kinds.most_common()),
         "sizes": {
             side: dict(zip(("min", "median", "max"), row, strict=True))
@@ -117,10 +122,10 @@ def _label_faults(catalog: Catalog) -> Iterator[str]:
             yield str(error)
 
 
-def _counts(parts: list[Part]) -> dict[str, Any]:
+def _counts(parts: list[SourceSubset]) -> dict[str, Any]:
     classes: Counter[str] = Counter()
     for part in parts:
-        targets, names = part.own_targets, part.own_classes
+        targets, names = part.source_targets, part.source_classes
         if targets is None or (targets.ndim == 1 and targets.dtype.kind not in "iu"):
             continue
         numbers, counts = np.unique(np.nonzero(targets)[1] if targets.ndim == 2 else targets, return_counts=True)

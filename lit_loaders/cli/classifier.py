@@ -33,7 +33,7 @@ def build_network(name: str, num_classes: int, pretrained: bool) -> Any:
 
 
 class Classifier(LightningModule):
-    """AdamW on a one-cycle schedule. With `multi_label`, each class is scored on its own."""
+    """A classifier that trains with AdamW on a one-cycle schedule. With `multi_label`, each class is scored alone."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""lit-loaders pack"""
+"""`lit-loaders pack`: writes data as one pack file."""
 
 import argparse
 from pathlib import Path
@@ -7,42 +7,42 @@ import numpy as np
 from filelock import FileLock
 
 from lit_loaders import cache_folder
-from lit_loaders.cli import survey
+from lit_loaders.cli import opening
 from lit_loaders.errors import printable
 from lit_loaders.options import CacheOptions
 from lit_loaders.packs import layout
-from lit_loaders.packs.build import Contents, build_pack
+from lit_loaders.packs.build import PackContents, build_pack
 from lit_loaders.packs.cache import Cache
 from lit_loaders.packs.encode import Encoding
-from lit_loaders.sources.samples import Part, Samples
+from lit_loaders.sources.samples import ConcatSource, SourceSubset
 from lit_loaders.splits import SPLITS
 
 
 def run(arguments: argparse.Namespace) -> int:
     options = CacheOptions("raw" if arguments.raw else "disk", arguments.max_side, arguments.quality)
-    out, workers = Path(arguments.out).absolute(), survey.worker_count(arguments)
+    out, workers = Path(arguments.out).absolute(), opening.worker_count(arguments)
     _check_target(out, Path(arguments.data), arguments.overwrite)
-    catalog = survey.open_catalog(arguments)
-    parts = [(split, part) for split in SPLITS for samples in catalog.sets(split) for part in samples.parts]
-    samples = Samples([part for _, part in parts])
+    catalog = opening.open_catalog(arguments)
+    parts = [(split, part) for split in SPLITS for samples in catalog.samples(split) for part in samples.parts]
+    samples = ConcatSource([part for _, part in parts])
     columns = {}
     if any(split != "train" for split, _ in parts):
         codes = np.array([SPLITS.index(split) for split, _ in parts], np.int8)
         columns["split"] = np.repeat(codes, [len(part) for _, part in parts])
-    groups = [part.of_rows(part.source.groups) for _, part in parts if part.source.groups is not None]
+    groups = [found for _, part in parts if (found := part.of_rows(part.source.groups)) is not None]
     if len(groups) == len(parts):
         columns["group"] = np.concatenate(groups)
-    cache, class_map = Cache(options, workers, survey.new_pool, arguments.skip_bad), catalog.class_map
-    stamp = cache_folder.digest([cache.stamp(Part(part.source), split) for split, part in parts])
+    cache, class_map = Cache(options, workers, opening.new_pool, arguments.skip_bad), catalog.class_map
+    stamp = cache_folder.digest([cache.stamp(SourceSubset(part.source), split) for split, part in parts])
     alone = parts[0][1] if len(parts) == 1 and parts[0][1].rows is None else None
-    encoding = Encoding(options, survey.decode_options(arguments))
-    fingerprint = alone.own_fingerprint() if alone is not None else None
-    contents = Contents(samples, encoding, stamp, class_map.names, class_map.heads, fingerprint, columns)
+    encoding = Encoding(options, opening.decode_options(arguments))
+    fingerprint = alone.source_fingerprint() if alone is not None else None
+    contents = PackContents(samples, encoding, stamp, class_map.names, class_map.heads, fingerprint, columns)
     out.parent.mkdir(parents=True, exist_ok=True)
     lock = cache_folder.entry("packs", str(out)).with_suffix(".lock")
     lock.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(lock):
-        build_pack(contents, out, workers, survey.new_pool, arguments.skip_bad)
+        build_pack(contents, out, workers, opening.new_pool, arguments.skip_bad)
     print(printable(f"Wrote {len(samples)} samples to {out} ({out.stat().st_size / 1e6:,.1f} MB)."))
     return 0
 

@@ -1,4 +1,4 @@
-"""lit-loaders predict"""
+"""`lit-loaders predict`: classifies images with a checkpoint of `lit-loaders train`."""
 
 import argparse
 import csv
@@ -12,17 +12,17 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import BasePredictionWriter
 
 from lit_loaders.cli.classifier import Classifier
-from lit_loaders.datamodules.checkpoints import MARKER, preprocessing_arguments
+from lit_loaders.datamodules.checkpoints import find_state, preprocessing_arguments
 from lit_loaders.datamodules.image import ImageDataModule
 from lit_loaders.errors import printable
-from lit_loaders.loading.host import is_distributed
+from lit_loaders.loading.environment import is_distributed
 from lit_loaders.loading.state import check_version
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 class _Collector(BasePredictionWriter):
-    """Keeps each sample's classes and confidences, by its index."""
+    """A callback that keeps each sample's classes and confidences, by its index."""
 
     def __init__(self, multi_label: bool) -> None:
         super().__init__("batch")
@@ -43,7 +43,7 @@ class _Collector(BasePredictionWriter):
 
 
 def as_text_cell(text: str) -> str:
-    """A spreadsheet would run such a cell as a formula. It shows one with a leading quote as text."""
+    """The text, with a leading quote where a spreadsheet would otherwise run it as a formula."""
     return f"'{text}" if text.startswith(_FORMULA_STARTS) or text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
@@ -59,11 +59,11 @@ def run(arguments: argparse.Namespace) -> int:
         on_error="skip" if arguments.skip_bad else "raise",
         **preprocessing_arguments(state["preprocessing"]),
     )
-    names = data.sample_names("predict")
+    data.setup("predict")  # bad data is reported before further ranks are started
     collector = _Collector(model.hparams["multi_label"])
     trainer = Trainer(devices=arguments.devices, logger=False, enable_checkpointing=False, callbacks=[collector])
     trainer.predict(model, datamodule=data, return_predictions=False)
-    data.close()
+    names = data.sample_names("predict")
     found = collector.gathered()
     if trainer.is_global_zero:
         prefix = f"{Path(arguments.data).absolute()}/"
@@ -84,10 +84,12 @@ def run(arguments: argparse.Namespace) -> int:
 def _load(path: str) -> tuple[Classifier, dict[str, Any]]:
     try:
         checkpoint = torch.load(path, "cpu", weights_only=True)
-        state = next(value for value in checkpoint.values() if isinstance(value, dict) and MARKER in value)
+        state = find_state(checkpoint)
+        if state is None:
+            raise KeyError("the DataModule's state")
         model = Classifier(**{**checkpoint["hyper_parameters"], "pretrained": False})
         model.load_state_dict(checkpoint["state_dict"])
-    except (pickle.UnpicklingError, RuntimeError, EOFError, StopIteration, KeyError, IndexError, TypeError) as error:
+    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError, TypeError) as error:
         raise ValueError(
             f"{path} is not a whole checkpoint of `lit-loaders train` ({type(error).__name__}). "
             "For a model of your own, call Trainer.predict from Python."

@@ -1,4 +1,4 @@
-"""lit-loaders preview"""
+"""`lit-loaders preview`: writes a grid of augmented samples."""
 
 import argparse
 

@@ -1,8 +1,7 @@
-"""lit-loaders train"""
+"""`lit-loaders train`: trains the reference classifier."""
 
 import argparse
 import sys
-from typing import Any
 
 import hydra
 import numpy as np
@@ -14,7 +13,7 @@ from lightning.pytorch.loggers import CSVLogger
 from omegaconf import DictConfig
 
 from lit_loaders.cli.config import MODULE, NAME, instantiate, prepared
-from lit_loaders.datamodules.image import ImageDataModule
+from lit_loaders.datamodules.image import ImageDataModule, builder_of
 from lit_loaders.datamodules.monitor import LoaderMonitor
 from lit_loaders.errors import SampleError
 
@@ -81,8 +80,8 @@ def _trainer(config: DictConfig, folder: str) -> tuple[Trainer, ModelCheckpoint]
     return make(**defaults, callbacks=callbacks), checkpoint
 
 
-def _targets(data: ImageDataModule, split: str) -> list[Any]:
-    return [getattr(samples, "targets", None) for samples in data._assemble().catalog.sets(split)]
+def _targets(data: ImageDataModule, split: str) -> list[np.ndarray | None]:
+    return [samples.targets for samples in builder_of(data).fresh().catalog.samples(split)]
 
 
 def _is_multi_label(data: ImageDataModule) -> bool:

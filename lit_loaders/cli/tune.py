@@ -1,7 +1,6 @@
-"""lit-loaders tune"""
+"""`lit-loaders tune`: measures worker counts on the user's data, beside a stock DataLoader."""
 
 import argparse
-import copy
 import io
 import itertools
 import time
@@ -14,23 +13,23 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from lit_loaders.cli.config import compose, instantiate, prepared
-from lit_loaders.images.picture import Buffer
+from lit_loaders.datamodules.image import ImageDataModule, builder_of
+from lit_loaders.images.lazy import Buffer
 from lit_loaders.images.pillow import to_pil
 from lit_loaders.pool.cores import rank_cores
-from lit_loaders.sources.samples import Samples
-from lit_loaders.transforms.crops import EvalCrop, PadCrop, TrainCrop
+from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.transforms.pipeline import Pipeline, run_step
 
 _GOOD_ENOUGH = 0.95
 
 
 class _StockDataset(Dataset[Any]):
-    """The same samples and recipe as a torchvision user would write them."""
+    """A Dataset of the same samples and recipe, as a torchvision user would write it."""
 
-    def __init__(self, samples: Samples, pipeline: Pipeline, as_float: bool) -> None:
+    def __init__(self, samples: ConcatSource, pipeline: Pipeline, as_float: bool) -> None:
         self._samples = samples
         self._mode = "RGB" if pipeline.decode.channels == 3 else "L"
-        self._steps = [*_torchvision_crop(pipeline), *pipeline.steps]
+        self._steps = [*(pipeline.crop.torchvision_steps(pipeline.sizes[0]) if pipeline.crop else ()), *pipeline.steps]
         self._finish = (
             [transforms.ToTensor(), transforms.Normalize(0.5, 0.5)] if as_float else [transforms.PILToTensor()]
         )
@@ -52,21 +51,6 @@ class _StockDataset(Dataset[Any]):
         return image, label
 
 
-def _torchvision_crop(pipeline: Pipeline) -> list[Any]:
-    crop, size = pipeline.crop, pipeline.sizes[0]
-    if isinstance(crop, PadCrop):
-        return [transforms.RandomCrop(size, crop.padding), transforms.RandomHorizontalFlip(crop.flip)]
-    if not isinstance(crop, TrainCrop | EvalCrop):
-        return []
-    mode = transforms.InterpolationMode(crop.interpolation)
-    if isinstance(crop, EvalCrop):
-        return [transforms.Resize(crop.resize or int(max(size) / crop.fraction), mode), transforms.CenterCrop(size)]
-    return [
-        transforms.RandomResizedCrop(size, crop.scale, crop.ratio, mode),
-        transforms.RandomHorizontalFlip(crop.flip),
-    ]
-
-
 def _rate(loader: Any, workers: int, seconds: float) -> float:
     """Images a second, over whole cycles of the workers, and after they have started."""
     sizes = (len(batch[0]) for _ in itertools.count() for batch in loader)
@@ -78,18 +62,20 @@ def _rate(loader: Any, workers: int, seconds: float) -> float:
     return images / (time.perf_counter() - began)
 
 
-def _measure(data: Any, split: str, workers: int, seconds: float) -> tuple[float, float | None]:
-    trial = copy.copy(data)
-    trial.num_workers = workers
-    loader = trial._loaders(split)
-    ours = _rate(loader[0] if isinstance(loader, list) else loader, workers, seconds)
-    trial.close()
-    assembly = trial._assemble()
-    dataset = _StockDataset(assembly.catalog.sets(split)[0], assembly.pipeline(split), data.normalize)
-    stock = DataLoader(dataset, data.batch_size, split == "train", num_workers=workers, persistent_workers=workers > 0)
+def _measure(data: ImageDataModule, split: str, workers: int, seconds: float) -> tuple[float, float | None]:
+    """Our rate and a stock DataLoader's. That is None where Pillow and torchvision alone cannot load the data."""
+    data.num_workers = workers
+    builder = builder_of(data)
+    ours = _rate(builder.loaders(split)[0], workers, seconds)
+    data.close()
+    samples, pipeline = builder.fresh().catalog.samples(split)[0], builder.fresh().pipeline(split)
     try:
+        dataset = _StockDataset(samples, pipeline, data.normalize)
+        stock = DataLoader(
+            dataset, data.batch_size, split == "train", num_workers=workers, persistent_workers=workers > 0
+        )
         return ours, _rate(stock, workers, seconds)
-    except (OSError, ValueError, TypeError, RuntimeError, AttributeError):  # data that Pillow alone cannot load
+    except (OSError, ValueError, TypeError, RuntimeError, AttributeError):
         return ours, None
 
 
@@ -106,7 +92,7 @@ def run(arguments: argparse.Namespace) -> int:
     print("split    workers  lit_loaders  DataLoader   ratio")
     overrides = []
     warnings.filterwarnings("ignore", "This DataLoader will create")
-    for split in [split for split in ("train", "valid", "test") if data._assemble().catalog.sets(split)]:
+    for split in [split for split in ("train", "valid", "test") if builder_of(data).fresh().catalog.samples(split)]:
         rates = {}
         for workers in counts:
             rates[workers], stock = _measure(data, split, workers, seconds)

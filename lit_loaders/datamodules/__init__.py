@@ -1,1 +1,1 @@
-"""Which source and transform each split uses, and where the Trainer is."""
+"""The DataModules: from the user's arguments and hooks to loaders, under a Trainer or without one."""

@@ -1,51 +1,100 @@
-"""What a checkpoint records of the preprocessing, in plain values."""
+"""What a DataModule saves in a checkpoint, and how it is restored."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
-from lit_loaders.datamodules.assembly import Assembly
+from lit_loaders.datamodules.builder import LoaderBuilder
+from lit_loaders.datamodules.snapshot import DataSnapshot
+from lit_loaders.errors import listing
+from lit_loaders.loading.state import STATE_VERSION, check_version
 from lit_loaders.options import DecodeOptions
-from lit_loaders.transforms.crops import EvalCrop
+from lit_loaders.plain import to_plain
+from lit_loaders.transforms.crops import restored_crop
 
 MARKER = "lit_loaders"
 
 
-def _listed(value: Any) -> Any:
-    return [_listed(member) for member in value] if isinstance(value, tuple | list) else value
+def find_state(checkpoint: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Our state in a Lightning checkpoint, which files it under the DataModule's class name."""
+    return next((state for state in checkpoint.values() if isinstance(state, dict) and MARKER in state), None)
 
 
-def describe_preprocessing(assembly: Assembly) -> dict[str, Any]:
-    """The evaluation path. `crop` is "custom" where it holds the user's own code."""
-    pipeline, decode = assembly.pipeline("valid"), assembly.settings.decode
-    mean, std = pipeline.statistics or assembly.settings.statistics or (None, None)
-    crop: Any = "custom" if pipeline.steps or pipeline.crop is not None else None
-    if type(pipeline.crop) is EvalCrop and not pipeline.steps:
-        resize, interpolation = _listed(pipeline.crop.resize), pipeline.crop.interpolation
-        crop = {"fraction": float(pipeline.crop.fraction), "resize": resize, "interpolation": str(interpolation)}
+def save(builder: LoaderBuilder) -> dict[str, Any]:
+    """The state of the data as it was last loaded, even if that has expired since."""
     return {
-        "image_size": _listed(pipeline.sizes[0]),
-        "crop": crop,
-        "mean": _listed(mean),
-        "std": _listed(std),
-        "channels": int(decode.channels),
-        "exif_orientation": bool(decode.exif_orientation),
-        "value_range": None if decode.value_range is None else [float(value) for value in decode.value_range],
+        MARKER: True,
+        "version": STATE_VERSION,
+        "classes": builder.snapshot.catalog.class_map.names,
+        "preprocessing": _describe_preprocessing(builder.snapshot),
+        "train": builder.training.state_dict() if builder.training else None,
     }
 
 
-def preprocessing_arguments(saved: dict[str, Any]) -> dict[str, Any]:
-    """ImageDataModule arguments that repeat a described preprocessing."""
+def restore(builder: LoaderBuilder, state: Mapping[str, Any], evaluating: bool, reloading: bool, hooked: bool) -> None:
+    """Restores the class numbers, and unless `evaluating`, the seed and position.
+
+    If the Trainer is `reloading`, the user's objects and overridden hooks (`hooked`) may give other data in each epoch.
+    The saved epoch's data is then only known once the Trainer is in it, and Lightning restores the loader at that time.
+    """
+    check_version(state)
+    snapshot, saved = builder.fresh(), state["classes"]
+    _compare_preprocessing(state["preprocessing"], _describe_preprocessing(snapshot))
+    resuming = not evaluating and state["train"] and snapshot.catalog.given("train")
+    if resuming and reloading and (hooked or snapshot.may_change_in_place()):
+        builder.seed.restore(state["train"]["seed"])
+    elif resuming:
+        restore_position(builder, state["train"], strict=True)
+    now = snapshot.catalog.class_map.names or []
+    if saved is None or saved == now or (resuming and reloading and hooked):
+        return
+    if snapshot.config.classes is None and (not resuming or set(saved).issuperset(now)):
+        snapshot.use_classes(saved)
+        return
+    message = f"The checkpoint has the classes {listing(saved)}, and now they are {listing(now)}."
+    if resuming and snapshot.config.strict_resume:
+        raise ValueError(f"{message} Restore them, or pass strict_resume=False.")
+    warnings.warn(f"{message} Labels follow the present list.", stacklevel=3)
+
+
+def restore_position(builder: LoaderBuilder, saved: Mapping[str, Any], strict: bool) -> None:
+    if builder.loaders("train") and builder.training:
+        builder.training.restore(saved, strict)
+
+
+def preprocessing_arguments(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """The ImageDataModule arguments that repeat a saved preprocessing."""
     if saved["crop"] == "custom":
         raise ValueError("The checkpoint was evaluated with a transform of your own. Predict from Python with that.")
-    statistics = {"normalize": False} if saved["mean"] is None else {"mean": saved["mean"], "std": saved["std"]}
-    return statistics | {
+    normalization = {"normalize": False} if saved["mean"] is None else {"mean": saved["mean"], "std": saved["std"]}
+    return normalization | {
         "image_size": saved["image_size"],
-        "eval_transform": EvalCrop(**saved["crop"]) if saved["crop"] else False,
+        "eval_transform": restored_crop(saved["crop"]) if saved["crop"] else False,
         "decode": DecodeOptions(saved["channels"], saved["exif_orientation"], saved["value_range"]),
     }
 
 
-def compare_preprocessing(saved: dict[str, Any], assembly: Assembly) -> None:
-    now = describe_preprocessing(assembly)
-    if changes := [f"{name} was {saved[name]} and is now {now[name]}" for name in saved if saved[name] != now[name]]:
-        warnings.warn(f"The preprocessing differs from the checkpoint's: {'; '.join(changes)}.", stacklevel=3)
+def _describe_preprocessing(snapshot: DataSnapshot) -> dict[str, Any]:
+    """The evaluation transform in plain values. `crop` is "custom" where it holds the user's own code."""
+    pipeline, decode = snapshot.pipeline("valid"), snapshot.config.decode
+    mean, std = pipeline.normalization or snapshot.config.normalization or (None, None)
+    custom = pipeline.steps or (pipeline.crop and pipeline.crop.is_users)
+    described = {
+        "image_size": pipeline.sizes[0],
+        "crop": "custom" if custom else pipeline.crop and pipeline.crop.saved(),
+        "mean": mean,
+        "std": std,
+        "channels": decode.channels,
+        "exif_orientation": bool(decode.exif_orientation),
+        "value_range": decode.value_range and [float(value) for value in decode.value_range],
+    }
+    return dict(to_plain(described, list))
+
+
+def _compare_preprocessing(saved: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    # The first release saved every crop but EvalCrop as "custom".
+    named = saved["crop"] == "custom" and isinstance(now["crop"], dict) and "_target_" in now["crop"]
+    changed = [name for name in saved if saved[name] != now[name] and not (name == "crop" and named)]
+    if changed:
+        changes = "; ".join(f"{name} was {saved[name]} and is now {now[name]}" for name in changed)
+        warnings.warn(f"The preprocessing differs from the checkpoint's: {changes}.", stacklevel=4)

@@ -10,7 +10,7 @@ from typing import Any
 from filelock import FileLock
 from PIL import Image, ImageDraw
 
-from lit_loaders.datamodules.image import ImageDataModule
+from lit_loaders.datamodules.image import Data, ImageDataModule
 
 # The distance of each corner from the centre, round the outline.
 _OUTLINES = {"circle": [1.0] * 40, "square": [1.15] * 4, "star": [1.25, 0.5] * 5, "triangle": [1.25] * 3}
@@ -18,15 +18,15 @@ _COUNTS = {"train": 240, "valid": 60, "test": 60}
 _SIDE = 96
 
 
-def _draw(outline: list[float], dice: random.Random) -> Image.Image:
-    ground, ink = (tuple(dice.randrange(*span) for _ in range(3)) for span in ((0, 90), (130, 256)))
-    image = Image.new("RGB", (_SIDE, _SIDE), ground)
-    x, y, radius, turn = dice.uniform(42, 54), dice.uniform(42, 54), dice.uniform(22, 30), dice.uniform(0, math.tau)
+def _draw(outline: list[float], rng: random.Random) -> Image.Image:
+    background, colour = (tuple(rng.randrange(*span) for _ in range(3)) for span in ((0, 90), (130, 256)))
+    image = Image.new("RGB", (_SIDE, _SIDE), background)
+    x, y, radius, turn = rng.uniform(42, 54), rng.uniform(42, 54), rng.uniform(22, 30), rng.uniform(0, math.tau)
     angles = [turn + math.tau * corner / len(outline) for corner in range(len(outline))]
     corners = [
         (x + radius * far * math.cos(a), y + radius * far * math.sin(a)) for a, far in zip(angles, outline, strict=True)
     ]
-    ImageDraw.Draw(image).polygon(corners, ink)
+    ImageDraw.Draw(image).polygon(corners, colour)
     return image
 
 
@@ -35,21 +35,23 @@ def draw_shapes(root: Path) -> None:
     with FileLock(root.with_name(root.name + ".lock")):
         if root.exists():
             return
-        draft, dice = root.with_name(root.name + ".partial"), random.Random(0)
+        draft, rng = root.with_name(root.name + ".partial"), random.Random(0)
         shutil.rmtree(draft, ignore_errors=True)
         for split, count in _COUNTS.items():
             for shape, outline in _OUTLINES.items():
                 (draft / split / shape).mkdir(parents=True)
                 for number in range(count):
-                    _draw(outline, dice).save(draft / split / shape / f"{number:04}.jpg", quality=90)
+                    _draw(outline, rng).save(draft / split / shape / f"{number:04}.jpg", quality=90)
         draft.rename(root)
 
 
 class ShapesDataModule(ImageDataModule):
+    """The DataModule of the demo: four kinds of shape, which are drawn into `root` on first use."""
+
     def __init__(self, root: str | os.PathLike[str], **settings: Any) -> None:
         super().__init__(Path(root).absolute(), **settings)
 
-    def source(self, split: str) -> Any:
+    def source(self, split: str) -> Data:
         if not self.root.exists():
             draw_shapes(self.root)
         return super().source(split)

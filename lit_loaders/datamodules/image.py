@@ -1,33 +1,44 @@
-"""The DataModule that users hold, and subclass."""
+"""ImageDataModule: the arguments and hooks that users see."""
 
 import copy
 import inspect
-import warnings
-import weakref
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
 
 import torch
-from lightning.pytorch import LightningDataModule
 from PIL import Image
+from torch.utils.data import Dataset, Sampler
 
-from lit_loaders.catalog.class_map import ClassMap
-from lit_loaders.catalog.kinds import Opener
+from lit_loaders.catalog.catalog import Catalog
+from lit_loaders.catalog.store import SourceStore
 from lit_loaders.catalog.weighting import class_counts
-from lit_loaders.datamodules import checkpoints, trainer_host
-from lit_loaders.datamodules.assembly import Assembly, default_transform
-from lit_loaders.datamodules.preview import preview_loader
-from lit_loaders.datamodules.settings import Settings, plain
-from lit_loaders.errors import check_integer, listing
-from lit_loaders.loading.crew import global_seed
-from lit_loaders.loading.delivery import IMAGENET_MEAN, IMAGENET_STD
-from lit_loaders.loading.loader import Loader
-from lit_loaders.loading.report import Report
-from lit_loaders.loading.skips import Skip
-from lit_loaders.loading.state import STATE_VERSION, check_version
-from lit_loaders.pool.shipping import Portable
-from lit_loaders.sources.samples import Samples
+from lit_loaders.datamodules import checkpoints, lightning
+from lit_loaders.datamodules.builder import AnyLoader, LoaderBuilder
+from lit_loaders.datamodules.config import DataConfig
+from lit_loaders.datamodules.hyperparameters import SavesArguments
+from lit_loaders.datamodules.lifecycle import Lifecycle
+from lit_loaders.datamodules.snapshot import DataSnapshot, default_transform
+from lit_loaders.diagnostics.preview import preview_loader
+from lit_loaders.diagnostics.report import Report
+from lit_loaders.diagnostics.stats import Skip
+from lit_loaders.loading.state import Seed, global_seed
+from lit_loaders.options import CacheOptions, DecodeOptions, PoolOptions, Shard
+from lit_loaders.plain import from_plain
+from lit_loaders.pool.pickling import CloudPickled
+from lit_loaders.samplers.orders import Sampling
+from lit_loaders.sources.base import Indexable, Source
+from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.splits import SPLITS, check_split
+from lit_loaders.transforms.crops import Crop, EvalCrop, PadCrop, Step, TrainCrop
+from lit_loaders.transforms.mix import Mix
+from lit_loaders.transforms.normalization import IMAGENET_MEAN, IMAGENET_STD
+
+# LightningCLI tries the members of a union in turn, so their order matters. It misreads os.PathLike in a
+# union, and torch's classes with a subscript.
+Data = Source | Dataset | Sequence[Any] | Mapping[str, Any] | str | Path | Indexable | None  # type: ignore[type-arg]
+Transform = TrainCrop | EvalCrop | PadCrop | Crop | Literal[False] | Sequence[Any] | Step | None
+Loaders = AnyLoader | list[AnyLoader]
 
 _STAGES = {None: SPLITS, "fit": SPLITS[:2], "validate": ("valid",), "test": ("test",), "predict": ("predict",)}
 _WRONG_PACKAGE = (
@@ -36,224 +47,315 @@ _WRONG_PACKAGE = (
 )
 
 
-class ImageDataModule(LightningDataModule):
-    """Images and labels for fit, validate, test and predict, from one pool of workers per rank.
+class ImageDataModule(SavesArguments):
+    """A LightningDataModule of images and labels, whose splits share one pool of workers on each rank.
 
-    docs/api.md describes each argument. Each is also an attribute: setting one takes effect when a loader is next
-    asked for. A subclass overrides `source` and `transform`.
+    A subclass overrides `source` and `transform`. Each argument is also an attribute: a new value is checked at once,
+    and is used by the loaders that are asked for afterwards. Options objects can also be given as mappings.
+
+    Each `fit`, `validate`, `test` and `predict`, each reload, and the first use after `close` asks the hooks again, and
+    gives the workers your objects as they are then. Workers end when the Trainer's call ends.
+
+    Args:
+        root: A folder of split folders or of class folders, or one source that marks its splits.
+        train: The training data: a path, a URL, a Source, a Dataset, a DataFrame, arrays, or a list to concatenate.
+        valid: The validation data, as for `train`. A mapping from names to data gives several sets.
+        test: The test data, as for `valid`.
+        predict: The data to predict, as for `valid`.
+        classes: The class names, in the order of their numbers. By default they are the training data's.
+        batch_size: The number of samples in a batch, on each device.
+        drop_last: Whether training drops a last partial batch, unless it is the only one. Evaluation never does.
+        image_size: The size of the delivered images, as one side or (height, width).
+        train_size: The size in training, or a mapping from the first epoch of each size. By default `image_size`.
+        num_workers: The number of workers, "auto" to fit the cores, or a mapping by split. 0 loads in this process.
+        persistent_workers: False ends the workers after each pass.
+        pin_memory: Whether batches are pinned, where there is CUDA.
+        train_transform: A crop, a callable on PIL images, a list of these, or False for none. By default TrainCrop().
+        eval_transform: The same for valid, test and predict. By default EvalCrop().
+        batch_transform: A Mix, or a function of (images, labels), that is applied to training batches on the device.
+        normalize: False delivers uint8 images.
+        mean: The mean of each channel, on a scale of 0 to 1. One-channel images use the average of the default.
+        std: The standard deviation of each channel, on the same scale.
+        device: The device that batches are delivered to. "auto" is the running Trainer's, and otherwise the CPU.
+        valid_fraction: The share of the training data that is held out, where there is no validation data.
+        split_seed: The seed of the hold-out and the folds.
+        fold: Holds out this fold, counted from 0, instead of `valid_fraction`.
+        num_folds: The number of folds.
+        groups: A value for each training sample, or a regular expression that finds one in its name. Samples with the
+            same value stay on one side of the hold-out.
+        sampling: "shuffle", "sequential", "balanced", a Sampling, or a torch Sampler.
+        seed: The seed of the order and the augmentation. By default it is seed_everything's, or else 0.
+        strict_resume: False lets a checkpoint resume on changed data, with a warning.
+        on_error: "raise", or "skip" to go on without samples that cannot be loaded.
+        skip_budget: The share of a split that may be skipped before that is an error.
+        timeout: The seconds without progress after which a worker is replaced, or None for never.
+        cache: "disk", "raw" or CacheOptions, to store the images in a form that loads faster.
+        collate_fn: As in a DataLoader. It gets a Dataset's own items, or a Source's (uint8 C x H x W, label).
+        worker_init_fn: As in a DataLoader. It runs once for each worker and split.
+        decode: The DecodeOptions: channels, EXIF orientation, the range of deep images and a size limit.
+        pool: The PoolOptions: how workers start, and how far they load ahead.
+        shard: This process's Shard, or (rank, world_size). By default it is the Trainer's or torch.distributed's.
+        storage_options: Options for fsspec, such as credentials. They are never saved or logged.
     """
 
     def __init__(
         self,
-        root: Any = None,
+        root: Data = None,
         *,
-        train: Any = None,
-        valid: Any = None,
-        test: Any = None,
-        predict: Any = None,
+        train: Data = None,
+        valid: Data = None,
+        test: Data = None,
+        predict: Data = None,
         classes: Sequence[Any] | None = None,
         batch_size: int = 64,
         drop_last: bool = True,
         image_size: int | Sequence[int] = 224,
-        train_size: Any = None,
+        train_size: int | Sequence[int] | Mapping[int, int | Sequence[int]] | None = None,
         num_workers: int | str | Mapping[str, int | str] = "auto",
         persistent_workers: bool = True,
         pin_memory: bool = True,
-        train_transform: Any = None,
-        eval_transform: Any = None,
-        batch_transform: Any = None,
+        train_transform: Transform = None,
+        eval_transform: EvalCrop | Transform = None,
+        batch_transform: Mix | Step | Mapping[str, float] | None = None,
         normalize: bool = True,
         mean: float | Sequence[float] = IMAGENET_MEAN,
         std: float | Sequence[float] = IMAGENET_STD,
-        device: Any = "auto",
+        device: int | str | torch.device | None = "auto",
         valid_fraction: float = 0.1,
         split_seed: int = 0,
         fold: int | None = None,
         num_folds: int = 5,
-        groups: Any = None,
-        sampling: Any = "shuffle",
+        groups: Sequence[Any] | str | Indexable | None = None,
+        sampling: Sampling | Sampler | Mapping[str, Any] | str | Iterable[int] = "shuffle",  # type: ignore[type-arg]
         seed: int | None = None,
         strict_resume: bool = True,
         on_error: str = "raise",
         skip_budget: float = 0.5,
         timeout: float | None = 120,
-        cache: Any = None,
+        cache: CacheOptions | Literal[False] | Mapping[str, Any] | str | None = None,
         collate_fn: Callable[[list[Any]], Any] | None = None,
         worker_init_fn: Callable[[int], None] | None = None,
-        decode: Any = None,
-        pool: Any = None,
-        shard: Any = None,
+        decode: DecodeOptions | Mapping[str, Any] | None = None,
+        pool: PoolOptions | Mapping[str, Any] | None = None,
+        shard: Shard | Sequence[int] | Mapping[str, int] | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        arguments = {name: plain(value) for name, value in locals().items() if name in _ARGUMENTS}
-        self._assembly: Assembly | None = None
-        self._retired: list[Loader] = []
-        self._handed_out: weakref.WeakSet[Loader] = weakref.WeakSet()
-        self._assembled_in_epoch = 0
-        self._opener: Opener | None = None
-        self._saved_classes: list[str] | None = None
-        self._checkpoint_seen: Any = None
-        self._default_seed = global_seed()
+        arguments = {name: from_plain(value) for name, value in locals().items() if name in _ARGUMENTS}
         super().__init__()
-        Settings.parse(arguments, None)
-        self._given_classes = arguments.pop("classes")
         vars(self).update(arguments)
+        self._start(arguments, Seed(None, global_seed()).replaced(seed), SourceStore(arguments["storage_options"]))
+        builder_of(self).snapshot.config.check_together()
 
-    def source(self, split: str) -> Any:
-        """The split's data: a path, a URL, a Source, a Dataset or a list of these. None where there is none."""
-        check_split(split)
-        given = vars(self)[split]
-        return given if given is not None or self.root is None else self._open().in_root(self.root, split)
+    @classmethod
+    def from_datasets(  # type: ignore[override]
+        cls,
+        train_dataset: Dataset[Any] | None = None,
+        val_dataset: Dataset[Any] | Iterable[Dataset[Any]] | None = None,
+        test_dataset: Dataset[Any] | Iterable[Dataset[Any]] | None = None,
+        predict_dataset: Dataset[Any] | Iterable[Dataset[Any]] | None = None,
+        batch_size: int = 1,
+        num_workers: int = 0,
+        **datamodule_kwargs: Any,
+    ) -> Self:
+        """Makes a DataModule of Datasets. As in Lightning's own method, no sample is held out or dropped by default.
 
-    def transform(self, split: str) -> Any:
-        """The split's transform: a crop, a callable on PIL images, or False for none."""
+        Args:
+            train_dataset: The training Dataset.
+            val_dataset: The validation Dataset, or a list or mapping of several, which get a loader each.
+            test_dataset: The same for testing.
+            predict_dataset: The same for prediction.
+            batch_size: The number of samples in a batch, on each device.
+            num_workers: The number of workers.
+            **datamodule_kwargs: Any other arguments of the class.
+        """
+        given: dict[str, Any] = dict(
+            zip(SPLITS, (train_dataset, val_dataset, test_dataset, predict_dataset), strict=True)
+        )
+        for split, sets in given.items():
+            if isinstance(sets, list | tuple) and all(isinstance(member, Dataset) for member in sets):
+                given[split] = {str(number): member for number, member in enumerate(sets)}
+        if isinstance(given["train"], Mapping):
+            raise TypeError("There can be one training Dataset only. To join several, pass a ConcatDataset.")
+        given |= {"batch_size": batch_size, "num_workers": num_workers, "drop_last": False, "valid_fraction": 0}
+        given = {name: value for name, value in given.items() if value is not None and name not in datamodule_kwargs}
+        taken = {name: given.pop(name) for name in inspect.signature(cls.__init__).parameters if name in given}
+        data = cls(**taken, **datamodule_kwargs)
+        for name, value in given.items():
+            setattr(data, name, value)
+        return data
+
+    def source(self, split: str) -> Data:
+        """The hook that gives a split's data, in any form that `train` takes, or None where there is none.
+
+        Args:
+            split: "train", "valid", "test" or "predict".
+        """
         check_split(split)
-        given = self.train_transform if split == "train" else self.eval_transform
+        given: Data = vars(self)[split]
+        store = builder_of(self).snapshot.store
+        return given if given is not None or self.root is None else store.in_root(self.root, split)
+
+    def transform(self, split: str) -> Transform:
+        """The hook that gives a split's transform: a crop, a callable on PIL images, a list of these, or False.
+
+        Args:
+            split: "train", "valid", "test" or "predict".
+        """
+        check_split(split)
+        given: Transform = self.train_transform if split == "train" else self.eval_transform
         return default_transform(split) if given is None else given
 
     def prepare_data(self) -> None:
-        # Lightning waits here without a time limit, which a long pack build needs.
-        if self.cache and not trainer_host.is_evaluating(self.trainer):
+        """Builds the cache of train and valid, if there is to be one. Lightning waits for this without a time limit."""
+        if self.cache and not lightning.is_evaluating(self.trainer):
             for split in _STAGES["fit"]:
-                self._assemble().prepare(split)
+                self._builder().fresh().jobs(split)
+            if type(self).setup is not ImageDataModule.setup:  # that may yet change what the hooks return
+                self._builder().expire(*SPLITS)
 
     def setup(self, stage: str | None = None) -> None:
+        """Opens the data, so that faults in it show early. Calling this yourself is optional.
+
+        Args:
+            stage: "fit", "validate", "test" or "predict", or None for all.
+        """
         # Outside fit, a checkpoint that is loaded after this hook may yet bring other class numbers.
-        if stage in (None, "fit") or not trainer_host.is_running(self.trainer):
-            assembly = self._assemble()
-            found = [assembly.prepare(split) for split in _STAGES[stage]]
-            if not any(found) and not any(map(assembly.catalog.given, SPLITS)):
+        if stage in (None, "fit") or not lightning.is_running(self.trainer):
+            snapshot = self._builder().fresh()
+            found = [snapshot.jobs(split) for split in _STAGES[stage]]
+            if not any(found) and not any(map(snapshot.catalog.given, SPLITS)):
                 raise ValueError("There is no data. Pass root=FOLDER or train=..., or override source(split).")
 
     def train_dataloader(self) -> Any:
+        """The training Loader, or a stock DataLoader for an IterableDataset."""
         return self._loaders("train")
 
     def val_dataloader(self) -> Any:
-        return self._loaders("valid", required=trainer_host.is_evaluating(self.trainer))
+        """The validation Loader, or a list where there are several sets or none."""
+        return self._loaders("valid", required=lightning.is_evaluating(self.trainer))
 
     def test_dataloader(self) -> Any:
+        """The test Loader, or a list where there are several sets."""
         return self._loaders("test")
 
     def predict_dataloader(self) -> Any:
+        """The prediction Loader, or a list where there are several sets."""
         return self._loaders("predict")
 
     def teardown(self, stage: str | None = None) -> None:
-        trainer_host.restore_strategy(self.trainer)
-        self._checkpoint_seen = None
-        for loader in self._assembly.existing_loaders() if self._assembly else ():
-            loader.rest()
+        """Ends the workers. Lightning calls this as each of its calls ends.
+
+        Args:
+            stage: The call that has ended. It makes no difference.
+        """
+        self._lifecycle.reset()
 
     def on_exception(self, exception: BaseException) -> None:
-        self.teardown()
-        self.close()
+        """Ends the workers. Lightning calls this instead of `teardown` after an error.
+
+        Args:
+            exception: The error. It makes no difference.
+        """
+        self._lifecycle.reset()
+        self.teardown()  # a subclass's may have more to release
 
     def close(self) -> None:
-        """Ends the workers. They start again if a loader is used."""
-        for loader in self._handed_out:  # those of earlier settings may still be in use
-            loader.close()
-        if self._assembly:
-            self._assembly.close()
+        """Ends the workers. The next use asks the hooks again, and starts new workers."""
+        builder_of(self).close()
+        builder_of(self).fresh()
 
     @property
     def classes(self) -> list[str]:
         """The class names, in the order of their numbers."""
-        names = self._assemble().settings.classes or self._assemble().catalog.class_map.names
+        names = builder_of(self).snapshot.config.classes or self._catalog().class_map.names
         if names is None:
             raise ValueError("The data does not tell its classes. Pass classes=[...], or give the Dataset `targets`.")
         return list(names)
 
     @classes.setter
     def classes(self, names: Sequence[Any] | None) -> None:
-        self._given_classes = plain(names)
-        self._retire()
+        vars(self)["classes"] = names
 
     @property
     def num_classes(self) -> int:
+        """The number of classes."""
         return len(self.classes)
 
     @property
     def target_classes(self) -> dict[str, list[str] | None]:
-        """With several target columns, the class names of each; None for a column of floats."""
-        return dict(self._assemble().catalog.class_map.heads or {})
+        """The class names of each target column, where there are several. A column of floats has None."""
+        return dict(self._catalog().class_map.heads or {})
 
     @property
     def skipped(self) -> list[Skip]:
-        """The samples that this rank has skipped: (split, sample, name, reason)."""
-        return self._assembly.skipped() if self._assembly else []
+        """The samples that this rank has skipped, each as (split, sample, name, reason)."""
+        return [skip for stats in builder_of(self).stats.values() for skip in stats.skipped.values()]
 
     def class_counts(self, split: str = "train") -> torch.Tensor:
-        return torch.from_numpy(sum(class_counts(data, self.num_classes, "Counting") for data in self._samples(split)))
+        """The number of samples in each class. No image is read.
+
+        Args:
+            split: "train", "valid", "test" or "predict".
+        """
+        sets = _samples(self._catalog(), split)
+        return torch.from_numpy(sum(class_counts(data, self.num_classes, "Counting") for data in sets))
 
     def class_weights(self) -> torch.Tensor:
-        """For cross-entropy's `weight`: with these, each class in the training set adds the same to the loss."""
+        """A `weight` for cross-entropy, with which each class of the training data adds the same to the loss."""
         counts = self.class_counts().double()
         return torch.where(counts > 0, counts.sum() / (counts * counts.count_nonzero()), 0).float()
 
     def sample_names(self, split: str) -> list[str]:
-        """Each sample's file or key, by the indices that `loader.last_indices` and prediction writers get."""
-        return [data.name(index) for data in self._samples(split) for index in range(len(data))]
+        """Each sample's file or key, by the indices of the latest pass: `loader.last_indices` and prediction writers'.
+
+        Args:
+            split: "train", "valid", "test" or "predict".
+        """
+        sets = _samples(builder_of(self).snapshot.catalog, split)
+        return [data.name(index) for data in sets for index in range(len(data))]
 
     def report(self) -> Report:
-        """Where this rank's loading time went, and what to try."""
-        return self._assemble().report()
+        """A Report of where this rank's loading time went, and of what to try."""
+        return builder_of(self).report()
 
     def preview(self, split: str = "train", count: int = 16) -> Image.Image:
-        """A grid of transformed, labelled samples. A notebook shows it; `.save(path)` writes it."""
+        """A grid of transformed, labelled samples. A notebook shows it, and `.save(path)` writes it.
+
+        Args:
+            split: "train", "valid", "test" or "predict".
+            count: The number of samples.
+        """
         check_split(split)
-        twin = copy.copy(self)  # with its own loaders, so that no epoch is used up
-        vars(twin).update(num_workers=0, batch_size=count, device="cpu", cache=None, shard=(0, 1), trainer=None)
-        loaders, assembly = twin._loaders(split), twin._assemble()
-        statistics = assembly.pipeline(split).statistics or assembly.settings.statistics
+        other = copy.copy(self)  # with loaders of its own, so that no epoch is used up
+        vars(other).update(num_workers=0, batch_size=count, device="cpu", cache=None, shard=(0, 1), trainer=None)
+        loaders, snapshot = other._loaders(split), builder_of(other).snapshot
+        normalization = snapshot.pipeline(split).normalization or snapshot.config.normalization
         first = loaders[0] if isinstance(loaders, list) else loaders
-        return preview_loader(first, count, assembly.catalog.class_map.names, statistics)
+        return preview_loader(first, count, snapshot.catalog.class_map.names, normalization)
 
     def state_dict(self) -> dict[str, Any]:
-        assembly = self._assemble()
-        train = assembly.existing_loaders("train") or self._retired
-        return {
-            checkpoints.MARKER: True,
-            "version": STATE_VERSION,
-            "classes": assembly.catalog.class_map.names,
-            "preprocessing": checkpoints.describe_preprocessing(assembly),
-            "train": train[0].state_dict() if train else None,
-        }
+        """The classes, the preprocessing and the training position, as plain values. Lightning saves these."""
+        return checkpoints.save(builder_of(self)) | {"arguments": self._saved_arguments()[1]}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        check_version(state_dict)
-        self._checkpoint_seen = getattr(self.trainer, "ckpt_path", None)
-        saved, assembly = state_dict["classes"], self._assemble()
-        checkpoints.compare_preprocessing(state_dict["preprocessing"], assembly)
-        resuming = (
-            not trainer_host.is_evaluating(self.trainer) and state_dict["train"] and assembly.catalog.given("train")
-        )
-        if resuming and self._reloads():
-            # The saved epoch's data is only known once the Trainer is in it. Lightning gives the loader its state then.
-            assembly.crew.seed = self._default_seed = state_dict["train"]["seed"]
-            return
-        if resuming and isinstance(loader := self._loaders("train"), Loader):
-            loader.load_state_dict(state_dict["train"])
-        if saved is None or saved == assembly.catalog.class_map.names:
-            return
-        if self._given_classes is None and (not resuming or set(saved).issuperset(self.classes)):
-            self._saved_classes = saved
-            self._retire()
-            if resuming:
-                self._loaders("train").load_state_dict(state_dict["train"])
-            return
-        message = f"The checkpoint has the classes {listing(saved)}, and now they are {listing(self.classes)}."
-        if resuming and self.strict_resume:
-            raise ValueError(f"{message} Restore them, or pass strict_resume=False.")
-        warnings.warn(f"{message} Labels follow the present list.", stacklevel=2)
+        """Restores the class numbers, and for training the seed and position. Lightning calls this on resume.
+
+        Args:
+            state_dict: What `state_dict` returned.
+        """
+        self._builder()
+        self._lifecycle.restore(state_dict, self.trainer)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "trainer" and type(getattr(value, "fit_loop", None)).__module__.startswith("pytorch_lightning"):
             raise TypeError(_WRONG_PACKAGE)
         if name in ("source", "transform") and not inspect.ismethod(value):
             raise TypeError(f"{name} is a method of ImageDataModule. Override it, or set train or train_transform.")
-        changes = name in _ARGUMENTS and name != "batch_size" and vars(self).get(name, value) is not value
-        super().__setattr__(name, plain(value) if name in _ARGUMENTS else value)
-        if changes:
-            self._retire()
+        if name in _ARGUMENTS and "_lifecycle" in vars(self):
+            builder_of(self).configure(self._arguments() | {name: (value := from_plain(value))})
+        elif name == "trainer" and value is not None and "_lifecycle" in vars(self):
+            self._lifecycle.reset()  # Lightning assigns this as each call starts, and a subclass cannot prevent that
+        super().__setattr__(name, value)
 
     if TYPE_CHECKING:
 
@@ -265,87 +367,73 @@ class ImageDataModule(LightningDataModule):
         )
 
     def __str__(self) -> str:
-        sets = [(split, data) for split in SPLITS for data in self._assemble().catalog.sets(split)]
-        sizes = [
-            f"{split}: {f'{len(data)} samples' if isinstance(data, Samples) else 'a stream'}" for split, data in sets
+        catalog = self._catalog()
+        facts = [
+            f"{split}: {f'{len(data)} samples' if isinstance(data, ConcatSource) else 'a stream'}"
+            for split in SPLITS
+            for data in catalog.sets(split)
         ]
-        names = self._assemble().catalog.class_map.names
-        facts = [*sizes, *([f"{len(names)} classes"] if names else []), f"batch_size={self.batch_size}"]
-        return f"{type(self).__name__}({', '.join(facts)})"
+        facts += [f"{len(catalog.class_map.names)} classes"] if catalog.class_map.names else []
+        return f"{type(self).__name__}({', '.join(facts)}, batch_size={self.batch_size})".replace("(, ", "(")
 
-    def __copy__(self) -> "ImageDataModule":
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _assembly=None, _retired=[], _handed_out=weakref.WeakSet())
-        return twin
+    def __copy__(self) -> Self:
+        other, builder = object.__new__(type(self)), builder_of(self)
+        vars(other).update(vars(self))
+        other._start(self._arguments(), copy.copy(builder.seed), builder.snapshot.store, builder.snapshot.saved_classes)
+        return other
 
     def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = vars(self) | {"_assembly": None, "_retired": [], "_handed_out": None, "_opener": None}
-        return state | {name: Portable(state[name]) for name in _ARGUMENTS if name.endswith(("_fn", "_transform"))}
+        state = vars(self) | {"_lifecycle": (builder_of(self).seed, builder_of(self).snapshot.saved_classes)}
+        return state | {name: CloudPickled(state[name]) for name in _ARGUMENTS if name.endswith(("_fn", "_transform"))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _handed_out=weakref.WeakSet())
+        vars(self).update(state)
+        seed, saved_classes = state["_lifecycle"]
+        self._start({name: state[name] for name in _ARGUMENTS}, seed, SourceStore(self.storage_options), saved_classes)
 
-    def _open(self) -> Opener:
-        if self._opener is None:
-            self._opener = Opener(self.storage_options)
-        return self._opener
-
-    def _assemble(self) -> Assembly:
-        if self._assembly is None:
-            given = {name: self._given_classes if name == "classes" else vars(self)[name] for name in _ARGUMENTS}
-            settings = Settings.parse(given, self._default_seed)
-            owner = "classes=[...]" if settings.classes else "the checkpoint"
-            fixed = ClassMap(names, owner) if (names := settings.classes or self._saved_classes) else None
-            hooks = _weakly(self.source), _weakly(self.transform)
-            self._assembly = Assembly(settings, *hooks, self._open(), trainer_host.TrainerHost(self), fixed)
-            self._assembled_in_epoch = getattr(self.trainer, "current_epoch", 0)
-        return self._assembly
-
-    def _retire(self) -> None:
-        if vars(self).get("_assembly") and self._assembly:
-            self._retired = self._assembly.existing_loaders("train") or self._retired
-            self._assembly.close()
-        self._assembly = self._opener = None
-
-    def _reloads(self) -> bool:
-        """A subclass's hooks may answer differently by epoch, and reloading is how Lightning asks again."""
-        hooked = any(
-            getattr(type(self), hook) is not getattr(ImageDataModule, hook) for hook in ("source", "transform")
+    def _start(
+        self, arguments: dict[str, Any], seed: Seed, store: SourceStore, classes: list[str] | None = None
+    ) -> None:
+        snapshot = DataSnapshot(self, DataConfig.of(arguments), store, classes)
+        hooked = (
+            type(self).source is not ImageDataModule.source or type(self).transform is not ImageDataModule.transform
         )
-        reloading = getattr(self.trainer, "reload_dataloaders_every_n_epochs", 0)
-        return bool(hooked and reloading and trainer_host.is_fitting(self.trainer))
+        self._lifecycle = Lifecycle(LoaderBuilder(self, snapshot, lightning.TrainerEnvironment(self), seed), hooked)
 
-    def _loaders(self, split: str, required: bool = True) -> Any:
-        check_integer("batch_size", self.batch_size, 1)
-        trainer: Any = self.trainer if trainer_host.is_running(self.trainer) else None
-        if trainer and trainer.ckpt_path and trainer.ckpt_path != self._checkpoint_seen:
-            self._checkpoint_seen = trainer.ckpt_path
-            if state := trainer_host.state_under_another_name(trainer, checkpoints.MARKER):
-                self.load_state_dict(state)
-        if split == "train" and self._reloads() and trainer.current_epoch != self._assembled_in_epoch:
-            self._retire()
-        loaders = self._assemble().loaders(split, int(self.batch_size))
+    def _arguments(self) -> dict[str, Any]:
+        return {name: vars(self)[name] if name == "classes" else getattr(self, name) for name in _ARGUMENTS}
+
+    def _restore_later(self, state: dict[str, Any]) -> None:
+        self._lifecycle.restore_later(state)
+
+    def _builder(self) -> LoaderBuilder:
+        """The builder, once it has seen any changes that were made within the arguments' lists and dicts."""
+        builder_of(self).configure(self._arguments())
+        return builder_of(self)
+
+    def _catalog(self) -> Catalog:
+        # After a run that reloads, hooks that go by the epoch would be asked for one past the last.
+        builder = builder_of(self)
+        return (builder.snapshot if lightning.reloads(self.trainer) else builder.fresh()).catalog
+
+    def _loaders(self, split: str, required: bool = True) -> Loaders:
+        self._builder()
+        loaders = self._lifecycle.loaders(split, self.trainer)
         if required and not loaders:
             raise ValueError(f"There is no {split} split. Pass {split}=..., or put a {split} folder in root.")
-        for loader in loaders:
-            if isinstance(loader, Loader):
-                self._handed_out.add(loader.hand_out())
-                if split == "train" and self._retired:
-                    loader.follow(self._retired.pop())
         return loaders[0] if len(loaders) == 1 else loaders
 
-    def _samples(self, split: str) -> list[Samples]:
-        check_split(split)
-        sets = self._assemble().catalog.sets(split)
-        if not sets or not all(isinstance(data, Samples) for data in sets):
-            raise ValueError(f"There is no {split} split with random access.")
-        return sets
+
+_ARGUMENTS = tuple(inspect.signature(ImageDataModule.__init__).parameters)[1:]
 
 
-_ARGUMENTS = frozenset(inspect.signature(ImageDataModule.__init__).parameters) - {"self"}
+def builder_of(data: ImageDataModule) -> LoaderBuilder:
+    """The way into a DataModule's data and loaders for the rest of this package. It is not public."""
+    return data._lifecycle.builder
 
 
-def _weakly(method: Callable[[str], Any]) -> Callable[[str], Any]:
-    """No reference cycle, so that dropping the DataModule and its loaders ends the workers at once."""
-    reference = weakref.WeakMethod(method)
-    return lambda split: reference()(split)  # type: ignore[misc]
+def _samples(catalog: Catalog, split: str) -> list[ConcatSource]:
+    check_split(split)
+    if not catalog.sets(split) or len(catalog.samples(split)) < len(catalog.sets(split)):
+        raise ValueError(f"There is no {split} split with random access.")
+    return catalog.samples(split)

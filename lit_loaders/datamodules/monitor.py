@@ -1,16 +1,22 @@
 """The stall report's figures in a Lightning logger."""
 
-from typing import Any
-
 from lightning.pytorch import Callback, LightningModule, Trainer
+
+from lit_loaders.datamodules.image import ImageDataModule
 
 _SECONDS = ("waiting", "waiting_at_boundaries", "delivering", "reading", "decoding", "transforming")
 
 
 class LoaderMonitor(Callback):
-    """Logs `loader/SPLIT/FIGURE` after each training epoch and evaluation run, for the time since the last entry."""
+    """A callback that logs the report's figures as `loader/SPLIT/FIGURE`, for the time since its last entry.
 
-    def __init__(self, datamodule: Any = None) -> None:
+    It logs after each training epoch and each evaluation run.
+
+    Args:
+        datamodule: The DataModule to watch. By default it is the Trainer's.
+    """
+
+    def __init__(self, datamodule: ImageDataModule | None = None) -> None:
         self._datamodule = datamodule
         self._before: dict[str, dict[str, float]] = {}
 

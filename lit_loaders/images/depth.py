@@ -1,21 +1,17 @@
 """16-bit, 32-bit and float images as 8 bits."""
 
 import io
-from collections import deque
 
 import numpy as np
 from PIL import Image
 
 from lit_loaders.errors import ImageError
-from lit_loaders.images.picture import Buffer
+from lit_loaders.images.lazy import Buffer
 from lit_loaders.options import DecodeOptions
 
 _OPTION = "Set black and white with decode={'value_range': (low, high)}."
 _BITS_PER_SAMPLE, _PHOTOMETRIC, _SAMPLE_FORMAT = 258, 262, 339
 _PNG_DEPTH_AT = 24
-
-# Whoever decodes empties this, adds the sample's name, and warns where the user will see it.
-doubts: deque[str] = deque(maxlen=8)
 
 
 def is_deep(image: Image.Image, data: Buffer) -> bool:
@@ -34,11 +30,12 @@ def _is_deep_colour(image: Image.Image) -> bool:
     return image.format == "TIFF" and image.mode in ("RGB", "RGBA") and _tiff_bits(image) == 16
 
 
-def to_8_bits(image: Image.Image, options: DecodeOptions, data: Buffer) -> Image.Image:
+def to_8_bits(image: Image.Image, options: DecodeOptions, data: Buffer, notes: list[str]) -> Image.Image:
+    """Scales an image to 8 bits. Where its range has to be guessed, a warning is added to `notes`."""
     values, key = _values(image, data), image.info.get("transparency")
     bands = values.shape[2]
     colour = values[:, :, :3] if bands >= 3 else values[:, :, :1]
-    low, high = options.value_range or _guess_range(image, colour)
+    low, high = options.value_range or _guess_range(image, colour, notes)
     scaled = np.nan_to_num((colour.astype(np.float32) - low) * (255 / (high - low)))
     planes = [np.rint(scaled.clip(0, 255)).astype(np.uint8)]
     if image.mode.startswith("I;16") and getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0:
@@ -81,19 +78,19 @@ def _is_signed_tiff(image: Image.Image) -> bool:
     return bool(getattr(image, "tag_v2", {}).get(_SAMPLE_FORMAT, (1,))[0] == 2)
 
 
-def _guess_range(image: Image.Image, values: np.ndarray) -> tuple[float, float]:
+def _guess_range(image: Image.Image, values: np.ndarray, notes: list[str]) -> tuple[float, float]:
     if image.mode == "F":
         finite = values[np.isfinite(values)]
         if not finite.size:
             raise ImageError("the float image has no finite value")
         low, high = (0.0, 1.0) if finite.min() >= 0 and finite.max() <= 1 else (finite.min(), finite.max())
-        doubts.append(f"Float images have no fixed range, so 0 to 1 is used, or else each image's own. {_OPTION}")
+        notes.append(f"Float images have no fixed range, so 0 to 1 is used, or else each image's own. {_OPTION}")
         return float(low), float(high) if high > low else float(low) + 1
     bits = _tiff_bits(image)
     if _is_signed_tiff(image) or values.min() < 0 or values.max() >= 1 << bits:
         bits = bits if _is_signed_tiff(image) else 32
-        doubts.append(f"Signed images are scaled from the whole range of their type. {_OPTION}")
+        notes.append(f"Signed images are scaled from the whole range of their type. {_OPTION}")
         return -(2.0 ** (bits - 1)), 2.0 ** (bits - 1) - 1
     if 0 < values.max() < 1 << (bits - 4 + 1):
-        doubts.append(f"A {bits}-bit image uses little of its range (12-bit data?), so it is almost black. {_OPTION}")
+        notes.append(f"A {bits}-bit image uses little of its range (12-bit data?), so it is almost black. {_OPTION}")
     return 0.0, 2.0**bits - 1

@@ -8,8 +8,8 @@ import simplejpeg
 
 from lit_loaders.errors import ImageError
 from lit_loaders.images.jpeg_header import END, Header, read_header
-from lit_loaders.images.picture import Array, Box, Buffer, Picture
-from lit_loaders.images.pillow import decode_with_pillow
+from lit_loaders.images.lazy import Array, Box, Buffer, LazyImage
+from lit_loaders.images.pillow import decode_stored_jpeg
 from lit_loaders.options import DecodeOptions
 
 # After these warnings libjpeg carries on and invents pixels.
@@ -35,7 +35,7 @@ def shrunk(length: int, factor: int) -> int:
     return -(-length // factor)
 
 
-class JpegPicture(Picture):
+class JpegImage(LazyImage):
     """An 8-bit grey or three-component JPEG."""
 
     def __init__(self, data: Buffer, header: Header, options: DecodeOptions, width: int, orientation: int) -> None:
@@ -52,7 +52,7 @@ class JpegPicture(Picture):
         return rows_fit and (not self._flip_columns or self._stored_width % factor == 0)
 
     def verified(self) -> Array:
-        """The whole image, where the scan also ends with it. Damage mid-stream often shows in no other way."""
+        """The whole image, if the scan ends where the image does. Damage in mid-stream often shows in no other way."""
         try:
             simplejpeg.decode_jpeg(self._data, min_height=1, min_width=1)
         except ValueError as error:
@@ -85,9 +85,9 @@ class JpegPicture(Picture):
 
 
 def check_scan(data: Buffer) -> None:
-    """Pillow decodes a damaged scan to grey without a word, so libjpeg-turbo is asked first.
+    """Raises an ImageError if a JPEG's scan is damaged, which Pillow would decode to grey without a word.
 
-    That reports its first warning alone, so whatever could cause a harmless one is taken out of the header.
+    libjpeg-turbo reports only its first warning, so whatever could cause a harmless one is taken out of the header.
     """
     header, bare = read_header(data), bytearray(data)
     if header.baseline:
@@ -118,4 +118,4 @@ def decompress(data: Buffer, height: int, width: int, shrink: int, options: Deco
         if str(error).endswith("extraneous bytes before marker 0xd9"):
             return pixels
         check_scan(data)
-    return decode_with_pillow(data, options, shrink)
+    return decode_stored_jpeg(data, options, shrink)

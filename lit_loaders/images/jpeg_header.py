@@ -5,7 +5,7 @@ import struct
 from dataclasses import dataclass, field
 
 from lit_loaders.errors import ImageError
-from lit_loaders.images.picture import Buffer
+from lit_loaders.images.lazy import Buffer
 
 START, END = b"\xff\xd8", b"\xff\xd9"
 TILE_MARKER, TILE_TAG = 0xE9, b"LitTiles\0"
@@ -20,6 +20,8 @@ _XMP_ORIENTATION = re.compile(rb'tiff:Orientation(?:="|>)([0-9])')
 
 @dataclass
 class Header:
+    """The fields of a JPEG's header. Those that end in `_at` are byte offsets into the file."""
+
     height: int = 0
     width: int = 0
     size_at: int = 0

@@ -1,19 +1,18 @@
-"""From whatever a source returns to a Picture. Bytes are told apart by content, never by name."""
+"""Opens whatever a source returns as a LazyImage. The format is told by content, never by name."""
 
 import re
 import time
-from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
 from lit_loaders.errors import ImageError
-from lit_loaders.images.jpeg import JpegPicture, check_scan
+from lit_loaders.images.jpeg import JpegImage, check_scan
 from lit_loaders.images.jpeg_header import START, read_header
-from lit_loaders.images.picture import Array, Buffer, DecodedPicture, Picture, check_size
-from lit_loaders.images.pillow import decode_with_pillow, settle
-from lit_loaders.images.tiles import TiledPicture
+from lit_loaders.images.lazy import Array, Buffer, DecodedImage, LazyImage, check_size
+from lit_loaders.images.pillow import decode_with_pillow, from_pil
+from lit_loaders.images.tiles import TiledJpegImage
 from lit_loaders.options import DecodeOptions
 
 _RAW_HEADER = re.compile(rb"P([56])\n(\d{1,9}) (\d{1,9})\n255\n")
@@ -22,11 +21,11 @@ _SIGNATURES = re.compile(
 )
 
 
-def open_picture(image: Any, options: DecodeOptions) -> Picture:
+def open_image(image: object, options: DecodeOptions) -> LazyImage:
     began = time.perf_counter()
-    picture = _open_bytes(image, options) if isinstance(image, Buffer) else DecodedPicture(_pixels(image, options))
-    picture.seconds += time.perf_counter() - began
-    return picture
+    lazy = _open_bytes(image, options) if isinstance(image, Buffer) else _open_pixels(image, options)
+    lazy.seconds += time.perf_counter() - began
+    return lazy
 
 
 def has_image_signature(data: Buffer) -> bool:
@@ -39,25 +38,25 @@ def encode_raw(pixels: Array) -> bytes:
     return b"P%d\n%d %d\n255\n" % (6 if channels == 3 else 5, width, height) + pixels.tobytes()
 
 
-def _open_bytes(data: Buffer, options: DecodeOptions) -> Picture:
+def _open_bytes(data: Buffer, options: DecodeOptions) -> LazyImage:
     if data[:2] == START:
         header = read_header(data)
         check_size(header.height, header.width, options)
         if header.precision == 8 and header.components in (1, 3):
             if header.tiles and header.tiles.start < 16:
-                return TiledPicture(data, header, options)
+                return TiledJpegImage(data, header, options)
             orientation = header.orientation if options.exif_orientation else None
-            return JpegPicture(data, header, options, header.width, orientation or 1)
+            return JpegImage(data, header, options, header.width, orientation or 1)
         check_scan(data)
     elif raw := _RAW_HEADER.match(data):
         shape = int(raw[3]), int(raw[2]), 3 if raw[1] == b"6" else 1
         check_size(shape[0], shape[1], options)
         if shape[2] == options.channels and len(data) - raw.end() == shape[0] * shape[1] * shape[2]:
-            return DecodedPicture(np.frombuffer(data, np.uint8, offset=raw.end()).reshape(shape))
-    return DecodedPicture(decode_with_pillow(data, options))
+            return DecodedImage(np.frombuffer(data, np.uint8, offset=raw.end()).reshape(shape))
+    return decode_with_pillow(data, options)
 
 
-def _pixels(image: Any, options: DecodeOptions) -> Array:
+def _open_pixels(image: object, options: DecodeOptions) -> DecodedImage:
     if isinstance(image, torch.Tensor):
         image = (image.permute(1, 2, 0) if is_channels_first(image) else image).numpy()
     if isinstance(image, np.ndarray):
@@ -68,12 +67,12 @@ def _pixels(image: Any, options: DecodeOptions) -> Array:
             raise ImageError(f"pixels must be uint8 H x W x C or H x W, not {image.dtype} of the shape {image.shape}")
         check_size(image.shape[0], image.shape[1], options)
         if shallow and image.shape[2:] == ((3,) if options.channels == 3 else ()):
-            return np.asarray(image).reshape(*image.shape[:2], options.channels)
+            return DecodedImage(np.asarray(image).reshape(*image.shape[:2], options.channels))
         image = Image.fromarray(image)
     if not isinstance(image, Image.Image):
         raise ImageError(f"a source must give encoded bytes, a PIL image or uint8 pixels, not {type(image).__name__}")
     check_size(image.height, image.width, options)
-    return settle(image, options)
+    return from_pil(image, options)
 
 
 def is_channels_first(tensor: torch.Tensor) -> bool:

@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from lit_loaders.errors import ImageError, import_extra
 from lit_loaders.images.depth import is_deep, to_8_bits
-from lit_loaders.images.picture import Array, Buffer, check_size
+from lit_loaders.images.lazy import Array, Buffer, DecodedImage, check_size
 from lit_loaders.options import DecodeOptions
 
 _UPRIGHT = {
@@ -27,11 +27,14 @@ _HEIC_BRANDS = (b"heic", b"heix", b"hevc", b"hevx", b"heim", b"heis", b"mif1", b
 _PNG_END = b"IEND\xaeB`\x82"
 
 
-def decode_with_pillow(data: Buffer, options: DecodeOptions, shrink: int | None = None) -> Array:
-    """With `shrink`, the stored pixels of a JPEG that libjpeg-turbo declined; else the settled image."""
+def decode_with_pillow(data: Buffer, options: DecodeOptions) -> DecodedImage:
     with opened(data, options) as image:
-        if shrink is None:
-            return settle(image, options, data)
+        return from_pil(image, options, data)
+
+
+def decode_stored_jpeg(data: Buffer, options: DecodeOptions, shrink: int) -> Array:
+    """The pixels of a JPEG that libjpeg-turbo declined, `shrink` times smaller and not turned upright."""
+    with opened(data, options) as image:
         return _as_array(image.convert("RGB" if options.channels == 3 else "L").reduce(shrink))
 
 
@@ -83,15 +86,16 @@ def orientation_of(image: Image.Image) -> int:
     return value if isinstance(value, int) and value in _UPRIGHT else 1
 
 
-def settle(image: Image.Image, options: DecodeOptions, data: Buffer = b"") -> Array:
-    """H x W x C pixels: upright, 8 bits deep, and composited on white."""
+def from_pil(image: Image.Image, options: DecodeOptions, data: Buffer = b"") -> DecodedImage:
+    """A PIL image made upright and 8 bits deep, and composited on white. `data` is its file, if it has one."""
+    notes: list[str] = []
     if image.format == "TIFF" and not options.exif_orientation and data:
         image = _load_tiff_as_stored(image)
     deep = is_deep(image, data)
     image.load()
     orientation = orientation_of(image) if options.exif_orientation else 1
     if deep:
-        image = to_8_bits(image, options, data)
+        image = to_8_bits(image, options, data, notes)
     if image.mode == "LAB":
         image = _lab_to_rgb(image)
     if image.has_transparency_data:
@@ -101,7 +105,7 @@ def settle(image: Image.Image, options: DecodeOptions, data: Buffer = b"") -> Ar
     mode = "RGB" if options.channels == 3 else "L"
     if image.mode != mode:
         image = image.convert(mode)
-    return _as_array(image.transpose(_UPRIGHT[orientation]) if orientation != 1 else image)
+    return DecodedImage(_as_array(image.transpose(_UPRIGHT[orientation]) if orientation != 1 else image), notes)
 
 
 def _load_tiff_as_stored(image: Image.Image) -> Image.Image:

@@ -13,9 +13,9 @@ import simplejpeg
 from PIL import ExifTags, Image, ImageFile, JpegImagePlugin
 
 from lit_loaders.errors import ImageError
-from lit_loaders.images.jpeg import MARGIN, JpegPicture, check_scan, decompress, shrunk
+from lit_loaders.images.jpeg import MARGIN, JpegImage, check_scan, decompress, shrunk
 from lit_loaders.images.jpeg_header import END, START, TILE_MARKER, TILE_TAG, Header, read_header
-from lit_loaders.images.picture import Array, Box, Buffer
+from lit_loaders.images.lazy import Array, Box, Buffer
 from lit_loaders.options import DecodeOptions
 
 TILE_WIDTH = 32
@@ -28,7 +28,9 @@ _WIDEST_TILE = 1024  # a tile's length must fit in 16 bits
 _RESTARTS = (0xD0 + np.arange(_MOST_TILES + 1) % 8).astype(np.uint8)
 
 
-class TiledPicture(JpegPicture):
+class TiledJpegImage(JpegImage):
+    """A tiled JPEG, of which only the tiles under a region are decoded."""
+
     def __init__(self, data: Buffer, header: Header, options: DecodeOptions) -> None:
         assert header.tiles
         self._tile_width = header.restart_interval * header.block_width
@@ -78,7 +80,7 @@ class TiledPicture(JpegPicture):
 
 
 def retile(data: Buffer, image: JpegImagePlugin.JpegImageFile, orientation: int) -> bytes | None:
-    """The same JPEG in tiles, or None where its kind has no such twin.
+    """The same JPEG in tiles, or None if its kind cannot be tiled.
 
     Keeping its colour space, block grid and quantisation tables makes the second encoding all but lossless.
     """

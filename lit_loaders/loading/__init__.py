@@ -1,1 +1,1 @@
-"""Joins sources, samplers, transforms and the pool, and delivers batches. Knows nothing of Lightning."""
+"""Loaders: which batches are needed next, and how they get from the workers to the device."""

@@ -1,4 +1,4 @@
-"""Samples into a batch, with one copy."""
+"""Stacks samples into a batch, with one copy."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -7,16 +7,21 @@ import numpy as np
 import torch
 from PIL import Image
 
-from lit_loaders.images.picture import Array
-from lit_loaders.images.pillow import settle
+from lit_loaders.images.lazy import Array
+from lit_loaders.images.pillow import from_pil
 from lit_loaders.options import DecodeOptions
 from lit_loaders.transforms.pipeline import Pixels
 
 
 def fast_collate(samples: Sequence[Any]) -> Any:
-    """Stacks numpy arrays, PIL images, tensors and numbers, also within tuples, lists and dicts.
+    """Stacks samples into a batch. It also works as the collate_fn of a stock DataLoader.
 
-    PIL images and uint8 H x W x C or H x W arrays become uint8 N x C x H x W, with channels-last strides.
+    Args:
+        samples: Numpy arrays, PIL images, tensors or numbers, or tuples, lists and dicts of these.
+
+    Returns:
+        The same structure, holding tensors. PIL images and uint8 H x W x C or H x W arrays become uint8 N x C x H x W
+        with channels-last strides.
     """
     return collate(samples, _pixels_of, lambda pixels: torch.from_numpy(pixels).permute(0, 3, 1, 2))
 
@@ -29,7 +34,7 @@ def collate_marked(samples: Sequence[Any]) -> Any:
 def _pixels_of(value: Any) -> Array | None:
     if isinstance(value, Image.Image):
         grey = value.mode[0] in "1IF" or value.mode in ("L", "LA")
-        return settle(value, DecodeOptions(channels=1 if grey else 3, exif_orientation=False))
+        return from_pil(value, DecodeOptions(channels=1 if grey else 3, exif_orientation=False)).whole()
     is_array = isinstance(value, np.ndarray) and value.dtype == np.uint8
     if is_array and (value.ndim == 2 or (value.ndim == 3 and value.shape[2] <= 4)):
         return np.reshape(value, (*value.shape[:2], -1))

@@ -12,11 +12,10 @@ import numpy as np
 import pyarrow as pa
 from tqdm.auto import tqdm
 
-import lit_loaders
 from lit_loaders.cache_folder import digest
 from lit_loaders.errors import DataError, SetupError, log, printable
-from lit_loaders.images.depth import doubts
-from lit_loaders.loading.items import is_sample
+from lit_loaders.images.items import is_sample
+from lit_loaders.images.opening import open_image
 from lit_loaders.packs import layout
 from lit_loaders.packs.encode import Encoding
 from lit_loaders.packs.writer import PackWriter
@@ -25,8 +24,9 @@ from lit_loaders.pool.mapping import map_samples
 from lit_loaders.pool.pool import Pool
 from lit_loaders.seeding import derive, preserved_globals, seed_globals
 from lit_loaders.sources.base import UNLABELLED
-from lit_loaders.sources.samples import Samples
+from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.sources.storage import common_folder
+from lit_loaders.version import __version__
 
 _BATCH_ROWS, _BATCH_BYTES = 256, 32 << 20
 _PROBES = 16
@@ -34,10 +34,13 @@ _HEADROOM = 16 << 20
 
 
 @dataclass(frozen=True)
-class Contents:
-    """What goes into a pack. `stamp` changes when the samples' bytes do; `columns` holds splits and groups."""
+class PackContents:
+    """What goes into a pack. Called with an index, it gives that sample's stored bytes, label and warning.
 
-    samples: Samples
+    `stamp` changes when the samples' bytes do, and `columns` holds splits and groups.
+    """
+
+    samples: ConcatSource
     encoding: Encoding
     stamp: str
     classes: list[str] | None
@@ -54,8 +57,8 @@ class Contents:
             raise SetupError(
                 f"a pack holds (image, label) pairs with unconverted images, not this {type(item).__name__}"
             )
-        doubts.clear()
-        return self.encoding(item[0]), self._plain(item[1]), "".join(list(doubts)[:1])
+        lazy = open_image(item[0], self.encoding.decode)
+        return self.encoding(item[0], lazy), self._plain(item[1]), "".join(lazy.warnings[:1])
 
     def _plain(self, label: Any) -> np.ndarray:
         if isinstance(label, dict) and self.heads:
@@ -68,8 +71,8 @@ class Contents:
         return value.astype(np.int64) if value.dtype.kind in "iu" and not value.ndim else value
 
 
-def build_pack(contents: Contents, path: Path, workers: int, new_pool: Callable[[], Pool], skip: bool) -> None:
-    """With `skip`, a bad sample is stored empty, and fails again when it is loaded."""
+def build_pack(contents: PackContents, path: Path, workers: int, new_pool: Callable[[], Pool], skip: bool) -> None:
+    """Writes a pack, or finishes a draft. With `skip`, a bad sample is stored empty, and fails when it is read."""
     facts = {
         "samples": len(contents.samples),
         "classes": contents.classes,
@@ -77,7 +80,7 @@ def build_pack(contents: Contents, path: Path, workers: int, new_pool: Callable[
         "fingerprint": contents.fingerprint,
         "origin": contents.origin,
         "settings": repr(contents.encoding),
-        "build": digest(contents.stamp, contents.samples.fingerprint, lit_loaders.__version__, pa.__version__),
+        "build": digest(contents.stamp, contents.samples.fingerprint, __version__, pa.__version__),
     }
     writer = PackWriter(path, facts)
     try:
@@ -99,7 +102,7 @@ def build_pack(contents: Contents, path: Path, workers: int, new_pool: Callable[
             writer.draft.unlink(missing_ok=True)
 
 
-def _probe(contents: Contents, writer: PackWriter, workers: int, pool: Pool) -> np.ndarray:
+def _probe(contents: PackContents, writer: PackWriter, workers: int, pool: Pool) -> np.ndarray:
     """Checks the free space on a few samples spread over the data. Returns the label for a bad sample."""
     count = len(contents.samples)
     picks = np.linspace(0, count - 1, min(count, _PROBES)).astype(int).tolist()
@@ -107,29 +110,31 @@ def _probe(contents: Contents, writer: PackWriter, workers: int, pool: Pool) -> 
     results = list(
         map_samples(_Picked(contents, picks), range(len(picks)), lambda row: name(picks[row]), workers, pool)
     )
-    sound = [result for result in results if not isinstance(result, Failure)]
-    if not sound:
+    readable = [result for result in results if not isinstance(result, Failure)]
+    if not readable:
         raise results[0].error(name(picks[0]))
-    needed = int(np.mean([len(image) for image, _, _ in sound]) * (count - writer.rows) * 1.1)
+    needed = int(np.mean([len(image) for image, _, _ in readable]) * (count - writer.rows) * 1.1)
     free = shutil.disk_usage(writer.path.parent).free
     if needed + min(needed, _HEADROOM) > free:
         raise OSError(
             errno.ENOSPC, f"it needs about {needed / 1e6:,.1f} MB, and {free / 1e6:,.1f} MB of space are free"
         )
-    blank: np.ndarray = np.zeros_like(sound[0][1])
+    blank: np.ndarray = np.zeros_like(readable[0][1])
     return blank - 1 if blank.dtype.kind == "i" and not blank.ndim else blank
 
 
 @dataclass(frozen=True)
 class _Picked:
-    contents: Contents
+    """The contents of a pack at a few chosen indices."""
+
+    contents: PackContents
     picks: list[int]
 
     def __call__(self, row: int) -> Any:
         return self.contents(self.picks[row])
 
 
-def _fill(contents: Contents, writer: PackWriter, blank: np.ndarray, workers: int, pool: Pool, skip: bool) -> None:
+def _fill(contents: PackContents, writer: PackWriter, blank: np.ndarray, workers: int, pool: Pool, skip: bool) -> None:
     samples, remaining = contents.samples, range(writer.rows, len(contents.samples))
     results = map_samples(contents, remaining, samples.name, workers, pool)
     images: list[bytes] = []
@@ -140,17 +145,17 @@ def _fill(contents: Contents, writer: PackWriter, blank: np.ndarray, workers: in
     ) as progress:
         for index, result in zip(remaining, progress, strict=True):
             if isinstance(result, Failure):
-                if not skip or result.fatal or not result.lasting:
+                if not skip or result.fatal or not result.permanent:
                     raise result.error(samples.name(index), "The pack's build goes on from here next time.")
                 log.warning(printable(f"Skipped {samples.name(index)} while packing: {result.summary}."))
                 known = samples.targets is not None and samples.targets.dtype.kind != "U"
                 result = b"", np.asarray(samples.targets[index], blank.dtype) if known else blank, ""  # type: ignore[index]
-            image, label, doubt = result
+            image, label, warning = result
             if (label.shape, label.dtype) != (blank.shape, blank.dtype):
                 raise DataError(f"{samples.name(index)} has the label {label!r}, unlike others such as {blank!r}.")
-            if doubt not in warned:
-                warned.add(doubt)
-                warnings.warn(printable(f"{samples.name(index)}: {doubt}"), stacklevel=1)
+            if warning not in warned:
+                warned.add(warning)
+                warnings.warn(printable(f"{samples.name(index)}: {warning}"), stacklevel=1)
             images.append(image)
             labels.append(label)
             size += len(image)
@@ -159,7 +164,7 @@ def _fill(contents: Contents, writer: PackWriter, blank: np.ndarray, workers: in
                 images, labels, size = [], [], 0
 
 
-def _record_batch(contents: Contents, rows: range, images: list[bytes], labels: list[np.ndarray]) -> Any:
+def _record_batch(contents: PackContents, rows: range, images: list[bytes], labels: list[np.ndarray]) -> Any:
     parts = contents.samples.parts
     root = common_folder([f"{getattr(part.source, 'root', '')}/" for part in parts])
     names = [contents.samples.name(index) for index in rows]

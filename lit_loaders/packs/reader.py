@@ -12,14 +12,14 @@ import pyarrow as pa
 
 from lit_loaders.errors import DataError, SampleError
 from lit_loaders.packs import layout
-from lit_loaders.sources.base import Strings, array_digest
+from lit_loaders.sources.base import StringArray, array_digest
 from lit_loaders.sources.files import NamedSource, missing
 from lit_loaders.sources.saved_index import Index, saved_index
 from lit_loaders.sources.storage import Storage, as_location, is_url
 
 
 class PackSource(NamedSource):
-    """A file that `lit-loaders pack` wrote. Each image is checked against its checksum the first time it is read."""
+    """A source that reads a pack. Each image is checked against its checksum the first time that it is read."""
 
     concurrent_reads = False
     has_fixed_classes = True
@@ -32,15 +32,10 @@ class PackSource(NamedSource):
         if not os.path.isfile(self.root):
             raise missing(self.root, Storage())
         index = saved_index(self.root, "pack", self._scan)
-        self.names, self._bounds, self._checksums = (
-            index.strings("names"),
-            index.arrays["bounds"],
-            index.arrays["checksum"],
-        )
+        self.use_index(index)
         self.targets, self.groups, self.split_codes = map(index.arrays.get, ("label", "group", "split"))
-        self.classes, self.heads, self._fingerprint = (
-            index.facts[name] for name in ("classes", "heads", "fingerprint")
-        )
+        self._bounds, self._checksums = index.arrays["bounds"], index.arrays["checksum"]
+        self._fingerprint = index.facts["fingerprint"]
         self._open()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -61,7 +56,7 @@ class PackSource(NamedSource):
         return image, self.label(index)
 
     def fingerprint(self) -> str:
-        """The original's, so that a checkpoint made on that resumes on the pack."""
+        """The fingerprint of the original source, so that a checkpoint made on that resumes on the pack."""
         return str(self._fingerprint or super().fingerprint())
 
     def content_stamp(self) -> str:
@@ -119,7 +114,7 @@ def _read_columns(reader: Any, address: int, index: Index) -> None:
     index.arrays = {name: np.concatenate(arrays) for name, arrays in pieces.items()} | {
         "bounds": np.concatenate(bounds)
     }
-    index.put_strings("names", Strings.of(name for batch in batches for name in batch.column("name").to_pylist()))
+    index.put_strings("names", StringArray.of(name for batch in batches for name in batch.column("name").to_pylist()))
     if len(index.arrays["bounds"]) != index.facts["samples"]:
         raise ValueError(f"it has {len(index.arrays['bounds'])} of {index.facts['samples']} samples")
 

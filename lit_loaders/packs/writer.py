@@ -13,7 +13,7 @@ from lit_loaders.packs import layout
 
 
 class _Sink(io.RawIOBase):
-    """While `replaying`, bytes are counted and not written, because the file has them already."""
+    """The file that Arrow writes to. While `replaying`, bytes are only counted, because the file has them already."""
 
     def __init__(self, path: Path) -> None:
         self.file = path.open("r+b" if path.exists() else "wb", buffering=0)
@@ -36,7 +36,10 @@ class _Sink(io.RawIOBase):
 
 
 class PackWriter:
-    """An Arrow file is a stream plus a footer. The stream's sound batches are replayed to rebuild the footer."""
+    """A writer of one pack, which goes on from the draft that an earlier build left.
+
+    An Arrow file is a stream and a footer. The draft's valid batches are replayed so that the footer lists them.
+    """
 
     def __init__(self, path: Path, facts: dict[str, Any]) -> None:
         self.path = path
@@ -46,7 +49,7 @@ class PackWriter:
         self._writer: Any = None
         self._sink = _Sink(self.draft)
         self._sink.replaying = True
-        for batch in self._sound_batches():
+        for batch in self._valid_batches():
             self.write(batch)
         self._sink.replaying = False
         self._sink.file.truncate(self._sink.position)
@@ -73,7 +76,7 @@ class PackWriter:
         self._sink.replaying = True  # no footer for an unfinished pack
         self._sink.file.close()
 
-    def _sound_batches(self) -> Iterator[Any]:
+    def _valid_batches(self) -> Iterator[Any]:
         with contextlib.suppress(pa.ArrowException, OSError, ValueError, KeyError, StopIteration):
             with pa.memory_map(str(self.draft)) as file:
                 stream = pa.ipc.open_stream(file.read_buffer()[layout.STREAM_AT :])

@@ -1,1 +1,1 @@
-"""Who runs which task, and when. Knows nothing of images or Lightning."""
+"""The worker processes, and which of them runs which task. This package knows nothing of images."""

@@ -1,4 +1,7 @@
-"""The pool's shared memory: one nameless file, which vanishes with the last process that holds it."""
+"""The pool's shared memory: one nameless file, which vanishes with the last process that holds it.
+
+The file starts with the progress table. The slots of the batches follow.
+"""
 
 import contextlib
 import mmap
@@ -6,7 +9,7 @@ import os
 import tempfile
 
 MOST_WORKERS = 1000
-_BOARD_BYTES = 1 << 16
+_TABLE_BYTES = 1 << 16
 _CELLS_PER_LINE = 8  # each process writes a cache line of its own
 
 
@@ -19,47 +22,50 @@ def nameless_file() -> int:
         return os.dup(file.fileno())
 
 
+class ProgressTable:
+    """Shared counters that show whether the supervisor and each worker are making progress."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._cells = memoryview(mmap.mmap(descriptor, _TABLE_BYTES)).cast("q")
+
+    def heartbeat(self) -> None:
+        self._cells[0] += 1
+
+    def heartbeats(self) -> int:
+        return self._cells[0]
+
+    def enter_row(self, worker: int, row: int) -> None:
+        cell = (worker + 1) * _CELLS_PER_LINE
+        self._cells[cell] = row
+        self._cells[cell + 1] += 1
+
+    def progress(self, worker: int) -> tuple[int, int]:
+        """The row that a worker is on, and how many rows it has entered."""
+        cell = (worker + 1) * _CELLS_PER_LINE
+        return self._cells[cell], self._cells[cell + 1]
+
+
 class Arena:
-    """A board on which processes show their progress, followed by the batch slots."""
+    """The shared memory that holds batches. Only the process that created it allocates, so it needs no lock."""
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self._map = mmap.mmap(descriptor, 0)
-        self._board = memoryview(mmap.mmap(descriptor, _BOARD_BYTES)).cast("q")
+        self._capacity = len(self._map)
+        self._end = _TABLE_BYTES
+        self._sizes: dict[int, int] = {}
+        self._free: list[int] = []
+
+    @classmethod
+    def create(cls) -> "Arena":
+        descriptor = nameless_file()
+        os.ftruncate(descriptor, 1 << 20)
+        return cls(descriptor)
 
     def view(self, offset: int, size: int) -> memoryview:
         if offset + size > len(self._map):
             self._map = mmap.mmap(self.descriptor, 0)
         return memoryview(self._map)[offset : offset + size]
-
-    def beat(self) -> None:
-        self._board[0] += 1
-
-    def beats(self) -> int:
-        return self._board[0]
-
-    def enter_row(self, worker: int, row: int) -> None:
-        cell = (worker + 1) * _CELLS_PER_LINE
-        self._board[cell] = row
-        self._board[cell + 1] += 1
-
-    def progress(self, worker: int) -> tuple[int, int]:
-        """The row that a worker is on, and how many it has entered."""
-        cell = (worker + 1) * _CELLS_PER_LINE
-        return self._board[cell], self._board[cell + 1]
-
-
-class OwnedArena(Arena):
-    """The arena as its creator sees it: slots are handed out here and nowhere else, so no lock is shared."""
-
-    def __init__(self) -> None:
-        descriptor = nameless_file()
-        self._capacity = 1 << 20
-        os.ftruncate(descriptor, self._capacity)
-        super().__init__(descriptor)
-        self._end = _BOARD_BYTES
-        self._sizes: dict[int, int] = {}
-        self._free: list[int] = []
 
     def allocate(self, size: int) -> int:
         fitting = [offset for offset in reversed(self._free) if self._sizes[offset] >= size]

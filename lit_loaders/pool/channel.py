@@ -12,6 +12,8 @@ _CHUNK = 1 << 16
 
 
 class Channel:
+    """One end of a socket that carries pickled messages."""
+
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(False)
         self.connection = connection

@@ -24,7 +24,7 @@ def rank_cores(local_ranks: int) -> int:
 
 
 def auto_workers(cores: int) -> int:
-    """The trainer gets a core of its own once there are enough to spare one."""
+    """The worker count for "auto". It leaves a core to the trainer once there are more than four."""
     return cores if cores <= 4 else min(cores - 1, _MOST_AUTO_WORKERS)
 
 

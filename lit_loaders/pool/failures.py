@@ -1,4 +1,4 @@
-"""An exception on its way from a worker to the user."""
+"""Exceptions in a form that can be sent from a worker and raised again for the user."""
 
 import contextlib
 import pickle
@@ -6,25 +6,27 @@ import traceback
 from typing import NamedTuple
 
 from lit_loaders.errors import ImageError, SampleError, SetupError, printable
-from lit_loaders.pool.messages import Loss
+from lit_loaders.pool.messages import FailedRow
 from lit_loaders.pool.scheduler import TRIES
 
 
 class _Verbatim(str):
-    """KeyError shows the repr of its message, which would fold a traceback into one line."""
+    """A string whose repr is itself. KeyError prints its message's repr, which would fold a traceback into one line."""
 
     def __repr__(self) -> str:
         return str(self)
 
 
 class Failure(NamedTuple):
+    """A picklable record of an exception. `kind` is its pickled type, where that should be raised again."""
+
     summary: str
     details: str = ""
     kind: bytes = b""
     # The set-up is at fault and not the sample, so skipping would hide it.
     fatal: bool = False
     # The sample itself is at fault, so trying later is of no use.
-    lasting: bool = True
+    permanent: bool = True
 
     @classmethod
     def of(cls, error: BaseException, fatal: bool = False) -> "Failure":
@@ -35,12 +37,12 @@ class Failure(NamedTuple):
                 kind = pickle.dumps(type(error))
         summary = str(error) if ours else f"{type(error).__name__}: {error}"
         details = "".join(traceback.format_exception(error))
-        lasting = isinstance(error, ImageError | FileNotFoundError) or not isinstance(error, OSError | MemoryError)
-        return cls(summary, details, kind, fatal or isinstance(error, ImportError | SetupError), lasting)
+        permanent = isinstance(error, ImageError | FileNotFoundError) or not isinstance(error, OSError | MemoryError)
+        return cls(summary, details, kind, fatal or isinstance(error, ImportError | SetupError), permanent)
 
     @classmethod
-    def of_loss(cls, loss: Loss) -> "Failure":
-        first_line, _, stack = loss.reason.partition("\n")
+    def of_failed_row(cls, failed: FailedRow) -> "Failure":
+        first_line, _, stack = failed.reason.partition("\n")
         return cls(f"it was tried {TRIES} times; the last time, {first_line}", stack)
 
     def error(self, subject: str, advice: str = "") -> Exception:

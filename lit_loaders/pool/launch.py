@@ -1,4 +1,4 @@
-"""Starting a child, by fork or as a fresh interpreter, and making it deaf to the trainer's signals."""
+"""Starts child processes, by fork or as fresh interpreters, and shields them from signals meant for the trainer."""
 
 import contextlib
 import ctypes
@@ -40,8 +40,8 @@ def default_start_method() -> str:
     return chosen or ("fork" if sys.platform == "linux" else "spawn")
 
 
-class Child:
-    """A process running `target(connection, *files, *arguments)`. `self.connection` is the other end."""
+class ChildProcess:
+    """A process that runs `target(connection, *files, *arguments)`. `self.connection` is the socket's other end."""
 
     def __init__(self, fork: bool, target: Callable[..., None], files: Sequence[int], *arguments: Any) -> None:
         self.connection, theirs = socket.socketpair()
@@ -69,7 +69,7 @@ class Child:
         return self._process.exitcode
 
     def end(self, grace: float = 0) -> str:
-        """Ends the process if it has not ended after `grace` seconds, and says how it went."""
+        """Kills the process if it has not ended after `grace` seconds, and says how it ended."""
         code = self.wait(grace)
         if code is None:
             self._process.kill()
@@ -83,14 +83,14 @@ class Child:
 
 
 def die_with_parent() -> None:
-    """Linux ties this to the parent's thread, so it suits children of the single-threaded supervisor alone."""
+    """Has Linux kill this process when its parent's thread ends. That suits only the single-threaded supervisor."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 @contextlib.contextmanager
 def _signals_held() -> Iterator[None]:
-    """A child inherits the mask, and lifts it once the trainer's handlers are gone."""
+    """Blocks the job's signals. A child inherits the mask, and lifts it once it has reset the trainer's handlers."""
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return
@@ -104,7 +104,7 @@ def _signals_held() -> Iterator[None]:
 def _spawn(
     target: Callable[..., None], connection: socket.socket, files: Sequence[int], arguments: tuple[Any, ...]
 ) -> "subprocess.Popen[bytes]":
-    """Unlike multiprocessing's spawn, this never runs the user's script again, so it needs no main guard."""
+    """Starts a fresh interpreter. Unlike multiprocessing's, it never runs the user's script, so needs no main guard."""
     inherit: dict[str, Any]
     if sys.platform == "win32":
         import msvcrt
@@ -116,12 +116,12 @@ def _spawn(
     else:
         handles = [connection.fileno(), *files]
         inherit = {"pass_fds": handles}
-    with open(nameless_file(), "w+b") as briefing:
-        pickle.dump(sys.path, briefing)
-        pickle.dump((target, handles, arguments), briefing)
-        briefing.seek(0)
+    with open(nameless_file(), "w+b") as startup_file:
+        pickle.dump(sys.path, startup_file)
+        pickle.dump((target, handles, arguments), startup_file)
+        startup_file.seek(0)
         command = [sys.executable, "-P", "-c", _BOOT]
-        return subprocess.Popen(command, stdin=briefing, env=os.environ | _ONE_THREAD, **inherit)
+        return subprocess.Popen(command, stdin=startup_file, env=os.environ | _ONE_THREAD, **inherit)
 
 
 def _enter_fresh() -> None:

@@ -1,4 +1,4 @@
-"""A function over a range of samples, in order, on a pool of its own. For commands that visit every sample once."""
+"""A parallel map over a range of samples, for commands that visit every sample once."""
 
 import pickle
 from collections import deque
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lit_loaders.pool.failures import Failure
-from lit_loaders.pool.messages import NO_ROW, Order, Task
+from lit_loaders.pool.messages import NO_ROW, Task, WorkItem
 from lit_loaders.pool.pool import Pool
 
 _CHUNK_BYTES = 16 << 20
@@ -22,19 +22,18 @@ def _attempt(function: Callable[[int], Any], index: int) -> Any:
 
 
 class _MapJob:
+    """The job that calls a function on each index of a task."""
+
     waits_on_reads = False
 
     def __init__(self, function: Callable[[int], Any]) -> None:
         self._function = function
 
-    def start(self, worker: int, workers: int) -> None:
+    def start_reads(self, task: Task) -> None:
         pass
 
-    def anticipate(self, task: Task) -> None:
-        pass
-
-    def run(self, task: Task, memory: memoryview, enter_row: Callable[[int], None]) -> bytes:
-        first, results = int(task.order.payload), []
+    def run(self, task: Task, worker: int, memory: memoryview, enter_row: Callable[[int], None]) -> bytes:
+        first, results = int(task.item.payload), []
         for row in range(task.start, task.stop):
             enter_row(row)
             results.append(_attempt(self._function, first + row))
@@ -43,13 +42,15 @@ class _MapJob:
 
 @dataclass(frozen=True, eq=False)
 class _Chunk:
+    """A request for the function's results on a run of indices."""
+
     job: int
     indices: range
     workers: int
     name: Callable[[int], str]
 
-    def order(self) -> Order:
-        return Order(self.job, b"%d" % self.indices.start, len(self.indices), self.workers)
+    def work_item(self) -> WorkItem:
+        return WorkItem(self.job, b"%d" % self.indices.start, len(self.indices), self.workers)
 
     def describe(self, row: int) -> str:
         return "a group of samples" if row == NO_ROW else self.name(self.indices[row])
@@ -58,7 +59,7 @@ class _Chunk:
 def map_samples(
     function: Callable[[int], Any], indices: range, name: Callable[[int], str], workers: int, pool: Pool
 ) -> Iterator[Any]:
-    """Yields each result, or the Failure in its place. Stops the pool at the end."""
+    """Yields each index's result in order, or a Failure in its place. Stops the pool at the end."""
     if not workers:
         yield from (_attempt(function, index) for index in indices)
         return
@@ -70,10 +71,10 @@ def map_samples(
             while indices and len(chunks) < _CHUNKS_AHEAD:
                 chunks.append(_Chunk(number, indices[:rows], workers, name))
                 indices = indices[rows:]
-            pool.want(chunks)
+            pool.set_requests(chunks)
             chunk = chunks.popleft()
             with pool.collect(chunk) as (_, done, _):
-                results = {loss.row: Failure.of_loss(loss) for loss in done.losses}
+                results = {failed.row: Failure.of_failed_row(failed) for failed in done.failed_rows}
                 for start, data in done.results:
                     results.update(enumerate(pickle.loads(data), start))
             if NO_ROW in results:

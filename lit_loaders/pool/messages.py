@@ -1,13 +1,17 @@
-"""What the trainer's process, the supervisor and the workers say to each other."""
+"""The messages between the trainer's process, the supervisor and the workers."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+# Stands for a whole work item, where no single row is at fault or in progress.
 NO_ROW = -1
 
 
-class Order(NamedTuple):
-    """A batch of rows. Row r owns `row_bytes` of the arena, from `offset + r * row_bytes`."""
+class WorkItem(NamedTuple):
+    """A batch of rows for the pool to compute. Row r owns `row_bytes` of the arena, from `offset + r * row_bytes`.
+
+    Workers 0 to `workers` - 1 share the rows, unless the item is `whole`, which makes it a single task.
+    """
 
     job: int
     payload: bytes
@@ -20,70 +24,73 @@ class Order(NamedTuple):
 
 
 class Task(NamedTuple):
-    """Some rows of an order. A `retry` runs nothing in the background, so that a crash has one suspect."""
+    """The rows of a work item that one worker does in one go.
 
-    order: Order
+    A `retry` reads nothing in the background, so that a crash can be traced to one row.
+    """
+
+    item: WorkItem
     start: int
     stop: int
     retry: bool = False
 
 
 class Job(Protocol):
-    """The work behind a series of orders."""
+    """The code and data that workers need in order to run tasks."""
 
     @property
     def waits_on_reads(self) -> bool:
-        """Whether seeing tasks early would hide latency."""
+        """Whether reads are slow, so that a worker gains from seeing its tasks early."""
 
-    def start(self, worker: int, workers: int) -> None:
-        """Runs in a worker, before each of its tasks."""
+    def start_reads(self, task: Task) -> None:
+        """Runs when a task joins a worker's queue."""
 
-    def anticipate(self, task: Task) -> None:
-        """Runs when a task joins the worker's queue."""
-
-    def run(self, task: Task, memory: memoryview, enter_row: Callable[[int], None]) -> bytes:
+    def run(self, task: Task, worker: int, memory: memoryview, enter_row: Callable[[int], None]) -> bytes:
         """Does the task, calling `enter_row` before each row."""
 
 
-class Wish(NamedTuple):
-    """New orders, and every order that is still wanted, most urgent first."""
+class RequestUpdate(NamedTuple):
+    """A message to the supervisor: new work items, and the id of each that is still needed, most urgent first."""
 
-    orders: list[Order]
+    items: list[WorkItem]
     ranking: list[int]
 
 
-class Report(NamedTuple):
-    """A worker's answer to its oldest task."""
+class TaskReport(NamedTuple):
+    """A worker's reply to its oldest task."""
 
     result: bytes
     seconds: float
     waits_on_reads: bool
 
 
-class Loss(NamedTuple):
-    """A row (or NO_ROW) that was given up, because workers kept failing on it."""
+class FailedRow(NamedTuple):
+    """A row (or NO_ROW) that was given up, because workers kept crashing or hanging on it."""
 
     row: int
     reason: str
 
 
-class Done(NamedTuple):
-    """The last word on an order: no worker will touch its memory again. A dropped order has no results."""
+class WorkResult(NamedTuple):
+    """The final message about a work item, after which no worker touches its memory.
+
+    `results` has each task's first row and result. It is empty for an item that was dropped.
+    """
 
     id: int
     results: list[tuple[int, bytes]]
-    losses: list[Loss]
+    failed_rows: list[FailedRow]
 
 
-class Incident(NamedTuple):
-    """A worker was replaced."""
+class WorkerRestarted(NamedTuple):
+    """A message that a worker was replaced, with the work item and row that it was on."""
 
-    order: int | None
+    item: int | None
     row: int
     reason: str
 
 
-class Broken(NamedTuple):
-    """Workers cannot start."""
+class StartupFailed(NamedTuple):
+    """A message that workers keep failing as they start."""
 
     reason: str

@@ -1,50 +1,52 @@
-"""The pool's policy: which task next, which to drop, which to retry. It has no process and no clock."""
+"""The pool's policy: which task runs next, and which is dropped or retried. It uses no process and no clock."""
 
 import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from lit_loaders.pool.messages import NO_ROW, Done, Loss, Order, Report, Task, Wish
+from lit_loaders.pool.messages import NO_ROW, FailedRow, RequestUpdate, Task, TaskReport, WorkItem, WorkResult
 
 TRIES = 3
-# Long enough that messages cost under 1% of a task, short enough that demand soon overtakes a guess.
+# Long enough that messages cost under 1% of a task, and short enough that an urgent batch soon overtakes look-ahead.
 TASK_SECONDS = 0.025
 
 
 @dataclass
-class _Progress:
-    order: Order
+class _ItemProgress:
+    """The state of one work item: which rows have been handed out, finished or given up."""
+
+    item: WorkItem
     next_row: int = 0
     running: int = 0
     wanted: bool = True
     retries: deque[Task] = field(default_factory=deque)
-    strikes: Counter[int] = field(default_factory=Counter)
+    failures: Counter[int] = field(default_factory=Counter)
     results: list[tuple[int, bytes]] = field(default_factory=list)
-    losses: list[Loss] = field(default_factory=list)
+    failed_rows: list[FailedRow] = field(default_factory=list)
 
     @property
     def has_tasks(self) -> bool:
-        return self.wanted and (bool(self.retries) or self.next_row < self.order.rows)
+        return self.wanted and (bool(self.retries) or self.next_row < self.item.rows)
 
 
 class Scheduler:
-    """An order with a count of n is served by workers 0 to n - 1. Each worker does its tasks in turn."""
+    """A state machine that cuts work items into tasks and assigns these to workers' queues."""
 
     def __init__(self) -> None:
         self.queues: defaultdict[int, deque[Task]] = defaultdict(deque)
-        self._orders: dict[int, _Progress] = {}
+        self._items: dict[int, _ItemProgress] = {}
         self._ranking: list[int] = []
         self._row_seconds: dict[int, float] = {}
         self._waits_on_reads: dict[int, bool] = {}
-        self._finished: list[Done] = []
+        self._finished: list[WorkResult] = []
 
-    def wish(self, wish: Wish) -> None:
-        self._orders.update((order.id, _Progress(order)) for order in wish.orders)
-        self._ranking = wish.ranking
-        for unwanted in self._orders.keys() - set(wish.ranking):
-            self._orders[unwanted].wanted = False
-            self._settle(self._orders[unwanted])
+    def set_requests(self, update: RequestUpdate) -> None:
+        self._items.update((item.id, _ItemProgress(item)) for item in update.items)
+        self._ranking = update.ranking
+        for unwanted in self._items.keys() - set(update.ranking):
+            self._items[unwanted].wanted = False
+            self._complete_if_idle(self._items[unwanted])
 
     def assign(self, workers: Iterable[int]) -> Iterator[tuple[int, Task]]:
         """Hands out tasks, to the workers with the shortest queues first."""
@@ -55,78 +57,78 @@ class Scheduler:
                     self.queues[worker].append(task)
                     yield worker, task
 
-    def finish(self, worker: int, report: Report) -> None:
+    def finish(self, worker: int, report: TaskReport) -> None:
         task = self.queues[worker].popleft()
-        job, seconds = task.order.job, report.seconds / (task.stop - task.start)
+        job, seconds = task.item.job, report.seconds / (task.stop - task.start)
         self._row_seconds[job] = 0.75 * self._row_seconds.get(job, seconds) + 0.25 * seconds
         self._waits_on_reads[job] = report.waits_on_reads
-        progress = self._orders[task.order.id]
+        progress = self._items[task.item.id]
         progress.running -= 1
         progress.results.append((task.start, report.result))
-        self._settle(progress)
+        self._complete_if_idle(progress)
 
-    def lose(self, worker: int, row: int, reason: str) -> None:
-        """The worker is gone. It was on `row` of its oldest task."""
+    def lose_worker(self, worker: int, row: int, reason: str) -> None:
+        """Requeues the tasks of a worker that ended while it was on `row` of its oldest task."""
         tasks = list(self.queues.pop(worker, ()))
-        affected = [self._orders[task.order.id] for task in tasks]
+        affected = [self._items[task.item.id] for task in tasks]
         for position, (task, progress) in enumerate(zip(tasks, affected, strict=True)):
             progress.running -= 1
-            progress.retries.extend(self._blame(progress, task, row, reason) if position == 0 else [task])
+            progress.retries.extend(self._count_failure(progress, task, row, reason) if position == 0 else [task])
         for progress in affected:
-            self._settle(progress)
+            self._complete_if_idle(progress)
 
-    def take_finished(self) -> list[Done]:
+    def take_finished(self) -> list[WorkResult]:
         finished, self._finished = self._finished, []
         return finished
 
-    def _blame(self, progress: _Progress, task: Task, row: int, reason: str) -> list[Task]:
+    def _count_failure(self, progress: _ItemProgress, task: Task, row: int, reason: str) -> list[Task]:
         """Counts a failure against a row, and returns what should be run again."""
         row = row if task.start <= row < task.stop else NO_ROW
-        progress.strikes[row] += 1
-        if progress.strikes[row] < TRIES:
+        progress.failures[row] += 1
+        if progress.failures[row] < TRIES:
             return [task._replace(retry=True)]
-        progress.losses.append(Loss(row, reason))
-        if row == NO_ROW or task.order.whole:
+        progress.failed_rows.append(FailedRow(row, reason))
+        if row == NO_ROW or task.item.whole:
             return []
         around = [(task.start, row), (row + 1, task.stop)]
-        return [Task(task.order, start, stop, retry=True) for start, stop in around if start < stop]
+        return [Task(task.item, start, stop, retry=True) for start, stop in around if start < stop]
 
     def _next_task(self, worker: int) -> Task | None:
-        for order_id in self._ranking:
-            progress = self._orders.get(order_id)
-            if progress is None or not progress.has_tasks or worker >= progress.order.workers:
+        for item_id in self._ranking:
+            progress = self._items.get(item_id)
+            if progress is None or not progress.has_tasks or worker >= progress.item.workers:
                 continue
-            if not self._may_queue(self.queues[worker], progress.order):
+            if not self._may_queue(self.queues[worker], progress.item):
                 return None
             progress.running += 1
             if progress.retries:
                 return progress.retries.popleft()
             start = progress.next_row
-            progress.next_row = min(start + self._task_rows(progress.order), progress.order.rows)
-            return Task(progress.order, start, progress.next_row)
+            progress.next_row = min(start + self._task_rows(progress.item), progress.item.rows)
+            return Task(progress.item, start, progress.next_row)
         return None
 
-    def _may_queue(self, queue: deque[Task], order: Order) -> bool:
+    def _may_queue(self, queue: deque[Task], item: WorkItem) -> bool:
         """A waiting task spares a worker the round trip, but must not sit behind a long one."""
         if not queue:
             return True
-        if self._waits_on_reads.get(order.job):
+        if self._waits_on_reads.get(item.job):
             return True
         first = queue[0]
-        expected = self._row_seconds.get(first.order.job, math.inf) * (first.stop - first.start)
+        expected = self._row_seconds.get(first.item.job, math.inf) * (first.stop - first.start)
         return len(queue) == 1 and expected < 2 * TASK_SECONDS
 
-    def _task_rows(self, order: Order) -> int:
-        if order.whole:
-            return order.rows
-        seconds = self._row_seconds.get(order.job)
+    def _task_rows(self, item: WorkItem) -> int:
+        if item.whole:
+            return item.rows
+        seconds = self._row_seconds.get(item.job)
         if seconds is None:
             return 1
-        rounds = max(1, math.ceil(order.rows * seconds / (TASK_SECONDS * order.workers)))
-        return math.ceil(order.rows / (rounds * order.workers))
+        rounds = max(1, math.ceil(item.rows * seconds / (TASK_SECONDS * item.workers)))
+        return math.ceil(item.rows / (rounds * item.workers))
 
-    def _settle(self, progress: _Progress) -> None:
-        if progress.running == 0 and not progress.has_tasks and progress.order.id in self._orders:
-            del self._orders[progress.order.id]
+    def _complete_if_idle(self, progress: _ItemProgress) -> None:
+        if progress.running == 0 and not progress.has_tasks and progress.item.id in self._items:
+            del self._items[progress.item.id]
             results = sorted(progress.results, key=lambda result: result[0]) if progress.wanted else []
-            self._finished.append(Done(progress.order.id, results, progress.losses))
+            self._finished.append(WorkResult(progress.item.id, results, progress.failed_rows))

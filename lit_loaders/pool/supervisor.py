@@ -1,4 +1,4 @@
-"""The single-threaded process that starts, feeds, watches and replaces the workers."""
+"""The supervisor: a single-threaded process that starts workers, gives them tasks and replaces those that fail."""
 
 import contextlib
 import importlib
@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 from lit_loaders.pool import channel as channels
 from lit_loaders.pool import worker as worker_module
-from lit_loaders.pool.arena import Arena, nameless_file
-from lit_loaders.pool.launch import Child
-from lit_loaders.pool.messages import NO_ROW, Broken, Incident, Job, Wish
+from lit_loaders.pool.arena import ProgressTable, nameless_file
+from lit_loaders.pool.launch import ChildProcess
+from lit_loaders.pool.messages import NO_ROW, Job, RequestUpdate, StartupFailed, WorkerRestarted
 from lit_loaders.pool.scheduler import Scheduler
 
 TICK = 0.1
@@ -26,7 +26,9 @@ START_SECONDS = 60.0
 _START_TRIES = 5
 
 
-class Setup(NamedTuple):
+class SupervisorSetup(NamedTuple):
+    """What the supervisor needs to know as it starts. `jobs` are pickled unless they came through a fork."""
+
     jobs: Mapping[int, Job] | bytes
     fork_workers: bool
     preload: list[str]
@@ -34,31 +36,22 @@ class Setup(NamedTuple):
     trainer: int
 
 
-class Stopwatch:
-    """Counts only the time during which this process ran: a suspended job has not hung."""
-
-    def __init__(self) -> None:
-        self._last = time.monotonic()
-
-    def lap(self) -> float:
-        previous, self._last = self._last, time.monotonic()
-        return min(self._last - previous, 3 * TICK)
-
-
 class _Worker:
-    def __init__(self, number: int, arena: Arena, setup: Setup) -> None:
-        arena.enter_row(number, NO_ROW)
+    """The supervisor's handle on one worker process."""
+
+    def __init__(self, number: int, arena_file: int, table: ProgressTable, setup: SupervisorSetup) -> None:
+        table.enter_row(number, NO_ROW)
         self.number = number
         self.stack_file = nameless_file()
-        files = [arena.descriptor, self.stack_file]
-        self.child = Child(setup.fork_workers, worker_module.serve, files, number, os.getpid(), setup.jobs)
+        files = [arena_file, self.stack_file]
+        self.child = ChildProcess(setup.fork_workers, worker_module.serve, files, number, os.getpid(), setup.jobs)
         self.channel = channels.Channel(self.child.connection)
         self.ready = False
-        self.progress = arena.progress(number)
+        self.progress = table.progress(number)
         self.stalled = 0.0
 
-    def last_words(self) -> str:
-        """Takes what the worker wrote about its stack."""
+    def read_stack(self) -> str:
+        """Returns and clears the stack trace that the worker has written."""
         os.lseek(self.stack_file, 0, os.SEEK_SET)
         text = os.read(self.stack_file, 1 << 20).decode(errors="replace")
         os.ftruncate(self.stack_file, 0)
@@ -69,6 +62,7 @@ class _Worker:
         return (text[: text.rfind("\n", 0, end)] if end > 0 else text).strip()
 
     def stack(self) -> str:
+        """Asks the running worker for its stack trace."""
         if worker_module.STACK_SIGNAL and self.ready:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.child.pid, worker_module.STACK_SIGNAL)
@@ -77,7 +71,7 @@ class _Worker:
                 time.sleep(0.01)
                 if written and written == os.fstat(self.stack_file).st_size:
                     break
-        return self.last_words()
+        return self.read_stack()
 
     def is_traced(self) -> bool:
         """Whether a native debugger has stopped the worker."""
@@ -88,9 +82,12 @@ class _Worker:
 
 
 class _Supervisor:
-    def __init__(self, connection: socket.socket, arena: Arena, setup: Setup) -> None:
+    """The supervisor's event loop. It carries out the Scheduler's decisions."""
+
+    def __init__(self, connection: socket.socket, arena_file: int, setup: SupervisorSetup) -> None:
         self._trainer = channels.Channel(connection)
-        self._arena = arena
+        self._arena_file = arena_file
+        self._table = ProgressTable(arena_file)
         self._setup = setup
         self._scheduler = Scheduler()
         self._workers: list[_Worker] = []
@@ -99,12 +96,14 @@ class _Supervisor:
         signal.signal(signal.SIGTERM, self._note_job_signal)
 
     def run(self) -> None:
-        stopwatch, unwatched = Stopwatch(), 0.0
+        now, unwatched = time.monotonic(), 0.0
         try:
             while not self._trainer.ended:
-                self._arena.beat()
+                self._table.heartbeat()
                 self._exchange()
-                unwatched += stopwatch.lap()
+                before, now = now, time.monotonic()
+                # A long gap means that the job was suspended, and workers must not be blamed for that time.
+                unwatched += min(now - before, 3 * TICK)
                 if unwatched >= TICK:
                     if sys.platform != "win32" and os.getppid() != self._setup.trainer:
                         break
@@ -126,20 +125,20 @@ class _Supervisor:
         active = channels.wait([self._trainer, *(worker.channel for worker in self._workers)], TICK)
         for worker in list(self._workers):
             if worker.channel in active:
-                self._hear(worker)
+                self._receive(worker)
             if worker.channel.ended:
                 self._replace(worker)
         if self._trainer in active:
-            for wish in self._trainer.receive():
-                self._grant(wish)
+            for update in self._trainer.receive():
+                self._accept(update)
 
-    def _grant(self, wish: Wish) -> None:
-        self._scheduler.wish(wish)
-        while len(self._workers) < max((order.workers for order in wish.orders), default=0):
-            self._workers.append(_Worker(len(self._workers), self._arena, self._setup))
-            self._arena.beat()
+    def _accept(self, update: RequestUpdate) -> None:
+        self._scheduler.set_requests(update)
+        while len(self._workers) < max((item.workers for item in update.items), default=0):
+            self._workers.append(_Worker(len(self._workers), self._arena_file, self._table, self._setup))
+            self._table.heartbeat()
 
-    def _hear(self, worker: _Worker) -> None:
+    def _receive(self, worker: _Worker) -> None:
         for message in worker.channel.receive():
             worker.stalled = 0.0
             if message == worker_module.READY:
@@ -158,7 +157,7 @@ class _Supervisor:
         if worker.child.wait(0) is not None:  # a process that it started may keep its socket open
             self._replace(worker)
             return
-        progress = self._arena.progress(worker.number)
+        progress = self._table.progress(worker.number)
         waited_on = not worker.ready or bool(self._scheduler.queues[worker.number])
         worker.stalled = worker.stalled + elapsed if waited_on and progress == worker.progress else 0.0
         worker.progress = progress
@@ -172,28 +171,30 @@ class _Supervisor:
             stack = stack or "It gave no Python stack: it is stopped, or stuck in the kernel."
             self._replace(worker, f"made no progress for {limit:g} s (the timeout), so it was killed\n{stack}")
 
-    def _replace(self, worker: _Worker, verdict: str = "") -> None:
-        fate = worker.child.end(0 if verdict else 0.5)
-        self._hear(worker)
-        reason = f"worker {worker.number} (pid {worker.child.pid}) " + (verdict or f"{fate}\n{worker.last_words()}")
+    def _replace(self, worker: _Worker, cause: str = "") -> None:
+        exit_reason = worker.child.end(0 if cause else 0.5)
+        self._receive(worker)
+        reason = f"worker {worker.number} (pid {worker.child.pid}) " + (
+            cause or f"{exit_reason}\n{worker.read_stack()}"
+        )
         reason = reason.strip()
         worker.channel.close()
         os.close(worker.stack_file)
         queue = self._scheduler.queues[worker.number]
-        row = self._arena.progress(worker.number)[0]
-        # A SIGTERM to the whole job is no news, and the trainer may need a few more batches.
+        row = self._table.progress(worker.number)[0]
+        # After a SIGTERM to the whole job, workers are replaced without a message: the trainer may need more batches.
         if time.monotonic() - self._job_signalled_at > 2:
-            self._trainer.send(Incident(queue[0].order.id if queue else None, row, reason))
-        self._scheduler.lose(worker.number, row, reason)
+            self._trainer.send(WorkerRestarted(queue[0].item.id if queue else None, row, reason))
+        self._scheduler.lose_worker(worker.number, row, reason)
         self._failed_starts[worker.number] += not worker.ready
         if self._failed_starts[worker.number] >= _START_TRIES:
-            self._trainer.send(Broken(reason))
+            self._trainer.send(StartupFailed(reason))
             self._workers.remove(worker)
             raise SystemExit(0)
-        self._workers[worker.number] = _Worker(worker.number, self._arena, self._setup)
+        self._workers[worker.number] = _Worker(worker.number, self._arena_file, self._table, self._setup)
 
 
-def supervise(connection: socket.socket, arena_file: int, setup: Setup) -> None:
+def supervise(connection: socket.socket, arena_file: int, setup: SupervisorSetup) -> None:
     for module in setup.preload:
         importlib.import_module(module)
-    _Supervisor(connection, Arena(arena_file), setup).run()
+    _Supervisor(connection, arena_file, setup).run()

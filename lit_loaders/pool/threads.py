@@ -1,4 +1,4 @@
-"""Native libraries run one thread per worker."""
+"""Limits native libraries to one thread in each worker."""
 
 import contextlib
 import sys

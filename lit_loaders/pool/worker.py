@@ -1,4 +1,4 @@
-"""A worker's life: take tasks, run them in turn, report."""
+"""The main loop of a worker process: receive tasks, run them in turn, and report each result."""
 
 import faulthandler
 import functools
@@ -14,9 +14,9 @@ from collections import deque
 from collections.abc import Mapping
 
 from lit_loaders.pool import channel as channels
-from lit_loaders.pool.arena import Arena
+from lit_loaders.pool.arena import Arena, ProgressTable
 from lit_loaders.pool.launch import die_with_parent
-from lit_loaders.pool.messages import NO_ROW, Job, Report, Task
+from lit_loaders.pool.messages import NO_ROW, Job, Task, TaskReport
 from lit_loaders.pool.threads import limit_torch_threads
 
 STACK_SIGNAL = getattr(signal, "SIGVTALRM", None)
@@ -31,8 +31,10 @@ def serve(
     supervisor: int,
     jobs: Mapping[int, Job] | bytes,
 ) -> None:
-    _follow(supervisor)
+    _end_with(supervisor)
     # faulthandler writes from C, so it answers even while native code holds the GIL.
+    # If it was enabled in the parent, enabling it again would not displace handlers that were installed since.
+    faulthandler.disable()
     faulthandler.enable(stack_file)
     if STACK_SIGNAL:
         faulthandler.register(STACK_SIGNAL, stack_file, all_threads=True)
@@ -46,7 +48,7 @@ def serve(
 
 
 def _work(channel: channels.Channel, arena: Arena, worker: int, jobs: Mapping[int, Job]) -> None:
-    enter_row = functools.partial(arena.enter_row, worker)
+    enter_row = functools.partial(ProgressTable(arena.descriptor).enter_row, worker)
     tasks: deque[Task] = deque()
     channel.send(READY)
     while not channel.ended:
@@ -54,19 +56,18 @@ def _work(channel: channels.Channel, arena: Arena, worker: int, jobs: Mapping[in
             channels.wait([channel], 60)
         for task in channel.receive():
             tasks.append(task)
-            jobs[task.order.job].anticipate(task)
+            jobs[task.item.job].start_reads(task)
         if tasks and not channel.unsent and not channel.ended:
             task = tasks.popleft()
-            order, job = task.order, jobs[task.order.job]
-            job.start(worker, order.workers)
+            item, job = task.item, jobs[task.item.job]
             began = time.perf_counter()
-            memory = arena.view(order.offset + task.start * order.row_bytes, (task.stop - task.start) * order.row_bytes)
-            result = job.run(task, memory, enter_row)
+            memory = arena.view(item.offset + task.start * item.row_bytes, (task.stop - task.start) * item.row_bytes)
+            result = job.run(task, worker, memory, enter_row)
             enter_row(NO_ROW)
-            channel.send(Report(result, time.perf_counter() - began, job.waits_on_reads))
+            channel.send(TaskReport(result, time.perf_counter() - began, job.waits_on_reads))
 
 
-def _follow(supervisor: int) -> None:
+def _end_with(supervisor: int) -> None:
     """Makes sure that this process ends with the supervisor, even in the middle of a sample."""
     die_with_parent()
     if sys.platform == "win32":

@@ -1,1 +1,1 @@
-"""Which samples, with which seeds, make step s on rank r. Knows nothing of the data."""
+"""Which samples, with which seeds, make up each step on each rank. This package knows nothing of the data."""

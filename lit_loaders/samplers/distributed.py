@@ -6,14 +6,23 @@ import torch.distributed as dist
 from torch.utils.data import DistributedSampler
 
 from lit_loaders.options import Shard
-from lit_loaders.samplers.orders import DrawnOrdering, Sampling
-from lit_loaders.samplers.plan import Cut, EpochPlan
+from lit_loaders.samplers.orders import Sampling, SeededOrdering
+from lit_loaders.samplers.plan import BatchLayout, EpochPlan
 
 
 class DistributedEpochSampler(DistributedSampler[int]):
-    """One global order per epoch, cut by rank. It also works in a single process.
+    """A torch DistributedSampler that gives the same order as our loaders, for use in a stock DataLoader.
 
-    The order comes from a hash of (seed, epoch), so runs with neighbouring seeds share no epoch.
+    It also works in a single process. The order comes from a hash of (seed, epoch), so runs with neighbouring seeds
+    share no epoch.
+
+    Args:
+        dataset: Anything with a length.
+        num_replicas: The number of ranks. By default it is the process group's, or 1 without one.
+        rank: This process's rank. By default it is the process group's, or 0 without one.
+        shuffle: False keeps the dataset's order.
+        seed: The seed of the order. It must be the same on every rank.
+        drop_last: Whether to drop the samples that do not divide among the ranks, instead of repeating some.
     """
 
     def __init__(
@@ -29,18 +38,20 @@ class DistributedEpochSampler(DistributedSampler[int]):
             num_replicas = 1 if num_replicas is None else num_replicas
             rank = 0 if rank is None and num_replicas == 1 else rank
         super().__init__(dataset, num_replicas, rank, shuffle, seed, drop_last)  # type: ignore[arg-type]
-        self._ordering = DrawnOrdering(len(dataset), Sampling(shuffle=shuffle))
-        self._cut = Cut.for_training(len(dataset), 1, Shard(self.rank, self.num_replicas), drop_last)
-        self.num_samples = self._cut.rows
+        self._ordering = SeededOrdering(len(dataset), Sampling(shuffle=shuffle))
+        self._layout = BatchLayout.for_training(len(dataset), 1, Shard(self.rank, self.num_replicas), drop_last)
+        self.num_samples = self._layout.rows
         self.total_size = self.num_samples * self.num_replicas
 
     def __iter__(self) -> Iterator[int]:
         if not self.num_samples:
             return iter(())
-        plan = EpochPlan(self._cut, self.seed, "train", self.epoch, self._ordering.draw(self.seed, self.epoch))
+        plan = EpochPlan(self._layout, self.seed, "train", self.epoch, self._ordering.draw(self.seed, self.epoch))
         return map(int, plan.indices(range(self.num_samples)))
 
     def seeds(self) -> list[int]:
         """A seed for each of this rank's samples in this epoch. It follows the place in the global order."""
-        seeds: list[int] = EpochPlan(self._cut, self.seed, "train", self.epoch).seeds(range(self.num_samples)).tolist()
+        seeds: list[int] = (
+            EpochPlan(self._layout, self.seed, "train", self.epoch).seeds(range(self.num_samples)).tolist()
+        )
         return seeds

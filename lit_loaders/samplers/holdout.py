@@ -34,12 +34,12 @@ def _pick(
     mask = np.zeros(len(strata), bool)
     if fold is not None:
         number, count = fold
-        mask[order] = (np.arange(len(order)) % count if sizes is None else _deal(sizes[order], count)) == number
+        mask[order] = (np.arange(len(order)) % count if sizes is None else _assign_folds(sizes[order], count)) == number
         return mask
     # The first of each class always stays, so that no class vanishes from training.
     _, starts = np.unique(strata[order], return_index=True)
-    spare = np.ones(len(order), bool)
-    spare[starts] = False
+    eligible = np.ones(len(order), bool)
+    eligible[starts] = False
     if sizes is None:
         quota = np.floor(np.arange(len(order) + 1) * fraction + 0.5)
         due = np.diff(quota) > 0
@@ -48,16 +48,16 @@ def _pick(
         for start, end in zip(starts[due[starts]].tolist(), ends[due[starts]].tolist(), strict=True):
             free = np.flatnonzero(~due[start : end + 1])
             due[start + free[-1:]] = True
-        picked = due & spare
+        picked = due & eligible
     else:
-        picked = _fill(sizes[order], spare, fraction)
+        picked = _pick_groups(sizes[order], eligible, fraction)
     if not picked.any():
-        picked[np.flatnonzero(spare)[:1]] = True
+        picked[np.flatnonzero(eligible)[:1]] = True
     mask[order] = picked
     return mask
 
 
-def _deal(sizes: Indices, count: int) -> Indices:
+def _assign_folds(sizes: Indices, count: int) -> Indices:
     """Each group goes to the fold that is smallest so far."""
     totals, folds = [0] * count, np.empty(len(sizes), np.int32)
     for group, size in enumerate(sizes.tolist()):
@@ -66,12 +66,12 @@ def _deal(sizes: Indices, count: int) -> Indices:
     return folds
 
 
-def _fill(sizes: Indices, spare: np.ndarray, fraction: float) -> np.ndarray:
+def _pick_groups(sizes: Indices, eligible: np.ndarray, fraction: float) -> np.ndarray:
     """Takes each group that brings the hold-out closer to its share of the samples so far."""
-    picked, owed = np.zeros(len(sizes), bool), 0.0
+    picked, shortfall = np.zeros(len(sizes), bool), 0.0
     for group, size in enumerate(sizes.tolist()):
-        owed += size * fraction
-        if spare[group] and owed >= size / 2:
+        shortfall += size * fraction
+        if eligible[group] and shortfall >= size / 2:
             picked[group] = True
-            owed -= size
+            shortfall -= size
     return picked

@@ -7,25 +7,35 @@ from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+import torch
 
 from lit_loaders.errors import check_integer
+from lit_loaders.plain import savable
 from lit_loaders.samplers.plan import Indices
 from lit_loaders.seeding import generator
 
 _CHUNK = 1 << 18
 
 
+@savable
 @dataclass(frozen=True, eq=False)
 class Sampling:
     """How training samples are drawn.
 
-    `balanced`, `weights` (one per sample) and `source_weights` (the share of each concatenated source) draw with
-    replacement, and multiply. `repeats` puts each drawn sample in that many neighbouring places.
+    `balanced`, `weights` and `source_weights` draw with replacement, and multiply where several are given.
+
+    Args:
+        shuffle: False keeps the source's order.
+        balanced: Whether every class is drawn equally often.
+        weights: A weight for each training sample, counted before any hold-out.
+        source_weights: The share of an epoch for each concatenated source.
+        samples_per_epoch: The length of an epoch. By default it is the number of samples.
+        repeats: How many neighbouring places each drawn sample takes. Each is augmented differently.
     """
 
     shuffle: bool = True
     balanced: bool = False
-    weights: Any = None
+    weights: Sequence[float] | npt.NDArray[Any] | torch.Tensor | None = None
     source_weights: Sequence[float] | None = None
     samples_per_epoch: int | None = None
     repeats: int = 1
@@ -39,10 +49,13 @@ class Sampling:
 
 
 class Ordering(ABC):
-    """An order for each (seed, epoch)."""
+    """The rule that gives the order of the training samples for each (seed, epoch).
+
+    A `presharded` order is one rank's alone. One that `is_users` comes from a user's object, which may change.
+    """
 
     presharded = False
-    foreign = False
+    is_users = False
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -52,19 +65,26 @@ class Ordering(ABC):
 
     @abstractmethod
     def describe(self) -> str:
-        """What a resumed run must share with the saved one."""
+        """A text that checkpoints store, and that a resumed run must match. Its wording must never change."""
 
-    def guess(self, seed: int, epoch: int) -> Indices:
-        """Like `draw`, for an epoch that has not started."""
+    def predict(self, seed: int, epoch: int) -> Indices:
+        """The order that `draw` will probably give, without side effects on a user's Sampler."""
         return self.draw(seed, epoch)
 
 
-class DrawnOrdering(Ordering):
+class SeededOrdering(Ordering):
+    """A shuffled, sequential or weighted order that depends on the seed and the epoch alone."""
+
     def __init__(self, size: int, sampling: Sampling, weights: npt.NDArray[np.float64] | None = None) -> None:
         self._size = size
         self._sampling = sampling
         self._index_type: Any = np.int32 if size < 2**31 else np.int64
         self._cumulative = None if weights is None else np.cumsum(weights, out=weights)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, SeededOrdering) or self.describe() != other.describe():
+            return False
+        return self._cumulative is None or np.array_equal(self._cumulative, np.asarray(other._cumulative))
 
     def __len__(self) -> int:
         return int(self._sampling.samples_per_epoch or self._size)
@@ -85,11 +105,11 @@ class DrawnOrdering(Ordering):
         """Epochs are slices of an endless series of permutations, so short ones still visit every sample."""
         first, last = epoch * count, (epoch + 1) * count
         pieces = []
-        for lap in range(first // self._size, (last - 1) // self._size + 1):
+        for cycle in range(first // self._size, (last - 1) // self._size + 1):
             permutation = np.arange(self._size, dtype=self._index_type)
             if self._sampling.shuffle:
-                generator(seed, "order", lap).shuffle(permutation)
-            start = lap * self._size
+                generator(seed, "order", cycle).shuffle(permutation)
+            start = cycle * self._size
             pieces.append(permutation[max(first - start, 0) : last - start])
         return pieces[0] if count == self._size else np.concatenate(pieces)
 

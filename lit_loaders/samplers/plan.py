@@ -1,4 +1,4 @@
-"""One global order, dealt to the ranks like cards and cut into steps.
+"""How one global order is shared among the ranks and cut into steps.
 
 position  0 1 2 3 4 5 6 7 8 9      2 ranks, batches of 2
 rank      0 1 0 1 0 1 0 1 0 1
@@ -12,7 +12,7 @@ import numpy as np
 import numpy.typing as npt
 
 from lit_loaders.options import Shard
-from lit_loaders.seeding import Seeds, derive, spread
+from lit_loaders.seeding import Seeds, derive, seeds_at
 
 Indices = npt.NDArray[np.integer[Any]]
 
@@ -22,8 +22,8 @@ def _divide_up(dividend: int, divisor: int) -> int:
 
 
 @dataclass(frozen=True)
-class Cut:
-    """How a rank's `rows` samples fall into `steps` batches, none of them empty."""
+class BatchLayout:
+    """The division of one rank's `rows` samples into `steps` batches, none of them empty."""
 
     shard: Shard
     rows: int
@@ -31,14 +31,14 @@ class Cut:
     steps: int
 
     @classmethod
-    def for_training(cls, total: int, batch_size: int, shard: Shard, drop_last: bool) -> "Cut":
+    def for_training(cls, total: int, batch_size: int, shard: Shard, drop_last: bool) -> "BatchLayout":
         """Every rank gets the same steps and rows, by dropping the end of the order or wrapping round."""
         full_steps = total // (batch_size * shard.world_size)
         rows = full_steps * batch_size if drop_last and full_steps else _divide_up(total, shard.world_size)
         return cls(shard, rows, batch_size, _divide_up(rows, batch_size))
 
     @classmethod
-    def for_evaluation(cls, total: int, batch_size: int, shard: Shard) -> "Cut":
+    def for_evaluation(cls, total: int, batch_size: int, shard: Shard) -> "BatchLayout":
         """Every sample once. A rank that would run out early borrows from its previous batch."""
         if total < shard.world_size:
             shard = Shard()
@@ -53,9 +53,12 @@ class Cut:
 
 @dataclass(frozen=True, eq=False)
 class EpochPlan:
-    """A rank's view of an epoch. No `order` means source order; a `presharded` one is this rank's alone."""
+    """The samples and seeds of one rank for one epoch.
 
-    cut: Cut
+    An `order` of None means source order. A `presharded` order holds this rank's samples alone.
+    """
+
+    layout: BatchLayout
     seed: int
     split: str
     epoch: int
@@ -63,7 +66,7 @@ class EpochPlan:
     presharded: bool = False
 
     def positions(self, rows: range) -> Indices:
-        shard = self.cut.shard
+        shard = self.layout.shard
         return np.arange(rows.start, rows.stop, dtype=np.int64) * shard.world_size + shard.rank
 
     def indices(self, rows: range) -> Indices:
@@ -73,12 +76,12 @@ class EpochPlan:
         return self.order[places % len(self.order)].astype(np.int64)
 
     def seeds(self, rows: range) -> Seeds:
-        return spread(derive(self.seed, self.split, self.epoch), self.positions(rows))
+        return seeds_at(derive(self.seed, self.split, self.epoch), self.positions(rows))
 
     def batch_seed(self, step: int) -> int:
-        return derive(self.seed, self.split, self.epoch, "batch", step, self.cut.shard.rank)
+        return derive(self.seed, self.split, self.epoch, "batch", step, self.layout.shard.rank)
 
     def substitute(self, sample_seed: int, attempt: int) -> int:
-        """A stand-in for a bad sample. It comes from the epoch's own order, so it obeys the sampling."""
+        """The sample that replaces a bad one. It comes from the epoch's own order, so it obeys the sampling."""
         assert self.order is not None
         return int(self.order[derive(sample_seed, "substitute", attempt) % len(self.order)])

@@ -1,1 +1,1 @@
-"""What sample i is: undecoded bytes and a label, by random access. Knows nothing of order or processes."""
+"""Sources: where each sample's bytes and label are found. This package decodes nothing."""

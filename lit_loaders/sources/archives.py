@@ -12,16 +12,16 @@ import numpy as np
 
 from lit_loaders.cache_folder import digest
 from lit_loaders.errors import DataError, listing
-from lit_loaders.sources.base import UNLABELLED, Strings, composed
+from lit_loaders.sources.base import UNLABELLED, StringArray, composed
 from lit_loaders.sources.files import NamedSource, missing
-from lit_loaders.sources.labels import read_labels
+from lit_loaders.sources.manifest.labels import read_labels
 from lit_loaders.sources.members import Member, members, unpack
 from lit_loaders.sources.saved_index import Index, saved_index
 from lit_loaders.sources.storage import Storage, as_location, is_url, join, parent
-from lit_loaders.sources.tree import Tree, is_clutter, is_image_name, left_out, no_images, split_folders
+from lit_loaders.sources.tree import FileTree, is_clutter, is_image_name, left_out, no_images, split_folders
 from lit_loaders.splits import SPLITS, split_named
 
-Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+Paths = Sequence[str | os.PathLike[str]] | str | os.PathLike[str]
 _LABEL_SUFFIXES = ("cls", "class", "label", "cls2", "index")
 _LABEL_FIELDS = ("label", "cls", "class", "target")
 
@@ -41,11 +41,17 @@ def existing_files(paths: Paths, storage: Storage) -> list[str]:
 
 
 class ArchiveSource(NamedSource):
-    """One or more tar or zip files, given as paths, URLs, or brace and glob patterns.
+    """A source of images in tar or zip files, which are read in place. They hold WebDataset samples or class folders.
 
-    In WebDataset shards, `image` names the image's extension where a sample has several, and `label` the label's:
-    "cls", "txt", or a JSON field such as "json:species".
+    Args:
+        paths: A path, a URL, a brace or glob pattern, or a list of these.
+        image: The extension of the image, where a WebDataset sample has several.
+        label: The extension of the label, such as "cls" or "txt", or a JSON field such as "json:species".
+        as_names: Whether labels that are numbers are class names, instead of class indices.
+        storage_options: Options for fsspec, such as credentials, where the data is at a URL.
     """
+
+    has_class_folders = True
 
     def __init__(
         self,
@@ -65,10 +71,8 @@ class ArchiveSource(NamedSource):
         self._versions = [self._storage.version(path) for path in self._paths]
         key = ["archive", self._paths, image, label, as_names, self._versions if self.remote else None]
         index = saved_index(self.origin, key, self._scan)
-        self.names = index.strings("names")
+        self.use_index(index)
         self._archives, self._members = index.arrays["archives"], index.arrays["members"]
-        self.targets, self.split_codes = index.arrays.get("targets"), index.arrays.get("splits")
-        self.classes, self.notes, self.left_out = (index.facts[name] for name in ("classes", "notes", "left_out"))
 
     def __getitem__(self, index: int) -> tuple[bytes, Any]:
         member = Member(*self._members[index].tolist())
@@ -97,7 +101,7 @@ class ArchiveSource(NamedSource):
             samples = samples or [(name, None) for name in found if is_image_name(name)]
             images += [(number, name, found[name]) for name, _ in samples]
             labels += [label for _, label in samples]
-        facts: dict[str, Any] = Tree.of(others).finish()[2] | {"empty": []}
+        facts: dict[str, Any] = FileTree.of(others).finish()[2] | {"empty": []}
         if not images:
             raise no_images(self.origin, facts)
         if any(label is not None for label in labels):
@@ -109,7 +113,7 @@ class ArchiveSource(NamedSource):
         else:
             images = _label_by_folder(self.origin, images, index)
         index.facts["left_out"] = left_out(facts)
-        index.put_strings("names", Strings.of(name for _, name, _ in images))
+        index.put_strings("names", StringArray.of(name for _, name, _ in images))
         index.arrays["archives"] = np.array([number for number, _, _ in images], np.int32)
         index.arrays["members"] = np.array([member for _, _, member in images], np.int64)
         return index

@@ -1,6 +1,8 @@
 """Images that are in memory already."""
 
 import os
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,17 +10,35 @@ import torch
 
 from lit_loaders.cache_folder import digest
 from lit_loaders.errors import DataError, listing
-from lit_loaders.sources.base import BuiltInSource, array_digest
-from lit_loaders.sources.labels import read_labels
+from lit_loaders.sources.base import BuiltInSource, Indexable, array_digest
+from lit_loaders.sources.manifest.labels import read_labels
+
+# An array, a tensor, a list, or the path of a .npy file.
+Values = Sequence[Any] | str | Path | Indexable
 
 
 class ArraySource(BuiltInSource):
-    """uint8 images, N x H x W x C, N x C x H x W or N x H x W, and their labels. Either may be a .npy file."""
+    """A source of images that are in an array already.
+
+    Args:
+        images: uint8 pixels as N x H x W x C, N x C x H x W or N x H x W, or the path of such a .npy file.
+        labels: A class index, a name or a row of floats for each image, or the path of a .npy file.
+        classes: The class names, in the order of their indices.
+        groups: A value for each image. Images with the same value stay on one side of a hold-out.
+    """
 
     origin = "the array"
     concurrent_reads = False
+    in_memory = may_lack_labels = True
 
-    def __init__(self, images: Any, labels: Any = None, *, classes: Any = None, groups: Any = None) -> None:
+    def __init__(
+        self,
+        images: Values,
+        labels: Values | None = None,
+        *,
+        classes: Sequence[str | int] | None = None,
+        groups: Values | None = None,
+    ) -> None:
         images = _as_array(images)
         if images.dtype != np.uint8 or images.ndim not in (3, 4):
             raise DataError(
@@ -49,6 +69,9 @@ class ArraySource(BuiltInSource):
 
     def content_stamp(self) -> str:
         return array_digest(self.images)
+
+    def stacked_images(self) -> np.ndarray:
+        return self.images
 
     def _read_targets(self, labels: np.ndarray) -> np.ndarray:
         if labels.dtype.kind in "USO":

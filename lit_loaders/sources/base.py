@@ -1,21 +1,38 @@
-"""The contract of a source."""
+"""The interface of a source, and what the package can ask about one."""
 
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import xxhash
+from torch.utils.data import Dataset
+
+from lit_loaders.sources.datasets import is_hugging_face
+from lit_loaders.sources.stamps import Stamp, stamp
 
 UNLABELLED = -1
 
 
-class Source(ABC):
-    """Two methods are enough. Everything else is optional.
+@runtime_checkable
+class Indexable(Protocol):
+    """Anything with a length and items: a Source, a Dataset, a list, an array or a DataFrame."""
 
-    `targets` holds every label, `classes` names their numbers, and samples that share a value of `groups` stay on
-    one side of a hold-out. `concurrent_reads` lets threads call `__getitem__`, which hides slow storage.
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: Any, /) -> Any: ...
+
+
+class Source(ABC):
+    """The base class of a source of samples. A subclass needs `__len__` and `__getitem__`; all else is optional.
+
+    Attributes:
+        targets: Every sample's label. It allows stratified hold-outs, balanced sampling and class counts.
+        classes: The name of each class number.
+        groups: A value for each sample. Samples with the same value stay on one side of a hold-out.
+        concurrent_reads: Whether threads may call `__getitem__`, which hides slow storage.
     """
 
     targets: Any = None
@@ -28,10 +45,14 @@ class Source(ABC):
 
     @abstractmethod
     def __getitem__(self, index: int) -> tuple[Any, Any]:
-        """(encoded bytes or pixels, label)."""
+        """A sample as (image, label). The image is encoded bytes, a PIL image or uint8 pixels."""
 
     def name(self, index: int) -> str:
-        """What messages and predictions call a sample."""
+        """The name of a sample in messages and predictions.
+
+        Args:
+            index: The sample's number, counted from 0.
+        """
         return f"{type(self).__name__}[{index}]"
 
     def fingerprint(self) -> str | None:
@@ -39,26 +60,48 @@ class Source(ABC):
         return None
 
 
-class BuiltInSource(Source):
-    """What our own sources can tell beyond the public contract."""
+class SourceTraits:
+    """All that the package may ask about a source, so that nothing else has to check a source's type.
 
-    origin = ""
-    concurrent_reads = True
-    remote = False
-    runs_user_code = False
-    takes_hints = False
-    has_fixed_classes = False  # as opposed to whichever names occur
-    split_codes: np.ndarray | None = None  # each sample's place in SPLITS
+    The defaults fit a source of ours that reads files.
+    """
+
+    origin = ""  # what messages call the source
+    concurrent_reads = True  # threads may call __getitem__
+    remote = False  # reads are known to be slow
+    takes_hints = False  # will_need does something
+    in_memory = False  # the samples are in this process's memory, so workers hold a copy that can get outdated
+    runs_user_code = False  # reading a sample may draw random numbers, or do anything else
+    is_opaque = False  # it is a Dataset, whose items may be anything and whose labels are never renumbered
+    returns_pairs = True  # every item must be (image, label)
+    reads_labels = True  # we read the labels, so we also check them
+    has_class_folders = False  # an image without a label lies outside the class folders, and is left out
+    may_lack_labels = False  # having no labels is a choice, and no sign of a misread
+    has_fixed_classes = False  # `classes` is a given list, and not whichever names occur
+    split_codes: np.ndarray | None = None  # each sample's position in SPLITS
     heads: dict[str, list[str] | None] | None = None  # the class names of each of several target columns
-    notes: Sequence[str] = ()  # doubts about how the labels were read
+    notes: Sequence[str] = ()  # warnings about how the labels were read
     left_out = ""  # what was found beside the images
+    watched: Mapping[str, Stamp] = MappingProxyType({})  # the paths that the listing came from
+
+    def is_outdated(self) -> bool:
+        """Whether opening the source again could give other samples."""
+        return any(stamp(path) != before for path, before in self.watched.items())
 
     def content_stamp(self) -> str | None:
-        """A text that changes when any sample's bytes may have."""
+        """A text that changes when any sample's bytes may have. None if only reading them all can tell."""
+        return None
+
+    def stacked_images(self) -> np.ndarray | None:
+        """All images as one N x H x W x C array, if they are held like that."""
         return None
 
     def will_need(self, indices: Sequence[int]) -> None:
-        """A hint, for a source that `takes_hints`, that these samples are read soon."""
+        """A hint that these samples will be read soon."""
+
+
+class BuiltInSource(SourceTraits, Source):
+    """The base class of our own sources, which describe themselves."""
 
     def label(self, index: int) -> Any:
         if self.targets is None:
@@ -68,15 +111,32 @@ class BuiltInSource(Source):
         return self.targets.item(index) if self.targets.dtype.kind in "iu" else np.array(self.targets[index])
 
 
-class Strings:
-    """Texts in two arrays. Forked workers share these, where each would come to copy a list."""
+class _UserTraits(SourceTraits):
+    """The traits of a user's Source, Dataset or sequence."""
+
+    runs_user_code = in_memory = True
+    reads_labels = False
+
+    def __init__(self, source: object) -> None:
+        self.origin = str(getattr(source, "origin", None) or type(source).__name__)
+        self.concurrent_reads = bool(getattr(source, "concurrent_reads", False))
+        self.returns_pairs = isinstance(source, Source)
+        self.is_opaque = not self.returns_pairs and (isinstance(source, Dataset) or is_hugging_face(source))
+
+
+def traits_of(source: object) -> SourceTraits:
+    return source if isinstance(source, SourceTraits) else _UserTraits(source)
+
+
+class StringArray:
+    """A list of texts that is held in two arrays. Forked workers share these, where each would copy a Python list."""
 
     def __init__(self, blob: np.ndarray, ends: np.ndarray) -> None:
         self.blob = blob
         self.ends = ends
 
     @classmethod
-    def of(cls, texts: Iterable[str | bytes]) -> "Strings":
+    def of(cls, texts: Iterable[str | bytes]) -> "StringArray":
         blob, ends = bytearray(), bytearray()
         for text in texts:
             blob += text if isinstance(text, bytes) else text.encode(errors="surrogateescape")
@@ -100,7 +160,7 @@ class Strings:
 
 
 def composed(text: str) -> str:
-    """macOS spells accents as two characters, and other systems as one."""
+    """A text with its accents composed. macOS spells an accent as a character of its own, and other systems do not."""
     return text if text.isascii() else unicodedata.normalize("NFC", text)
 
 

@@ -11,6 +11,11 @@ import torch
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
 
+def is_hugging_face(value: object) -> bool:
+    """Whether an object comes from the `datasets` package, which need not be installed."""
+    return type(value).__module__.startswith("datasets.")
+
+
 def targets_of(dataset: Any) -> np.ndarray | None:
     if isinstance(dataset, Subset) and not hasattr(dataset, "targets"):
         inner = targets_of(dataset.dataset)

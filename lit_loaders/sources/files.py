@@ -8,17 +8,24 @@ from typing import Any
 import xxhash
 
 from lit_loaders.cache_folder import digest
-from lit_loaders.sources.base import BuiltInSource, Strings, array_digest
+from lit_loaders.sources.base import BuiltInSource, StringArray, array_digest
 from lit_loaders.sources.saved_index import Index, saved_index
 from lit_loaders.sources.storage import Storage, as_location, is_url, join
-from lit_loaders.sources.tree import Tree, is_clutter, left_out, no_images
+from lit_loaders.sources.tree import FileTree, is_clutter, left_out, no_images
 
 
 class NamedSource(BuiltInSource):
-    """Samples whose `names` are relative to a `root`."""
+    """A source whose samples have `names` that are relative to a `root`."""
 
     root: str
-    names: Strings
+    names: StringArray
+
+    def use_index(self, index: Index) -> None:
+        """Takes the names from an index, and whichever labels, groups, splits and notes it has."""
+        self.names, self.watched = index.strings("names"), index.watched
+        self.targets, self.groups, self.split_codes = map(index.arrays.get, ("targets", "groups", "splits"))
+        self.classes, self.heads = index.facts.get("classes") or None, index.facts.get("heads")
+        self.notes, self.left_out = index.facts.get("notes", ()), index.facts.get("left_out", "")
 
     def __len__(self) -> int:
         return len(self.names)
@@ -31,6 +38,8 @@ class NamedSource(BuiltInSource):
 
 
 class FileSource(NamedSource):
+    """A source whose samples are files of their own."""
+
     storage: Storage
 
     def __getitem__(self, index: int) -> tuple[bytes, Any]:
@@ -45,7 +54,14 @@ class FileSource(NamedSource):
 
 
 class FolderSource(FileSource):
-    """A folder per class, at a path or an fsspec URL. Images that lie in no class folder are unlabelled."""
+    """A source of images in a folder for each class. Images outside the class folders have no label.
+
+    Args:
+        path: The folder, or its fsspec URL.
+        storage_options: Options for fsspec, such as credentials, where the data is at a URL.
+    """
+
+    has_class_folders = True
 
     def __init__(self, path: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None) -> None:
         self.origin = self.root = as_location(path)
@@ -55,22 +71,21 @@ class FolderSource(FileSource):
             raise missing(self.root, self.storage)
         # An object store has no folder times to check a saved listing against.
         index = self._scan(None) if self.remote else saved_index(self.root, "folder", self._scan)
-        self.names, self.targets = index.strings("names"), index.arrays["targets"]
-        self.classes = index.facts["classes"] or None
+        self.use_index(index)
         if not len(self.names):
             raise no_images(self.root, index.facts)
         self.left_out = left_out(index.facts)
 
     def _scan(self, _: Path | None) -> Index:
         index = Index()
-        tree = Tree.of(self.storage.files_under(self.root)) if self.remote else _walk(self.root, index)
+        tree = FileTree.of(self.storage.files_under(self.root)) if self.remote else _walk(self.root, index)
         names, index.arrays["targets"], index.facts = tree.finish()
         index.put_strings("names", names)
         return index
 
 
-def _walk(root: str, index: Index) -> Tree:
-    tree = Tree()
+def _walk(root: str, index: Index) -> FileTree:
+    tree = FileTree()
     # A link to a folder above the root is a loop too.
     above = frozenset(_identity(str(folder)) for folder in Path(root).resolve().parents)
     pending = [("", above)]

@@ -11,24 +11,32 @@ import numpy as np
 from lit_loaders.cache_folder import digest
 from lit_loaders.errors import DataError, SampleError, import_extra, listing, suggestion
 from lit_loaders.sources.archives import Paths, existing_files
-from lit_loaders.sources.base import BuiltInSource, Strings, array_digest
+from lit_loaders.sources.base import BuiltInSource, Indexable, StringArray, array_digest
 from lit_loaders.sources.files import NamedSource
-from lit_loaders.sources.labels import Labels, read_labels
+from lit_loaders.sources.manifest.labels import Labels, read_labels
 from lit_loaders.sources.saved_index import Index, saved_index
+from lit_loaders.sources.stamps import settled_stamp
 from lit_loaders.sources.storage import Storage, is_url
 
 _USUAL_LABELS = ("label", "labels", "class", "target")
 
 
 class HuggingFaceSource(BuiltInSource):
-    """A `datasets.Dataset`, or the folder that `save_to_disk` wrote. `image` and `label` name its columns."""
+    """A source of the images in a Hugging Face dataset. It needs the `huggingface` extra.
+
+    Args:
+        dataset: A `datasets.Dataset`, or the folder that its `save_to_disk` wrote.
+        image: The name of the image column. By default it is the only one that holds images.
+        label: The name of the label column. By default it is found by its usual names, or as the ClassLabel.
+    """
 
     concurrent_reads = False
 
-    def __init__(self, dataset: Any, *, image: str | None = None, label: str | None = None) -> None:
+    def __init__(self, dataset: str | Path | Indexable, *, image: str | None = None, label: str | None = None) -> None:
         datasets = import_extra("datasets", "huggingface", "Reading a Hugging Face dataset")
         self.origin = "the Hugging Face dataset"
         if isinstance(dataset, str | Path):
+            self.watched = {f"{dataset}/state.json": settled_stamp(f"{dataset}/state.json")}
             self.origin, dataset = str(dataset), datasets.load_from_disk(str(dataset))
         if not isinstance(dataset, datasets.Dataset):
             raise TypeError(f"{self.origin} is a {type(dataset).__name__}. Pass one split, such as dataset['train'].")
@@ -61,7 +69,16 @@ class HuggingFaceSource(BuiltInSource):
 
 
 class ParquetSource(NamedSource):
-    """Parquet files that hold the images. One row cannot be read alone, so the bytes are copied to the cache once."""
+    """A source of images that are stored in Parquet files.
+
+    One row of such a file cannot be read alone, so the images' bytes are copied to the cache folder once.
+
+    Args:
+        paths: A path, a URL, a brace or glob pattern, or a list of these.
+        image: The name of the image column. By default it is the only one that holds bytes.
+        label: The name of the label column. By default it is found by its usual names, or as the ClassLabel.
+        storage_options: Options for fsspec, such as credentials, where the data is at a URL.
+    """
 
     def __init__(
         self,
@@ -78,8 +95,8 @@ class ParquetSource(NamedSource):
         self._versions = [self._storage.version(path) for path in self._paths]
         key = ["parquet", self._paths, image, label, self._versions if is_url(self.origin) else None]
         index = saved_index(self.origin, key, self._copy)
-        self.names, self.targets, self._ends = index.strings("names"), index.arrays.get("targets"), index.arrays["ends"]
-        self._blob, self.classes, self.notes = (index.facts[name] for name in ("blob", "classes", "notes"))
+        self.use_index(index)
+        self._blob, self._ends = index.facts["blob"], index.arrays["ends"]
 
     def __getitem__(self, index: int) -> tuple[bytes, Any]:
         start, end = self._ends[index : index + 2].tolist()
@@ -120,7 +137,7 @@ class ParquetSource(NamedSource):
                         names.append((isinstance(cell, dict) and cell.get("path")) or f"{Path(path).name}, row {row}")
                         cells.append(record.get(label))
         index.watch(str(blob))
-        index.put_strings("names", Strings.of(names))
+        index.put_strings("names", StringArray.of(names))
         index.arrays["ends"] = np.array(ends, np.int64)
         if kinds[0][0]:
             labels = _read_labels(self.origin, cells, kinds[0][1])

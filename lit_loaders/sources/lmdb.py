@@ -10,19 +10,20 @@ from typing import Any, ClassVar
 from lit_loaders.cache_folder import digest
 from lit_loaders.errors import DataError, SampleError, import_extra, listing
 from lit_loaders.images.opening import has_image_signature
-from lit_loaders.sources.base import Strings
-from lit_loaders.sources.columns import Columns
+from lit_loaders.sources.base import StringArray
 from lit_loaders.sources.files import NamedSource, missing
-from lit_loaders.sources.labels import as_text, read_labels
-from lit_loaders.sources.manifest import read_table
-from lit_loaders.sources.saved_index import Index, saved_index, stamp
+from lit_loaders.sources.manifest.columns import Columns
+from lit_loaders.sources.manifest.labels import as_text, read_labels
+from lit_loaders.sources.manifest.source import Manifest, read_table
+from lit_loaders.sources.saved_index import Index, saved_index
+from lit_loaders.sources.stamps import stamp
 from lit_loaders.sources.storage import Storage, as_location
 
 _BOOKKEEPING = re.compile(rb"__\w+__|num[-_]samples|length")
 
 
 class _Handle:
-    """The lmdb package refuses a second open in one process, so all sources of a file share one."""
+    """An open LMDB that all sources of its file share, since a process cannot open one twice."""
 
     _shared: ClassVar["weakref.WeakValueDictionary[str, _Handle]"] = weakref.WeakValueDictionary()
     _lock = threading.Lock()
@@ -67,10 +68,16 @@ def is_lmdb(path: str) -> bool:
 
 
 class LmdbSource(NamedSource):
-    """Labels come from one of these; with none, from keys such as "cat/1.jpg" or pairs such as image-1, label-1.
+    """A source of encoded images in an LMDB. It needs the `lmdb` extra.
 
-    `key_pattern` is a regular expression whose group is the label; other keys are left out. `manifest` is a table
-    of keys and labels. `decode` turns a record's bytes into (image, label); nothing else is ever unpickled.
+    By default, labels come from keys such as "cat/1.jpg", or from pairs of records such as image-1 and label-1.
+
+    Args:
+        path: The LMDB's folder or file.
+        key_pattern: A regular expression whose group is the label. Keys that do not match it are left out.
+        manifest: A table of keys and labels, in any form that ManifestSource takes.
+        decode: A function from a record's bytes to (image, label). Records are never unpickled without one.
+        as_names: Whether labels that are numbers are class names, instead of class indices.
     """
 
     def __init__(
@@ -78,7 +85,7 @@ class LmdbSource(NamedSource):
         path: str | os.PathLike[str],
         *,
         key_pattern: str | None = None,
-        manifest: Any = None,
+        manifest: Manifest | None = None,
         decode: Callable[[bytes], tuple[Any, Any]] | None = None,
         as_names: bool = False,
     ) -> None:
@@ -99,10 +106,7 @@ class LmdbSource(NamedSource):
                 index = self._scan(manifest)  # a saved index could not tell that a function has changed
         finally:
             self._handle.close()
-        self.names = index.strings("names")
-        self.targets, self.groups, self.split_codes = map(index.arrays.get, ("targets", "groups", "splits"))
-        self.classes, self.heads, self.notes = (index.facts[name] for name in ("classes", "heads", "notes"))
-        self.left_out = index.facts.get("left_out", "")
+        self.use_index(index)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         with self._handle.begin() as transaction:
@@ -117,7 +121,7 @@ class LmdbSource(NamedSource):
     def content_stamp(self) -> str | None:
         return None if self._decode else digest(stamp(self._data_file))
 
-    def _scan(self, manifest: Any) -> Index:
+    def _scan(self, manifest: Manifest | None) -> Index:
         index = Index(facts={"classes": None, "heads": None, "notes": []})
         index.watch(self._data_file)
         self._handle.close()  # it may map an older file
@@ -137,10 +141,10 @@ class LmdbSource(NamedSource):
                 f"{self.root}: the record {keys[0]!r} is not an encoded image (a pickle, or a Caffe Datum?). "
                 "Pass LmdbSource(path, decode=FUNCTION), which turns a record's bytes into (image, label)."
             )
-        index.put_strings("names", Strings.of(keys))
+        index.put_strings("names", StringArray.of(keys))
         return index
 
-    def _listed_keys(self, manifest: Any, present: set[bytes], index: Index) -> list[bytes]:
+    def _listed_keys(self, manifest: Manifest, present: set[bytes], index: Index) -> list[bytes]:
         columns = Columns(as_names=self._as_names)
         table = read_table(manifest, columns, Storage(), lambda cell: cell.encode() in present)
         column = columns.path_column(table, lambda cell: cell if cell.encode() in present else None)

@@ -18,7 +18,7 @@ _UTF8_FLAG, _ENCRYPTED_FLAG = 0x800, 0x1
 
 
 class Member(NamedTuple):
-    """A zip member's span starts at its local header, and runs at most to the next one."""
+    """The place of one file within an archive. In a zip, its span runs from its local header to the next one."""
 
     offset: int
     span: int

@@ -1,24 +1,25 @@
-"""A split's samples: chosen rows of one or more sources, end to end, with their labels renumbered."""
+"""The samples of a split: chosen rows of one or more sources, end to end, with their labels renumbered."""
 
 import bisect
 import dataclasses
 import itertools
+import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from torch.utils.data import Dataset
 
 from lit_loaders.cache_folder import digest
+from lit_loaders.plain import is_users_class
 from lit_loaders.sources import datasets
-from lit_loaders.sources.base import UNLABELLED, BuiltInSource, Source, array_digest
+from lit_loaders.sources.base import UNLABELLED, BuiltInSource, SourceTraits, array_digest, traits_of
 
 
 @dataclass(frozen=True)
-class Renumbering:
-    """From a source's class numbers (or names) to the shared ones. A `width` makes targets multi-hot."""
+class LabelMap:
+    """A map from a source's class numbers or names to the numbers that all splits share. A `width` makes multi-hot."""
 
     table: np.ndarray
     names: dict[str, int]
@@ -40,36 +41,40 @@ class Renumbering:
         if targets.ndim == 1:
             numbers = np.where(targets < 0, UNLABELLED, self.table[np.maximum(targets, 0)])
             return numbers if self.width is None else (numbers[:, None] == np.arange(self.width)).astype(np.float32)
-        spread = np.zeros((len(targets), self.width or len(self.names)), np.float32)
+        multi_hot = np.zeros((len(targets), self.width or len(self.names)), np.float32)
         known = self.table >= 0
-        spread[:, self.table[known]] = targets[:, known]
-        return spread
+        multi_hot[:, self.table[known]] = targets[:, known]
+        return multi_hot
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
-    """`source` is a Source, a torch Dataset, or anything else with a length and items."""
+class SourceSubset:
+    """Some `rows` of a source (all of them if None), and how to relabel them. The source may be any Indexable."""
 
     source: Any
     rows: np.ndarray | None = None
-    renumbering: Renumbering | dict[str, Renumbering] | None = None
+    label_map: LabelMap | dict[str, LabelMap] | None = None
     unlabelled: bool = False
     as_floats: bool = False
     # A pack that stands in for the source, and whether it holds just these rows, transformed already.
-    pack: Any = None
+    pack: BuiltInSource | None = None
     finished: bool = False
 
     def __len__(self) -> int:
         return len(self.source if self.rows is None else self.rows)
 
     @cached_property
-    def opaque(self) -> bool:
-        is_dataset = isinstance(self.source, Dataset) or type(self.source).__module__.startswith("datasets.")
-        return is_dataset and not isinstance(self.source, Source)
+    def traits(self) -> SourceTraits:
+        return traits_of(self.source)
 
     @cached_property
     def reader(self) -> Any:
+        """What samples are read from: the pack if there is one, and else the source."""
         return self.source if self.pack is None else self.pack
+
+    @cached_property
+    def reader_traits(self) -> SourceTraits:
+        return traits_of(self.reader)
 
     @property
     def read_many(self) -> Any:
@@ -78,19 +83,19 @@ class Part:
 
     @property
     def origin(self) -> str:
-        return str(getattr(self.source, "origin", None) or type(self.source).__name__)
+        return self.traits.origin or type(self.source).__name__
 
     @property
     def runs_user_code(self) -> bool:
-        return not type(self.reader).__module__.startswith("lit_loaders.") or self.reader.runs_user_code
+        return is_users_class(type(self.reader)) or self.reader_traits.runs_user_code
 
     @cached_property
-    def own_targets(self) -> np.ndarray | None:
+    def source_targets(self) -> np.ndarray | None:
         """The labels of these rows, in the source's own numbers."""
         return None if self.unlabelled else self.of_rows(datasets.targets_of(self.source))
 
     @cached_property
-    def own_classes(self) -> list[str] | None:
+    def source_classes(self) -> list[str] | None:
         """The names of the source's own numbers."""
         classes = datasets.classes_of(self.source)
         if classes is None and (targets := datasets.targets_of(self.source)) is not None and targets.dtype.kind == "U":
@@ -99,10 +104,12 @@ class Part:
 
     @property
     def targets(self) -> np.ndarray | None:
-        if isinstance(self.renumbering, Renumbering) and self.own_targets is not None:
-            return self.renumbering.all(self.own_targets)
+        if isinstance(self.label_map, LabelMap) and self.source_targets is not None:
+            return self.label_map.all(self.source_targets)
         return (
-            self.own_targets.astype(np.float32) if self.as_floats and self.own_targets is not None else self.own_targets
+            self.source_targets.astype(np.float32)
+            if self.as_floats and self.source_targets is not None
+            else self.source_targets
         )
 
     def of_rows(self, values: Any) -> np.ndarray | None:
@@ -111,7 +118,7 @@ class Part:
         array: np.ndarray = np.asanyarray(values)
         return array if self.rows is None else array[self.rows]
 
-    def select(self, mask: np.ndarray) -> "Part":
+    def select(self, mask: np.ndarray) -> "SourceSubset":
         return dataclasses.replace(self, rows=np.flatnonzero(mask) if self.rows is None else self.rows[mask])
 
     def source_index(self, row: int) -> int:
@@ -123,32 +130,45 @@ class Part:
     def relabel(self, item: Any) -> Any:
         if self.as_floats:
             return item[0], np.float32(item[1])
-        if self.renumbering is None and not self.unlabelled:
+        if self.label_map is None and not self.unlabelled:
             return item
         image, label = item
-        if isinstance(self.renumbering, dict):
-            return image, label | {head: change.one(label[head]) for head, change in self.renumbering.items()}
-        return image, UNLABELLED if self.renumbering is None else self.renumbering.one(label)
+        if isinstance(self.label_map, dict):
+            return image, label | {head: change.one(label[head]) for head, change in self.label_map.items()}
+        return image, UNLABELLED if self.label_map is None else self.label_map.one(label)
 
-    def own_fingerprint(self) -> str | None:
+    def identity(self) -> list[object]:
+        """Values that are equal for two subsets of a source on disk only if both give the same samples and labels."""
+        labels = array_digest(self.source_targets), pickle.dumps(self.label_map), self.unlabelled, self.as_floats
+        return [self.source, self.reader_traits.watched, array_digest(self.rows), labels]
+
+    def source_fingerprint(self) -> str | None:
         own = getattr(self.source, "fingerprint", None)
         own = own() if callable(own) else own
         return None if own is None else str(own)
 
     def fingerprint(self) -> str:
-        own = self.own_fingerprint() or digest(len(self.source), array_digest(datasets.targets_of(self.source)))
+        own = self.source_fingerprint() or digest(len(self.source), array_digest(datasets.targets_of(self.source)))
         return digest(own, array_digest(self.rows))
 
 
-class Samples:
-    def __init__(self, parts: Sequence[Part]) -> None:
+class ConcatSource:
+    """The samples of one split: several SourceSubsets, end to end. It is what `loader.dataset` gives."""
+
+    def __init__(self, parts: Sequence[SourceSubset]) -> None:
         self.parts = list(parts)
         self._ends = list(itertools.accumulate(map(len, self.parts)))
+        self._source_lengths = [len(part.source) for part in self.parts]
+
+    @property
+    def is_resized(self) -> bool:
+        """Whether one of the sources has grown or shrunk since this was made."""
+        return self._source_lengths != [len(part.source) for part in self.parts]
 
     def __len__(self) -> int:
         return self._ends[-1]
 
-    def locate(self, index: int) -> tuple[Part, int]:
+    def locate(self, index: int) -> tuple[SourceSubset, int]:
         """The part that holds a sample, and the sample's row there."""
         index = range(self._ends[-1])[index]
         number = bisect.bisect_right(self._ends, index)
@@ -158,9 +178,9 @@ class Samples:
         part, row = self.locate(index)
         return part.relabel(part.reader[part.reader_index(row)])
 
-    def by_part(self, indices: Sequence[int]) -> Iterator[tuple[Part, list[int], list[int]]]:
+    def by_part(self, indices: Sequence[int]) -> Iterator[tuple[SourceSubset, list[int], list[int]]]:
         """Each part among `indices`, the places that it fills, and its reader's indices for them."""
-        groups: dict[Part, tuple[list[int], list[int]]] = {}
+        groups: dict[SourceSubset, tuple[list[int], list[int]]] = {}
         for place, index in enumerate(indices):
             part, row = self.locate(index)
             places, inner = groups.setdefault(part, ([], []))
@@ -178,8 +198,7 @@ class Samples:
 
     def will_need(self, indices: Sequence[int]) -> None:
         for part, _, inner in self.by_part(indices):
-            if isinstance(part.reader, BuiltInSource):
-                part.reader.will_need(inner)
+            part.reader_traits.will_need(inner)
 
     def name(self, index: int) -> str:
         part, row = self.locate(index)
@@ -193,9 +212,9 @@ class Samples:
     def fingerprint(self) -> str:
         return digest([part.fingerprint() for part in self.parts])
 
-    def select(self, mask: np.ndarray) -> "Samples":
+    def select(self, mask: np.ndarray) -> "ConcatSource":
         masks = np.split(mask, self._ends[:-1])
-        return Samples([part.select(piece) for part, piece in zip(self.parts, masks, strict=True)])
+        return ConcatSource([part.select(piece) for part, piece in zip(self.parts, masks, strict=True)])
 
 
 def _joined(pieces: list[np.ndarray | None]) -> np.ndarray | None:

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import secrets
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,44 +14,36 @@ from filelock import FileLock
 
 from lit_loaders import cache_folder
 from lit_loaders.errors import log
-from lit_loaders.sources.base import Strings
+from lit_loaders.sources.base import StringArray
+from lit_loaders.sources.stamps import Stamp, settled_stamp, stamp
 
 _LAYOUT = 1
 
 
 @dataclass
 class Index:
+    """The listing of a source: large `arrays`, small JSON `facts`, and the stamps of the paths that it came from."""
+
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
-    watched: dict[str, list[int] | None] = field(default_factory=dict)
+    watched: dict[str, Stamp] = field(default_factory=dict)
 
     def watch(self, path: str) -> None:
-        """Call this before reading `path`."""
-        self.watched[path] = found = stamp(path)
-        if found:
-            # A change within the same tick of the file system's clock would leave the stamp as it is.
-            tick = 2.0 if found[2] % 10**9 == 0 else 0.02
-            if 0 < (wait := found[2] / 1e9 + tick - time.time()) <= 2 * tick:
-                time.sleep(wait)
+        """Makes the index depend on `path`. Call this before reading the path."""
+        self.watched[path] = settled_stamp(path)
 
-    def put_strings(self, name: str, strings: Strings) -> None:
+    def put_strings(self, name: str, strings: StringArray) -> None:
         self.arrays.update({f"{name}.blob": strings.blob, f"{name}.ends": strings.ends})
 
-    def strings(self, name: str) -> Strings:
-        return Strings(self.arrays[f"{name}.blob"], self.arrays[f"{name}.ends"])
-
-
-def stamp(path: str) -> list[int] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    # Copying tools put mtimes back; they cannot do that to the ctime.
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    def strings(self, name: str) -> StringArray:
+        return StringArray(self.arrays[f"{name}.blob"], self.arrays[f"{name}.ends"])
 
 
 def saved_index(origin: str, key: object, build: Callable[[Path | None], Index]) -> Index:
-    """`build` gets a path, without a suffix, for a file of its own; None if the cache cannot be written."""
+    """The saved index for `origin` and `key`, which is built first if it is missing or outdated.
+
+    `build` gets a path, without a suffix, for a file of its own. It gets None if the cache cannot be written.
+    """
     stem = cache_folder.entry("indexes", _LAYOUT, origin, key)
     if index := _load(stem):
         return index

@@ -13,11 +13,11 @@ from typing import IO, Any, TypeVar
 from braceexpand import braceexpand
 
 from lit_loaders.errors import DataError, log
-from lit_loaders.sources.saved_index import stamp
+from lit_loaders.sources.stamps import stamp
 
 T = TypeVar("T")
 _URL = re.compile(r"[a-zA-Z][\w+.-]+(://|::)")
-_LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, ImportError, TypeError)
+_PERMANENT = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, ImportError, TypeError)
 _PAUSES = (0.05, 0.2, 1.0, 3.0)
 _VERSION_FIELDS = ("size", "ETag", "etag", "md5Hash", "generation", "LastModified", "last_modified", "mtime", "created")
 
@@ -48,19 +48,23 @@ def parent(path: str) -> str:
 
 
 class Storage:
-    """Holds no connection, so it survives both fork and pickling."""
+    """A reader of local paths and fsspec URLs. It shares no connection, so it survives both fork and pickling."""
 
     def __init__(self, options: Mapping[str, Any] | None = None) -> None:
-        self._options = dict(options or {})
+        self.options = dict(options or {})
         self._systems: dict[tuple[int, str], Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_options": self._options, "_systems": {}}
+        # Checkpoints refuse any pickle that has this name in it.
+        return {"storage_options": self.options} if self.options else {"_systems": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.options, self._systems = state.get("storage_options") or state.get("_options", {}), {}
 
     def read(self, path: str, start: int = 0, size: int | None = None) -> bytes:
         if is_url(path):
             span = {} if size is None else {"start": start, "end": start + size}
-            data: bytes = self._ask(path, "cat_file", **span) if size != 0 else b""
+            data: bytes = self._call(path, "cat_file", **span) if size != 0 else b""
         else:
             with io.FileIO(path) as file:
                 if start:
@@ -71,29 +75,29 @@ class Storage:
         return data
 
     def open(self, path: str) -> IO[bytes]:
-        return self._ask(path, "open") if is_url(path) else open(path, "rb")
+        return self._call(path, "open") if is_url(path) else open(path, "rb")
 
     def is_folder(self, path: str) -> bool:
-        return bool(self._ask(path, "isdir")) if is_url(path) else os.path.isdir(path)
+        return bool(self._call(path, "isdir")) if is_url(path) else os.path.isdir(path)
 
     def exists(self, path: str) -> bool:
-        return bool(self._ask(path, "exists")) if is_url(path) else os.path.exists(path)
+        return bool(self._call(path, "exists")) if is_url(path) else os.path.exists(path)
 
     def entries(self, folder: str) -> dict[str, bool]:
         """Each name in a folder, and whether it is a folder."""
         if not is_url(folder):
             with os.scandir(folder) as found:
                 return {entry.name: entry.is_dir() for entry in found}
-        listed = [item for item in self._ask(folder, "ls", detail=True) if self._relative(folder, item["name"])]
+        listed = [item for item in self._call(folder, "ls", detail=True) if self._relative(folder, item["name"])]
         return {item["name"].rstrip("/").rpartition("/")[2]: item["type"] == "directory" for item in listed}
 
     def files_under(self, url: str) -> dict[str, str]:
         """The relative name and version of every file below a URL."""
-        found = self._ask(url, "find", detail=True)
+        found = self._call(url, "find", detail=True)
         return {self._relative(url, name): _version(facts) for name, facts in found.items() if not name.endswith("/")}
 
     def version(self, path: str) -> str:
-        return _version(self._ask(path, "info")) if is_url(path) else str(stamp(path))
+        return _version(self._call(path, "info")) if is_url(path) else str(stamp(path))
 
     def expand(self, pattern: str) -> list[str]:
         """The files that a brace or glob pattern stands for. A file of that very name wins."""
@@ -104,7 +108,7 @@ class Storage:
             if not glob.has_magic(part) or (part.startswith("http") and "*" not in part):
                 matches = [part] if self.exists(part) else []
             elif is_url(part):
-                matches = [self._system(part).unstrip_protocol(name) for name in self._ask(part, "glob")]
+                matches = [self._system(part).unstrip_protocol(name) for name in self._call(part, "glob")]
             else:
                 matches = glob.glob(part, recursive=True)
             if not matches:
@@ -118,14 +122,14 @@ class Storage:
         if key not in self._systems:
             from fsspec.core import url_to_fs
 
-            self._systems[key] = url_to_fs(url, **self._options)[0]
+            self._systems[key] = url_to_fs(url, **self.options)[0]
         return self._systems[key]
 
     def _relative(self, folder: str, name: str) -> str:
         prefix = self._system(folder)._strip_protocol(folder).strip("/")
         return str(name.strip("/").removeprefix(prefix).strip("/"))
 
-    def _ask(self, url: str, method: str, **arguments: Any) -> Any:
+    def _call(self, url: str, method: str, **arguments: Any) -> Any:
         system = self._system(url)
         if method in ("find", "ls", "glob", "info"):
             system.invalidate_cache()
@@ -141,7 +145,7 @@ def _retried(url: str, action: Callable[[], T]) -> T:
     for pause in _PAUSES:
         try:
             return action()
-        except _LASTING:
+        except _PERMANENT:
             raise
         except Exception as error:  # each backend has its own types for a passing fault
             log.info("Reading %s failed (%r); trying again in %g s.", url, error, pause)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lit_loaders.errors import DataError, listing
-from lit_loaders.sources.base import UNLABELLED, Strings, composed
+from lit_loaders.sources.base import UNLABELLED, StringArray, composed
 from lit_loaders.splits import split_named
 
 IMAGE_SUFFIXES = frozenset(
@@ -43,17 +43,17 @@ def split_folders(origin: str, folders: Iterable[str]) -> dict[str, str]:
     return found
 
 
-class Tree:
-    """Collects a listing folder by folder, and turns it into arrays in torchvision's order."""
+class FileTree:
+    """A listing that is collected folder by folder, and then turned into arrays in torchvision's order."""
 
     def __init__(self) -> None:
-        self._folders: dict[str, Strings] = {}
+        self._folders: dict[str, StringArray] = {}
         self._top_folders: set[str] = set()
         self._others: list[str] = []
         self._other_count = 0
 
     @classmethod
-    def of(cls, paths: Iterable[str]) -> "Tree":
+    def of(cls, paths: Iterable[str]) -> "FileTree":
         by_folder = defaultdict(list)
         for path in paths:
             folder, _, name = path.rpartition("/")
@@ -76,16 +76,16 @@ class Tree:
                 self._others = sorted([*self._others, prefix + name])[:3]
         self._top_folders.add(_top(folder))
         if images:
-            self._folders[folder] = Strings.of(prefix + name for name in sorted(images, key=composed))
+            self._folders[folder] = StringArray.of(prefix + name for name in sorted(images, key=composed))
 
-    def finish(self) -> tuple[Strings, np.ndarray, dict[str, Any]]:
+    def finish(self) -> tuple[StringArray, np.ndarray, dict[str, Any]]:
         """The image names; the number of each one's top folder (UNLABELLED for none); and facts for messages."""
         folders = sorted(self._folders, key=lambda folder: (_top(folder), composed(folder)))
         classes = sorted({_top(folder) for folder in folders} - {""})
         numbers = {name: number for number, name in enumerate(classes)} | {"": UNLABELLED}
-        chunks = [self._folders[folder] for folder in folders] or [Strings.of([])]
+        chunks = [self._folders[folder] for folder in folders] or [StringArray.of([])]
         starts = np.cumsum([0] + [len(chunk.blob) for chunk in chunks[:-1]])
-        names = Strings(
+        names = StringArray(
             np.concatenate([chunk.blob for chunk in chunks]),
             np.concatenate([chunk.ends + start for chunk, start in zip(chunks, starts, strict=True)]),
         )

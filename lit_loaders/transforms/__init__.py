@@ -1,1 +1,1 @@
-"""How a picture becomes the pixels of one slot of a batch. Knows nothing of where it came from."""
+"""How an image becomes the pixels of one row of a batch. This package does not know where images come from."""

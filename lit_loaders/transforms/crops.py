@@ -1,22 +1,27 @@
-"""Crops that are fused with decoding and resizing."""
+"""Crops: transforms that are fused with decoding, so that only the pixels that they need are decoded."""
 
 import math
 import random
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from PIL import Image
+from torchvision import transforms
 
 from lit_loaders.errors import ImageError, SetupError, check_choice, check_integer, check_range
 from lit_loaders.images.jpeg import shrunk
-from lit_loaders.images.picture import Array, Box, Picture
+from lit_loaders.images.lazy import Array, Box, LazyImage
 from lit_loaders.images.pillow import to_pil
-from lit_loaders.seeding import Seeds, spread
+from lit_loaders.plain import TARGET, from_plain, is_users_class, savable, to_plain
+from lit_loaders.seeding import Seeds, seeds_at
 from lit_loaders.transforms.resize import KERNELS, mirror, resize
 
 Size = tuple[int, int]
+# A transform on PIL images, or one of Albumentations'. LightningCLI rejects classes where this has arguments.
+Step = Callable  # type: ignore[type-arg]
 _LARGE_PIXELS = 500_000  # below this, scaling in the decoder saves too little to be worth a difference from Pillow
 
 
@@ -31,30 +36,79 @@ def as_size(name: str, value: Any) -> Size:
 
 @dataclass(frozen=True, kw_only=True)
 class Crop(ABC):
-    """`size` defaults to the DataModule's. `then` is a transform on PIL images, or a list, to run afterwards."""
+    """The base class of crops. A subclass implements `render`, and answers every other question about itself here.
+
+    Args:
+        size: The output size, as one side or (height, width). By default it is the DataModule's.
+        then: A transform on PIL images, or a list of them, to run after the crop.
+    """
 
     size: int | Size | None = None
-    then: Any = None
+    then: list[Any] | Step | Sequence[Step] | None = None
+
+    # A crop that is not random ignores its seed, so its results can be cached, and loaded ahead for any epoch.
+    is_random: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        savable(cls)
 
     def __post_init__(self) -> None:
         if self.size is not None:
             object.__setattr__(self, "size", as_size("size", self.size))
 
     @abstractmethod
-    def render(self, picture: Picture, seed: int, out: Array) -> None:
+    def render(self, image: LazyImage, seed: int, out: Array) -> None:
         """Fills `out` (H x W x C) as a pure function of the seed."""
 
+    def torchvision_steps(self, size: Size) -> list[Step]:
+        """The torchvision transforms that do the same, for comparisons with a stock DataLoader."""
+        raise NotImplementedError(f"{type(self).__name__} has no equivalent in torchvision.")
 
-def _shrink_factor(picture: Picture, reduction: float, headroom: float) -> int:
-    """The decoder's own scaling is a cruder filter, so it leaves at least `headroom` for the resize."""
-    if picture.height * picture.width < _LARGE_PIXELS:
+    def renders_batches(self, image_size: Size, size: Size) -> bool:
+        """Whether `render_batch` can crop images of `image_size` to `size`."""
+        return False
+
+    def render_batch(self, images: Array, seeds: Seeds, out: Array) -> None:
+        """The same as `render` on each of N x H x W x C images, with no Python for each image."""
+        raise NotImplementedError
+
+    @property
+    def is_users(self) -> bool:
+        """Whether this is a user's subclass, of which nothing can be assumed."""
+        return is_users_class(type(self))
+
+    def saved(self) -> dict[str, Any]:
+        """The crop without `size` and `then`, as a checkpoint holds it. `restored_crop` reads that."""
+        fields: dict[str, Any] = to_plain(self, list)
+        return {name: value for name, value in fields.items() if name not in ("size", "then")}
+
+
+def restored_crop(saved: dict[str, Any]) -> Crop:
+    crop = from_plain({TARGET: "lit_loaders.EvalCrop"} | saved)
+    if not isinstance(crop, Crop):
+        raise ValueError(f"The checkpoint has a crop that this release does not know: {saved}. Upgrade lit-loaders.")
+    return crop
+
+
+def _shrink_factor(image: LazyImage, reduction: float, headroom: float) -> int:
+    """How many times smaller to decode. The decoder's filter is crude, so `headroom` is left to the resize."""
+    if image.height * image.width < _LARGE_PIXELS:
         return 1
-    return next((factor for factor in (8, 4, 2) if reduction >= factor * headroom and picture.can_shrink(factor)), 1)
+    return next((factor for factor in (8, 4, 2) if reduction >= factor * headroom and image.can_shrink(factor)), 1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainCrop(Crop):
-    """torchvision's RandomResizedCrop, and a horizontal flip with the probability `flip`."""
+    """A random crop that is resized and flipped, as by torchvision's RandomResizedCrop and RandomHorizontalFlip.
+
+    Args:
+        size: The output size, as one side or (height, width). By default it is the DataModule's.
+        then: A transform on PIL images, or a list of them, to run after the crop.
+        scale: The least and the greatest share of the image's area that the crop covers.
+        ratio: The least and the greatest width of the crop over its height.
+        flip: The probability of a horizontal flip.
+        interpolation: "bilinear" or "bicubic". Both are antialiased.
+    """
 
     scale: tuple[float, float] = (0.08, 1.0)
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
@@ -72,7 +126,7 @@ class TrainCrop(Crop):
             object.__setattr__(self, name, (float(bounds[0]), float(bounds[1])))
 
     def choose(self, height: int, width: int, seed: int) -> tuple[Box, bool]:
-        """The box, and whether it is flipped."""
+        """The box that a seed gives, and whether it is flipped."""
         # Only `random()` keeps its stream across Python versions. The user's `random` gets the plain seed.
         draw = random.Random(seed ^ 0x5DEECE66D).random
         flip = draw() < self.flip
@@ -88,24 +142,39 @@ class TrainCrop(Crop):
         top, left = (height - rows) // 2, (width - columns) // 2
         return Box(top, left, top + rows, left + columns), flip
 
-    def render(self, picture: Picture, seed: int, out: Array) -> None:
-        box, flip = self.choose(picture.height, picture.width, seed)
+    def render(self, image: LazyImage, seed: int, out: Array) -> None:
+        box, flip = self.choose(image.height, image.width, seed)
         reduction = min((box.bottom - box.top) / out.shape[0], (box.right - box.left) / out.shape[1])
-        shrink = _shrink_factor(picture, reduction, 1.5) if reduction >= 3 else 1
+        shrink = _shrink_factor(image, reduction, 1.5) if reduction >= 3 else 1
         if shrink > 1:
             box = Box(*((edge + shrink // 2) // shrink for edge in box))
-        resize(picture.region(box, shrink), out, self.interpolation)
+        resize(image.region(box, shrink), out, self.interpolation)
         if flip:
             mirror(out)
+
+    def torchvision_steps(self, size: Size) -> list[Step]:
+        mode = transforms.InterpolationMode(self.interpolation)
+        crop = transforms.RandomResizedCrop(size, self.scale, self.ratio, mode)
+        return [crop, transforms.RandomHorizontalFlip(self.flip)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class EvalCrop(Crop):
-    """torchvision's Resize and CenterCrop. `resize` is the short side or (height, width); else size / fraction."""
+    """A resize and a centre crop, as by torchvision's Resize and CenterCrop.
+
+    Args:
+        size: The output size, as one side or (height, width). By default it is the DataModule's.
+        then: A transform on PIL images, or a list of them, to run after the crop.
+        fraction: The share of the short side that is kept. The image is resized to size / fraction.
+        resize: The short side, or (height, width), to resize to. It takes the place of `fraction`.
+        interpolation: "bilinear" or "bicubic". Both are antialiased.
+    """
 
     fraction: float = 0.875
     resize: int | Size | None = None
     interpolation: str = "bilinear"
+
+    is_random: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -128,20 +197,20 @@ class EvalCrop(Crop):
             raise SetupError(f"resize={self.resize} gives {rows} x {columns}, which is smaller than the crop {size}.")
         return rows, columns
 
-    def render(self, picture: Picture, seed: int, out: Array) -> None:
+    def render(self, image: LazyImage, seed: int, out: Array) -> None:
         size = out.shape[0], out.shape[1]
-        rows, columns = self.resized(picture.height, picture.width, size)
+        rows, columns = self.resized(image.height, image.width, size)
         top, left = round((rows - size[0]) / 2), round((columns - size[1]) / 2)
         bottom, right = top + size[0], left + size[1]
-        if (rows, columns) == (picture.height, picture.width):
-            out[:] = picture.region(Box(top, left, bottom, right))
+        if (rows, columns) == (image.height, image.width):
+            out[:] = image.region(Box(top, left, bottom, right))
             return
-        shrink = _shrink_factor(picture, min(picture.height / rows, picture.width / columns), 2)
-        height, width = shrunk(picture.height, shrink), shrunk(picture.width, shrink)
-        down, across = rows * shrink / picture.height, columns * shrink / picture.width
+        shrink = _shrink_factor(image, min(image.height / rows, image.width / columns), 2)
+        height, width = shrunk(image.height, shrink), shrunk(image.width, shrink)
+        down, across = rows * shrink / image.height, columns * shrink / image.width
         # The kernel has no offset, so it resizes from the corner to the crop's far edges, and the filter's reach.
         needed = Box(0, 0, min(height, _reach(bottom, down)), min(width, _reach(right, across)))
-        pixels = picture.region(needed, shrink)
+        pixels = image.region(needed, shrink)
         if top > size[0] or left > size[1]:
             # For a long strip that would be mostly waste, and possibly gigabytes.
             box = left / across, top / down, min(right / across, needed.right), min(bottom / down, needed.bottom)
@@ -153,6 +222,20 @@ class EvalCrop(Crop):
         resize(pixels, corner, self.interpolation, (down, across))
         out[:] = corner[top:bottom, left:right]
 
+    def torchvision_steps(self, size: Size) -> list[Step]:
+        mode = transforms.InterpolationMode(self.interpolation)
+        return [transforms.Resize(self.resize or int(max(size) / self.fraction), mode), transforms.CenterCrop(size)]
+
+    def renders_batches(self, image_size: Size, size: Size) -> bool:
+        return image_size == size == self.resized(*image_size, size)
+
+    def render_batch(self, images: Array, seeds: Seeds, out: Array) -> None:
+        out[:] = images
+
+    def saved(self) -> dict[str, Any]:
+        # Checkpoint state 1 knew no other crop, so it does not name this one.
+        return {name: value for name, value in super().saved().items() if name != TARGET}
+
 
 def _reach(edge: int, zoom: float) -> int:
     return math.ceil(edge / zoom + 2 * max(1 / zoom, 1)) + 1
@@ -160,7 +243,14 @@ def _reach(edge: int, zoom: float) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class PadCrop(Crop):
-    """The CIFAR recipe, for images that already have the size: pad with black, crop at random, flip."""
+    """CIFAR's augmentation, for images that have the right size already: pad with black, crop at random, and flip.
+
+    Args:
+        size: The output size, as one side or (height, width). By default it is the DataModule's.
+        then: A transform on PIL images, or a list of them, to run after the crop.
+        padding: The pixels added on each side.
+        flip: The probability of a horizontal flip.
+    """
 
     padding: int = 4
     flip: float = 0.5
@@ -170,18 +260,23 @@ class PadCrop(Crop):
         check_integer("padding", self.padding, 0)
         check_range("flip", self.flip, 0, 1)
 
-    def render(self, picture: Picture, seed: int, out: Array) -> None:
-        self.render_batch(picture.whole()[None], np.array([seed], np.uint64), out[None])
+    def render(self, image: LazyImage, seed: int, out: Array) -> None:
+        self.render_batch(image.whole()[None], np.array([seed], np.uint64), out[None])
+
+    def torchvision_steps(self, size: Size) -> list[Step]:
+        return [transforms.RandomCrop(size, self.padding), transforms.RandomHorizontalFlip(self.flip)]
+
+    def renders_batches(self, image_size: Size, size: Size) -> bool:
+        return image_size == size
 
     def render_batch(self, images: Array, seeds: Seeds, out: Array) -> None:
-        """The same as `render` on each of N x H x W x C images, with no Python per image."""
         count, height, width, channels = images.shape
         if images.shape != out.shape:
             raise ImageError(
                 f"PadCrop does not resize, and the image is {height} x {width} where the size is {out.shape[1:3]}. "
                 "Set image_size to match, or use TrainCrop"
             )
-        draws, pad = spread(0, seeds), self.padding
+        draws, pad = seeds_at(0, seeds), self.padding
         tops, lefts = (((draws >> np.uint64(shift)) & np.uint64(0xFFFFF)).astype(np.int64) for shift in (0, 20))
         flipped = np.flatnonzero((draws >> np.uint64(40)) < self.flip * (1 << 24))
         padded = np.zeros((count, height + 2 * pad, width + 2 * pad, channels), np.uint8)

@@ -6,14 +6,21 @@ import torch
 from torchvision.transforms import v2
 
 from lit_loaders.errors import check_range
+from lit_loaders.plain import savable
 
 
+@savable
 @dataclass(frozen=True)
 class Mix:
-    """Random erasing of each image with the probability `erase`, then mixup or CutMix of the batch.
+    """An augmentation of a whole training batch, on its device: random erasing, and then mixup or CutMix.
 
-    `mixup` and `cutmix` are the alphas of their Beta distributions; 0 is off. With either, labels are delivered as
-    N x classes floats, also for the batches that `probability` leaves unmixed.
+    With mixup or CutMix, labels are delivered as N x classes floats, also in the batches that are left unmixed.
+
+    Args:
+        mixup: The alpha of mixup's Beta distribution. 0 turns mixup off.
+        cutmix: The alpha of CutMix's Beta distribution. 0 turns CutMix off. With both, each batch gets one of them.
+        probability: The probability that a batch is mixed.
+        erase: The probability that an image has a random rectangle erased.
     """
 
     mixup: float = 0.0

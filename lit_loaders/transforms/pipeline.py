@@ -9,23 +9,23 @@ import torch
 from PIL import Image
 
 from lit_loaders.errors import check_integer
+from lit_loaders.images.lazy import Array, LazyImage
 from lit_loaders.images.opening import is_channels_first
-from lit_loaders.images.picture import Array, Picture
-from lit_loaders.images.pillow import settle, to_pil
+from lit_loaders.images.pillow import from_pil, to_pil
 from lit_loaders.options import DecodeOptions
 from lit_loaders.transforms.crops import Crop, Size, as_size
-from lit_loaders.transforms.recognise import Recognised, recognise
+from lit_loaders.transforms.recognise import TransformParts, recognise
 
 
 @dataclasses.dataclass
 class Pixels:
-    """Marks uint8 H x W x C pixels within a sample, which are normalised on delivery."""
+    """A marker for uint8 H x W x C pixels within a sample or batch. They are normalised on delivery."""
 
     array: Array
 
 
 def as_schedule(name: str, value: Any) -> dict[int, Size]:
-    """The size from each epoch on."""
+    """A size, or a mapping from epochs to sizes, as the size from each epoch on."""
     if not isinstance(value, Mapping):
         return {0: as_size(name, value)}
     epochs = {int(key) if isinstance(key, str) and key.isdigit() else key: size for key, size in value.items()}
@@ -37,15 +37,18 @@ def as_schedule(name: str, value: Any) -> dict[int, Size]:
 
 
 class Pipeline:
-    """`transform` is a Crop, a callable on PIL images, a list of these, or False for none."""
+    """A split's transform, taken apart into a fused crop, the user's steps and a closing normalisation.
+
+    `transform` is a Crop, a callable on PIL images, a list of these, or False for none. `sizes` has the size from each
+    epoch on. Unless the loader `collates`, results go to the user's collate_fn, and are left in the user's own form.
+    """
 
     def __init__(self, transform: Any, sizes: dict[int, Size], decode: DecodeOptions, collates: bool = True) -> None:
-        """Without `collates`, the results go to the user's collate_fn, so they are left in the user's own form."""
         found = _take_apart(transform, collates)
         self._collates = collates
         self.crop = found.crop
         self.steps = found.rest
-        self.statistics = found.statistics
+        self.normalization = found.normalization
         self.decode = decode
         # A size that changes by epoch was asked for by name, so it outranks the one in a Compose.
         own_size = self.crop.size if self.crop and len(sizes) == 1 else None
@@ -56,16 +59,21 @@ class Pipeline:
             if not callable(step) or isinstance(step, Crop):
                 raise TypeError(f"A transform must be a crop (first), a callable on PIL images or False, not {step!r}.")
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the crop gives an image the same pixels in every epoch, so that these can be cached."""
+        return self.crop is not None and not self.crop.is_random and not self.crop.is_users and len(self.sizes) == 1
+
     def crop_shape(self, epoch: int) -> tuple[int, int, int]:
         return *self.sizes[max(start for start in self.sizes if start <= epoch)], self.decode.channels
 
-    def apply(self, picture: Picture, seed: int, epoch: int) -> Any:
-        """Pixels, or whatever else the user's steps return."""
+    def apply(self, image: LazyImage, seed: int, epoch: int, out: Array | None = None) -> Any:
+        """Transforms one image into Pixels, or into whatever else the user's steps return. The crop fills `out`."""
         if self.crop is None:
-            pixels = picture.whole()
+            pixels = image.whole()
         else:
-            pixels = np.empty(self.crop_shape(epoch), np.uint8)
-            self.crop.render(picture, seed, pixels)
+            pixels = np.empty(self.crop_shape(epoch), np.uint8) if out is None else out
+            self.crop.render(image, seed, pixels)
         if not self.steps:
             return Pixels(pixels) if self._collates else torch.from_numpy(pixels.copy()).permute(2, 0, 1)
         value: Any = to_pil(pixels)
@@ -74,14 +82,16 @@ class Pipeline:
         return _mark_pixels(value) if self._collates else value
 
 
-def _take_apart(transform: Any, move_normalisation: bool) -> Recognised:
+def _take_apart(transform: Any, move_normalisation: bool) -> TransformParts:
     if transform is False:
-        return Recognised(None, [])
+        return TransformParts(None, [])
     first, *others = transform if isinstance(transform, list | tuple) and transform else [transform]
     if not isinstance(first, Crop):
         return recognise(transform, move_normalisation)
     then = first.then if isinstance(first.then, list | tuple) else [first.then]
-    return Recognised(dataclasses.replace(first, then=None), [step for step in (*then, *others) if step is not None])
+    return TransformParts(
+        dataclasses.replace(first, then=None), [step for step in (*then, *others) if step is not None]
+    )
 
 
 def run_step(step: Any, image: Any) -> Any:
@@ -95,7 +105,7 @@ def _mark_pixels(value: Any) -> Any:
         if value.mode[0] in "IF":
             return torch.from_numpy(np.array(value, np.float32))[None]
         grey = value.mode in ("1", "L", "LA")
-        return Pixels(settle(value, DecodeOptions(channels=1 if grey else 3, exif_orientation=False)))
+        return Pixels(from_pil(value, DecodeOptions(channels=1 if grey else 3, exif_orientation=False)).whole())
     if isinstance(value, torch.Tensor) and value.dtype == torch.uint8 and value.ndim in (2, 3):
         value = (value.permute(1, 2, 0) if is_channels_first(value) or value.shape[0] == 4 else value).numpy()
     if isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim in (2, 3):

@@ -3,23 +3,31 @@
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+from torchvision.models import WeightsEnum, get_weight
+
 from lit_loaders.options import DecodeOptions
 from lit_loaders.transforms.crops import EvalCrop, TrainCrop, as_size
 
 
-def preprocessing_from(weights: Any) -> dict[str, Any]:
-    """ImageDataModule arguments for torchvision weights (or their name), a timm model, or a timm config."""
-    if isinstance(weights, str):
-        from torchvision.models import get_weight
+def preprocessing_from(weights: str | WeightsEnum | torch.nn.Module | Mapping[str, Any]) -> dict[str, Any]:
+    """The ImageDataModule arguments that prepare images as pretrained weights expect them.
 
+    Args:
+        weights: torchvision weights or their name, a timm model, or a timm config.
+
+    Returns:
+        `image_size`, `mean`, `std`, `decode`, `train_transform` and `eval_transform`, to be passed with `**`.
+    """
+    if isinstance(weights, str):
         weights = get_weight(weights)
-    if hasattr(weights, "transforms"):
-        preset = weights.transforms()
+    if make_preset := getattr(weights, "transforms", None):
+        preset = make_preset()
         size, mean, std, channels = as_size("crop_size", preset.crop_size), preset.mean, preset.std, 3
         resize = preset.resize_size[0] if len(preset.resize_size) == 1 else tuple(preset.resize_size)
         crop = EvalCrop(resize=resize, interpolation=getattr(preset.interpolation, "value", preset.interpolation))
     else:
-        config = getattr(weights, "pretrained_cfg", weights)
+        config: Any = getattr(weights, "pretrained_cfg", weights)
         config = config.to_dict() if hasattr(config, "to_dict") else config
         if not isinstance(config, Mapping) or not {"input_size", "mean", "std"} <= config.keys():
             raise TypeError(

@@ -7,23 +7,24 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from lit_loaders.transforms.crops import Crop, EvalCrop, TrainCrop, as_size
+from lit_loaders.transforms.normalization import Normalization
 from lit_loaders.transforms.resize import KERNELS
 
-Statistics = tuple[tuple[float, ...], tuple[float, ...]]
 
+class TransformParts(NamedTuple):
+    """The parts of a transform: its fused crop, the steps after that, and the (mean, std) that it ends with."""
 
-class Recognised(NamedTuple):
     crop: Crop | None
     rest: list[Any]
-    statistics: Statistics | None = None
+    normalization: Normalization | None = None
 
 
-def recognise(transform: Any, move_normalisation: bool) -> Recognised:
+def recognise(transform: Any, move_normalisation: bool) -> TransformParts:
     steps = _flatten(transform)
     crop, rest = _leading_crop(steps)
     if crop is None:
-        return Recognised(None, steps)
-    return Recognised(crop, *_trailing_normalisation(rest)) if move_normalisation else Recognised(crop, rest)
+        return TransformParts(None, steps)
+    return TransformParts(crop, *_trailing_normalisation(rest)) if move_normalisation else TransformParts(crop, rest)
 
 
 def _is(step: Any, name: str) -> bool:
@@ -69,20 +70,20 @@ def _leading_crop(steps: list[Any]) -> tuple[Crop | None, list[Any]]:
     return None, steps
 
 
-def _trailing_normalisation(steps: list[Any]) -> tuple[list[Any], Statistics | None]:
+def _trailing_normalisation(steps: list[Any]) -> tuple[list[Any], Normalization | None]:
     """Moves a closing ToTensor and Normalize to the device, so that workers hand over uint8."""
-    head, statistics = list(steps), ((0.0,), (1.0,))
+    head, normalization = list(steps), ((0.0,), (1.0,))
     if head and _is(head[-1], "Normalize"):
         last = head.pop()
         mean, std = (tuple(torch.as_tensor(values).double().flatten().tolist()) for values in (last.mean, last.std))
-        statistics = mean, std
+        normalization = mean, std
     if head and _is(head[-1], "ToTensor"):
         del head[-1:]
     elif len(head) > 1 and _scales_to_float(head[-1]) and (_is(head[-2], "ToImage") or _is(head[-2], "PILToTensor")):
         del head[-2:]
     else:
         return steps, None
-    return (head, statistics) if all(map(_keeps_8_bits, head)) else (steps, None)
+    return (head, normalization) if all(map(_keeps_8_bits, head)) else (steps, None)
 
 
 def _scales_to_float(step: Any) -> bool:

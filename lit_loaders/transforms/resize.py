@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from lit_loaders.images.picture import Array
+from lit_loaders.images.lazy import Array
 
 # `interpolate` runs the same kernels, but cannot write into the batch, and that costs a third more.
 KERNELS: dict[str, Any] = {

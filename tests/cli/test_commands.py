@@ -14,6 +14,7 @@ from PIL import Image
 
 import lit_loaders
 from lit_loaders.cli.config import compose, instantiate, prepared
+from lit_loaders.datamodules.image import builder_of
 from tests.support import KINDS, LOOPBACK, PROJECT, encoded, files_of, joined, make_folder, module, photo, python, same
 
 TINY = [
@@ -41,6 +42,11 @@ assert not {"torch", "numpy"} & set(sys.modules)
     assert python("-c", script).stdout.count("usage: lit-loaders") == 7
 
 
+def settings_of(data):
+    config = builder_of(data).snapshot.config
+    return repr({name: value for name, value in vars(config).items() if name not in ("mean", "std", "_given")})
+
+
 def test_every_argument_is_a_hydra_key_with_its_default():
     config = OmegaConf.to_container(compose(["data=image_data_module"]).data)
     assert {key for key in config if key[0] != "_"} == set(inspect.signature(lit_loaders.ImageDataModule).parameters)
@@ -55,9 +61,10 @@ def test_every_argument_is_a_hydra_key_with_its_default():
             instantiate(compose([f"data={name}", "data.root=data"]), "data"),
             getattr(lit_loaders, f"{kind}DataModule")(),
         )
-        assert repr(made._assemble().settings) == repr(direct._assemble().settings)
+        assert settings_of(made) == settings_of(direct)
 
 
+@pytest.mark.slow
 def test_the_config_of_each_kind_of_source(pets, tmp_path):
     (pets / "list.csv").write_text("".join(f"{name},{name[:3]}\n" for name in files_of(pets)))
     np.save(tmp_path / "x.npy", np.zeros((36, 8, 8, 3), np.uint8)), np.save(tmp_path / "y.npy", np.arange(36) // 12)
@@ -82,6 +89,7 @@ def test_the_config_of_each_kind_of_source(pets, tmp_path):
         for path in sorted((PROJECT / "conf" / group).glob("*.yaml"))
     ],
 )
+@pytest.mark.slow
 def test_each_preset_loads_batches(pets, choice):
     data = instantiate(compose(prepared([f"data.root={pets}", choice, "data.batch_size=4"])), "data")
     assert next(iter(data.train_dataloader()))[0].shape[:2] == (4, 3)
@@ -120,6 +128,7 @@ def test_nested_keys_need_no_plus():
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.slow
 def test_the_demo_learns_from_an_unpacked_wheel(tmp_path):
     python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist", cwd=PROJECT)
     with zipfile.ZipFile(next((tmp_path / "dist").iterdir())) as wheel:
@@ -132,6 +141,7 @@ def test_the_demo_learns_from_an_unpacked_wheel(tmp_path):
 
 
 @pytest.mark.timeout(240)
+@pytest.mark.slow
 def test_train_and_predict_on_two_ranks(pets, tmp_path, command):
     python(
         "-m",
@@ -165,6 +175,7 @@ def test_train_and_predict_on_two_ranks(pets, tmp_path, command):
     assert "not a whole checkpoint" in command("predict", new / "00.jpg", new, status=2)
 
 
+@pytest.mark.slow
 def test_a_sweep_over_folds_works_and_is_refused_on_several_ranks(pets, command):
     assert command("train", "-m", f"data.root={pets}", "data.fold=0,1", *TINY).count("Final metrics") == 2
     assert "sweep" in command(
@@ -223,6 +234,7 @@ def test_the_cache_is_listed_and_only_our_files_are_cleared(pets, tmp_path, comm
     assert sorted(path for path in (tmp_path / "cache").rglob("*") if path.is_file()) == theirs
 
 
+@pytest.mark.slow
 def test_preview_and_tune(pets, command):
     command("preview", pets, "transform=imagenet_v2", "--count=4")
     assert os.listdir() == ["preview.png"]

@@ -7,7 +7,7 @@ import torch
 from tests.support import LOOPBACK, PROJECT, Recorder, module, python, same, start_python, trainer
 
 JOB = PROJECT / "tests/support/distributed_job.py"
-pytestmark = pytest.mark.timeout(240)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(240)]
 
 
 def one_rank(pets):

@@ -14,7 +14,7 @@ from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.tuner import Tuner
 
 from lit_loaders import ImageDataModule, LoaderMonitor, Source, TrainCrop
-from lit_loaders.datamodules.trainer_host import TrainerHost, restore_strategy
+from lit_loaders.datamodules.lightning import TrainerEnvironment
 from lit_loaders.pool.pool import Pool
 from tests.support import (
     QUIET,
@@ -28,7 +28,6 @@ from tests.support import (
     photo,
     same,
     trainer,
-    workers_of,
 )
 
 
@@ -39,6 +38,21 @@ def draws(workers=2, **settings):
 def epochs(count, steps=None):
     loader = draws(0).train_dataloader()
     return [batch for _ in range(count) for batch in list(loader)[:steps]]
+
+
+@pytest.fixture
+def misses(monkeypatch):
+    """The batches, after each loader's first two passes, that were needed before look-ahead had asked for them."""
+    set_requests, ordered, missed = Pool.set_requests, set(), []
+
+    def spy(pool, requests):
+        if requests and requests[0] not in ordered and requests[0].of.id > 1:
+            missed.append(requests[0])
+        ordered.update(requests)
+        set_requests(pool, requests)
+
+    monkeypatch.setattr(Pool, "set_requests", spy)
+    return missed
 
 
 @pytest.mark.parametrize(
@@ -52,22 +66,13 @@ def epochs(count, steps=None):
         ({"overfit_batches": 2}, lambda: epochs(1, 2) * 3),
         ({"fast_dev_run": 2}, lambda: epochs(1, 2)),
         ({"max_steps": 8}, lambda: epochs(2)[:8]),
-        ({"reload_dataloaders_every_n_epochs": 1}, lambda: epochs(3)),
         ({"accumulate_grad_batches": 4}, lambda: epochs(3)),
     ],
 )
-def test_trainer_flags_get_the_right_batches_and_look_ahead_guesses_them(flags, expected, monkeypatch):
-    here, there, ordered, misses = Recorder(), Recorder(), set(), []
+@pytest.mark.slow
+def test_trainer_flags_get_the_right_batches_and_look_ahead_guesses_them(flags, expected, misses):
+    here, there = Recorder(), Recorder()
     trainer(max_epochs=3, **flags).fit(here, datamodule=draws(0))
-    want = Pool.want
-
-    def spy(pool, requests):
-        if requests and requests[0] not in ordered and requests[0].lap > 1:
-            misses.append(requests[0])
-        ordered.update(requests)
-        want(pool, requests)
-
-    monkeypatch.setattr(Pool, "want", spy)
     trainer(max_epochs=3, **flags).fit(there, datamodule=draws(2))
     assert same(there.seen, expected())
     assert same(there.seen, here.seen)
@@ -76,7 +81,17 @@ def test_trainer_flags_get_the_right_batches_and_look_ahead_guesses_them(flags, 
     assert not misses
 
 
-def test_fit_validate_test_predict_and_a_second_fit_share_workers_and_raise_no_warning(pets):
+def test_reloading_unchanged_files_gives_the_same_batches_and_keeps_the_look_ahead(pets, misses):
+    plain, reloaded = Recorder(), Recorder()
+    trainer(max_epochs=4).fit(plain, datamodule=module(pets, valid_fraction=0.25))
+    data = module(pets, valid_fraction=0.25, num_workers=2)
+    trainer(max_epochs=4, reload_dataloaders_every_n_epochs=1).fit(reloaded, datamodule=data)
+    assert same(reloaded.seen, plain.seen)
+    assert same(reloaded.validated, plain.validated)
+    assert not misses
+
+
+def test_fit_validate_test_predict_and_a_second_fit_raise_no_warning(pets):
     data, model, fitter = (
         module(train=pets, valid=pets, test=pets, predict=pets, num_workers=1),
         Recorder(),
@@ -85,14 +100,12 @@ def test_fit_validate_test_predict_and_a_second_fit_share_workers_and_raise_no_w
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         fitter.fit(model, datamodule=data)
-        workers = workers_of(data)
         assert fitter.validate(model, data, verbose=False) == fitter.test(model, data, verbose=False) == [{"mean": 1}]
         assert same(joined(fitter.predict(model, data)), evaluated(pets))
         fitter.fit_loop.max_epochs = 2
         fitter.fit(model, datamodule=data)
     plain = module(pets).train_dataloader()
     assert same(model.seen, [*plain, *plain])
-    assert workers_of(data) == workers
 
 
 def test_loaders_work_without_their_datamodule_and_a_callbacks_pass_disturbs_nothing():
@@ -154,6 +167,7 @@ def test_a_subclasss_hooks_are_asked_again_on_reload(pets):
     assert [images.shape[3] for images, _ in model.seen] == [8, 9]
 
 
+@pytest.mark.slow
 def test_both_tuner_methods():
     data, model, fitter = module(train=Draws(200), valid=Draws(8), num_workers=1), Recorder(), trainer(max_epochs=1)
     model.lr = 0.01
@@ -216,14 +230,17 @@ def test_a_pytorch_lightning_trainer_is_told_what_to_import_or_takes_the_loaders
     assert same(model.seen, epochs(2))
 
 
-def test_the_shard_is_the_data_parallel_groups_and_the_strategy_is_restored(monkeypatch):
+def test_the_shard_is_the_data_parallel_groups_and_only_a_pass_patches_the_strategy(monkeypatch):
     data, fitter = draws(0), trainer()
     data.trainer, fitter.state.status = fitter, "running"
     monkeypatch.setattr(type(fitter), "distributed_sampler_kwargs", {"num_replicas": 3, "rank": 2})
-    assert TrainerHost(data).place().shard.rank == 2
-    assert len(data.train_dataloader()) == 2
+    assert TrainerEnvironment(data).placement().shard.rank == 2
+    loader = data.train_dataloader()
+    assert len(loader) == 2
+    assert "reduce" not in vars(fitter.strategy)
+    next(iter(loader))
     assert fitter.strategy.reduce(torch.tensor(3), reduce_op="mean").is_floating_point()
-    restore_strategy(fitter)
+    data.teardown()
     assert "reduce" not in vars(fitter.strategy)
 
 
@@ -241,6 +258,7 @@ def test_the_monitor_logs_and_the_trace_is_written(pets, tmp_path):
 
 
 @pytest.mark.parametrize("planted", ["reading", "decoding", "transforming", "model"])
+@pytest.mark.slow
 def test_the_report_names_the_planted_bottleneck(planted, tmp_path):
     image = encoded(photo(0, 1500, 1500), progressive=True, quality=98) if planted == "decoding" else encoded(photo(0))
 

@@ -25,6 +25,7 @@ def draws(workers=0, **settings):
         ({"every_n_train_steps": 1}, {"limit_train_batches": 3, "reload_dataloaders_every_n_epochs": 1}),
     ],
 )
+@pytest.mark.slow
 def test_every_kind_of_checkpoint_resumes_exactly(tmp_path, when, flags, scheduled):
     saving(tmp_path / "saved", flags, **when).fit(whole := Recorder(scheduled=scheduled), datamodule=draws(seed=3))
     paths = sorted((tmp_path / "saved").iterdir())
@@ -60,6 +61,7 @@ def test_a_resume_within_validation_validates_in_full(tmp_path):
     assert len(resumed.seen) == 4
 
 
+@pytest.mark.slow
 def test_a_killed_job_resumes_to_the_same_weights_bit_for_bit(pets, tmp_path):
     script = f"""
 import os, signal

@@ -8,9 +8,9 @@ from PIL import Image, ImageOps
 
 from lit_loaders import CacheOptions, DecodeOptions, SampleError
 from lit_loaders.images.jpeg import shrunk
-from lit_loaders.images.opening import open_picture
-from lit_loaders.images.picture import Box
-from lit_loaders.images.tiles import TiledPicture
+from lit_loaders.images.lazy import Box
+from lit_loaders.images.opening import open_image
+from lit_loaders.images.tiles import TiledJpegImage
 from lit_loaders.packs.encode import Encoding
 from tests.support import encoded, error_between, evaluated, joined, module, photo, python
 
@@ -18,7 +18,7 @@ tiled = Encoding(CacheOptions(), DecodeOptions())
 
 
 def decode(data, **options):
-    return open_picture(data, DecodeOptions(**options)).whole()
+    return open_image(data, DecodeOptions(**options)).whole()
 
 
 def by_pillow(data):
@@ -50,8 +50,8 @@ def test_a_region_equals_the_same_region_of_the_whole_decode(subsampling, tile):
             if subsampling == "grey"
             else encoded(image, subsampling=subsampling, **options)
         )
-        picture = open_picture(tiled(data) if tile else data, DecodeOptions())
-        assert isinstance(picture, TiledPicture) == tile
+        picture = open_image(tiled(data) if tile else data, DecodeOptions())
+        assert isinstance(picture, TiledJpegImage) == tile
         assert picture.whole().shape == by_pillow(data).shape
         assert error_between(picture.whole(), by_pillow(data)) <= (0 if not tile else 1 if min(image.size) > 40 else 12)
         for shrink in (1, 2, 8):
@@ -139,7 +139,7 @@ def test_a_cut_file_is_an_error_even_outside_the_crop(kind):
     data = tiled(encoded(photo(0))) if kind == "tiled" else encoded(photo(0), kind)
     for length in [0, 1, 2, 3, 30, *range(100, len(data) - 8, 97), len(data) - 8]:
         with pytest.raises(SampleError):
-            open_picture(data[:length], DecodeOptions()).region(Box(0, 0, 4, 4))
+            open_image(data[:length], DecodeOptions()).region(Box(0, 0, 4, 4))
 
 
 def test_a_thumbnails_end_marker_does_not_hide_a_cut_nor_does_a_patched_end():
@@ -159,7 +159,7 @@ def test_harmless_jpeg_flaws_are_decoded():
         odd_version,
     ):
         assert np.array_equal(decode(flawed), decode(data))
-        assert np.array_equal(open_picture(flawed, DecodeOptions()).region(Box(0, 0, 9, 9)), decode(data)[:9, :9])
+        assert np.array_equal(open_image(flawed, DecodeOptions()).region(Box(0, 0, 9, 9)), decode(data)[:9, :9])
 
 
 @pytest.mark.parametrize("tile", [False, True])
@@ -203,6 +203,7 @@ def test_extreme_sizes(tmp_path, size):
         assert error_between(joined(loader)[0][0].permute(1, 2, 0), [200, 100, 50]) < 2
 
 
+@pytest.mark.slow
 def test_a_huge_header_is_refused_under_a_memory_cap(tmp_path):
     jpeg = bytearray(encoded(photo(0)))
     struct.pack_into(">HH", jpeg, jpeg.index(b"\xff\xc0") + 5, 60_000, 60_000)
@@ -215,11 +216,11 @@ def test_a_huge_header_is_refused_under_a_memory_cap(tmp_path):
     script = f"""
 import pathlib, resource, psutil
 from lit_loaders import DecodeOptions, SampleError
-from lit_loaders.images.opening import open_picture
+from lit_loaders.images.opening import open_image
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (150 << 20),) * 2)
 for path in pathlib.Path({str(tmp_path)!r}).glob("*.bomb"):
     try:
-        open_picture(path.read_bytes(), DecodeOptions())
+        open_image(path.read_bytes(), DecodeOptions())
     except SampleError as error:
         print(error)
 """
@@ -230,6 +231,7 @@ def real(real_data, name):
     return decode((real_data / "image-formats" / name).read_bytes())
 
 
+@pytest.mark.slow
 def test_real_files_of_every_format(real_data):
     paths = [path for path in (real_data / "image-formats").glob("*/*") if path.name != "LICENSE"]
     with pytest.warns(UserWarning, match="value_range"):

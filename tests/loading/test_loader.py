@@ -16,7 +16,8 @@ from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset,
 from torchvision.datasets import ImageFolder
 
 from lit_loaders import ImageDataModule, Source, fast_collate
-from lit_loaders.loading import delivery
+from lit_loaders.loading import device
+from lit_loaders.transforms.normalization import IMAGENET_MEAN, IMAGENET_STD
 from tests.support import (
     Draws,
     Hooked,
@@ -40,7 +41,7 @@ def test_batches_are_finished(pets):
         iter(ImageDataModule(pets, batch_size=8, image_size=(24, 32), num_workers=1).train_dataloader())
     )
     raw, _ = next(iter(module(pets, batch_size=8, image_size=(24, 32), valid_fraction=0.1).train_dataloader()))
-    mean, std = (torch.tensor(values).view(3, 1, 1) for values in (delivery.IMAGENET_MEAN, delivery.IMAGENET_STD))
+    mean, std = (torch.tensor(values).view(3, 1, 1) for values in (IMAGENET_MEAN, IMAGENET_STD))
     assert images.shape == (8, 3, 24, 32)
     assert images.is_contiguous(memory_format=torch.channels_last)
     assert labels.dtype == torch.int64
@@ -312,6 +313,7 @@ def test_fast_collate_in_a_stock_data_loader():
         fast_collate([photo(0), Image.new("RGB", (3, 3))])
 
 
+@pytest.mark.slow
 def test_nothing_leaks_over_many_short_passes_and_pools():
     def usage():
         process = psutil.Process()
@@ -333,7 +335,7 @@ def test_nothing_leaks_over_many_short_passes_and_pools():
 
 def test_batches_staged_ahead_as_for_a_gpu_are_the_same(pets, monkeypatch):
     expected = joined(module(pets).train_dataloader())
-    monkeypatch.setattr(delivery.Delivery, "stages_ahead", True)
+    monkeypatch.setattr(device.DeviceTransfer, "stages_ahead", True)
     loader = module(pets, num_workers=1).train_dataloader()
     assert same(expected, joined([batch for batch in loader if not time.sleep(0.02)]))
 
@@ -348,10 +350,10 @@ def test_another_device_gets_normalised_batches(pets):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("pin_memory", [True, False])
 def test_cuda_batches_match_the_cpus(pets, pin_memory):
-    host, device = (
+    host, on_gpu = (
         module(pets, device=name, normalize=True, num_workers=2, pin_memory=pin_memory) for name in ("cpu", "cuda")
     )
-    for expected, batch in zip(list(host.train_dataloader()), list(device.train_dataloader()), strict=True):
+    for expected, batch in zip(list(host.train_dataloader()), list(on_gpu.train_dataloader()), strict=True):
         assert expected[0].is_pinned() == pin_memory
         assert batch[0].is_cuda
         assert batch[1].is_cuda

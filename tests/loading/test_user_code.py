@@ -104,7 +104,7 @@ def test_a_loaded_position_survives_a_change_of_settings_and_close_ends_older_lo
     list(older)
     second.close()
     assert not is_alive(supervisor)
-    assert older._crew.pool._session is None
+    assert not supervisor_of(second)
 
 
 def test_a_source_that_changes_by_epoch_resumes(tmp_path):

@@ -35,6 +35,7 @@ def encodings(monkeypatch):
 
 
 @pytest.mark.parametrize(("cache", "tolerance"), [("disk", 0.5), ("raw", 0), ({"max_side": 48, "quality": 95}, 12)])
+@pytest.mark.slow
 def test_a_cache_changes_neither_order_nor_crops_nor_checkpoints(pets, cache, tolerance):
     plain, cached = (
         module(pets, cache=mode, image_size=32, valid_fraction=0.2, num_workers=2) for mode in (None, cache)
@@ -46,6 +47,7 @@ def test_a_cache_changes_neither_order_nor_crops_nor_checkpoints(pets, cache, to
     assert plain.state_dict() == cached.state_dict()
 
 
+@pytest.mark.slow
 def test_real_photos_are_tiled_almost_without_loss_or_growth(real_data, tmp_path):
     files = [(path, 0) for path in sorted((real_data / "imagenet-sample").glob("*.JPEG"))[::4]]
     plain, cached = (
@@ -74,6 +76,7 @@ def test_a_pack_is_built_once_and_again_when_data_or_settings_change(pets, tmp_p
     assert [evaluated(pets, cache="disk", image_size=size)[0].shape[3] for size in (8, 12)] == [8, 12]
 
 
+@pytest.mark.slow
 def test_a_pack_is_a_source_and_a_plain_arrow_file(pack, pets):
     table = pa.ipc.open_file(pack).read_all()
     assert table["name"][0].as_py() == "ant/00.jpg"
@@ -156,6 +159,7 @@ def test_no_room_is_a_clear_error_before_and_during_a_build(pets, tmp_path, monk
     assert not packs(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_cut_or_damaged_pack_is_an_error_or_reads_the_same(pack):
     original, expected = pack.read_bytes(), evaluated(pack)
     for length in (0, 5, 400, len(original) // 2, len(original) - 1):

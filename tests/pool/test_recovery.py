@@ -41,6 +41,7 @@ def faulty(fault, marker=None):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.slow
 def test_a_failed_worker_is_replaced_and_the_batches_are_unchanged(fault, tmp_path, caplog):
     data = module(train=faulty(fault, tmp_path / "once"), num_workers=2, timeout=1)
     assert same(joined(data.train_dataloader()), joined(module(train=Draws(16)).train_dataloader()))
@@ -50,6 +51,7 @@ def test_a_failed_worker_is_replaced_and_the_batches_are_unchanged(fault, tmp_pa
 
 
 @pytest.mark.parametrize("fault", ["SIGSEGV", "no progress"])
+@pytest.mark.slow
 def test_a_sample_that_keeps_failing_is_a_bad_sample(fault):
     with pytest.raises(SampleError, match=r"(?s)Hooked\[5\].*3 times.*planted_fault"):
         evaluated(faulty(fault), num_workers=2, timeout=0.5)
@@ -60,6 +62,7 @@ def test_a_sample_that_keeps_failing_is_a_bad_sample(fault):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.slow
 def test_a_dead_or_stuck_supervisor_is_replaced(number, caplog):
     data = module(train=Draws(200), num_workers=2, timeout=1)
     batches = iter(data.train_dataloader())
@@ -70,6 +73,7 @@ def test_a_dead_or_stuck_supervisor_is_replaced(number, caplog):
     assert wait_until(lambda: not any(map(is_alive, old)), 5)
 
 
+@pytest.mark.slow
 def test_a_paused_trainer_and_a_slow_batch_are_no_hang(caplog):
     batches = iter(
         module(
@@ -133,6 +137,7 @@ def test_a_budget_stops_a_run_on_mostly_broken_data(pets):
         list(module(pets, on_error="skip", num_workers=1).train_dataloader())
 
 
+@pytest.mark.slow
 def test_native_thread_pools_that_ran_in_the_parent_do_not_freeze_workers():
     script = """
 import cv2, numpy as np, torch
@@ -149,6 +154,7 @@ assert len(evaluated(Hooked(8, in_worker), num_workers=2)[1]) == 8 and heavy(0) 
     assert python("-c", script, env={"OMP_NUM_THREADS": "2"}).returncode == 0
 
 
+@pytest.mark.slow
 def test_every_start_method_with_a_lambda_a_class_of_the_script_and_no_main_guard(tmp_path):
     (tmp_path / "script.py").write_text("""
 import random, psutil
@@ -224,6 +230,7 @@ for _ in zip(range({"normal": 1, "suspend": 4}.get(ending, 999)), batches):
         ("suspend", signal.SIGSTOP, True),
     ],
 )
+@pytest.mark.slow
 def test_nothing_is_left_and_nothing_is_said_after_any_end(ending, number, group):
     job = start_python("-c", JOB, ending)
     try:

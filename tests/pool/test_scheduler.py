@@ -1,11 +1,11 @@
 import random
 
-from lit_loaders.pool.messages import NO_ROW, Loss, Order, Report, Wish
+from lit_loaders.pool.messages import NO_ROW, FailedRow, RequestUpdate, TaskReport, WorkItem
 from lit_loaders.pool.scheduler import TRIES, Scheduler
 
 
-def order(number, rows=8, workers=2, **fields):
-    return Order(0, b"", rows, workers, id=number, **fields)
+def item(number, rows=8, workers=2, **fields):
+    return WorkItem(0, b"", rows, workers, id=number, **fields)
 
 
 def drain(scheduler, workers, seconds=0.001):
@@ -14,63 +14,63 @@ def drain(scheduler, workers, seconds=0.001):
         for worker in workers:
             if scheduler.queues[worker]:
                 served.append((worker, scheduler.queues[worker][0]))
-                scheduler.finish(worker, Report(b"", seconds, False))
+                scheduler.finish(worker, TaskReport(b"", seconds, False))
     return served
 
 
 def test_workers_share_the_most_urgent_batch():
     scheduler = Scheduler()
-    scheduler.wish(Wish([order(0), order(1)], [1, 0]))
-    assert [(worker, task.order.id) for worker, task in scheduler.assign([0, 1])] == [(0, 1), (1, 1)]
+    scheduler.set_requests(RequestUpdate([item(0), item(1)], [1, 0]))
+    assert [(worker, task.item.id) for worker, task in scheduler.assign([0, 1])] == [(0, 1), (1, 1)]
 
 
-def test_a_count_caps_the_workers_of_an_order():
+def test_a_count_caps_the_workers_of_an_item():
     scheduler = Scheduler()
-    scheduler.wish(Wish([order(0, 40, workers=1), order(1, 40, workers=4)], [0, 1]))
+    scheduler.set_requests(RequestUpdate([item(0, 40, workers=1), item(1, 40, workers=4)], [0, 1]))
     served = drain(scheduler, range(4))
-    assert {worker for worker, task in served if task.order.id == 0} == {0}
-    assert {worker for worker, task in served if task.order.id == 1} >= {1, 2, 3}
+    assert {worker for worker, task in served if task.item.id == 0} == {0}
+    assert {worker for worker, task in served if task.item.id == 1} >= {1, 2, 3}
 
 
-def test_a_dropped_order_keeps_its_memory_until_its_tasks_end():
+def test_a_dropped_item_keeps_its_memory_until_its_tasks_end():
     scheduler = Scheduler()
-    scheduler.wish(Wish([order(0)], [0]))
+    scheduler.set_requests(RequestUpdate([item(0)], [0]))
     list(scheduler.assign([0]))
-    scheduler.wish(Wish([], []))
+    scheduler.set_requests(RequestUpdate([], []))
     assert scheduler.take_finished() == []
-    scheduler.finish(0, Report(b"x", 0.1, False))
+    scheduler.finish(0, TaskReport(b"x", 0.1, False))
     assert [(done.id, done.results) for done in scheduler.take_finished()] == [(0, [])]
 
 
 def test_a_row_that_keeps_failing_is_given_up_and_the_others_are_done():
     scheduler = Scheduler()
-    scheduler.wish(Wish([order(0, 3, workers=1)], [0]))
+    scheduler.set_requests(RequestUpdate([item(0, 3, workers=1)], [0]))
     for _ in range(TRIES):
         list(scheduler.assign([0]))
-        scheduler.lose(0, 0, "crash")
+        scheduler.lose_worker(0, 0, "crash")
     served = drain(scheduler, [0])
     assert [row for _, task in served for row in range(task.start, task.stop)] == [1, 2]
-    assert scheduler.take_finished()[0].losses == [Loss(0, "crash")]
+    assert scheduler.take_finished()[0].failed_rows == [FailedRow(0, "crash")]
 
 
-def test_under_random_faults_each_order_ends_once_with_each_row_accounted_for():
+def test_under_random_faults_each_item_ends_once_with_each_row_accounted_for():
     for seed in range(200):
         dice, scheduler = random.Random(seed), Scheduler()
-        orders = [order(n, dice.randint(1, 30), dice.randint(1, 4), whole=dice.random() < 0.2) for n in range(5)]
-        scheduler.wish(Wish(orders, dice.sample(range(5), 5)))
+        items = [item(n, dice.randint(1, 30), dice.randint(1, 4), whole=dice.random() < 0.2) for n in range(5)]
+        scheduler.set_requests(RequestUpdate(items, dice.sample(range(5), 5)))
         rows = {n: [] for n in range(5)}
         while list(scheduler.assign(range(4))) or any(scheduler.queues.values()):
             worker = dice.choice([worker for worker, queue in scheduler.queues.items() if queue])
             task = scheduler.queues[worker][0]
             if dice.random() < 0.3:
-                scheduler.lose(worker, dice.randrange(task.start, task.stop), "")
+                scheduler.lose_worker(worker, dice.randrange(task.start, task.stop), "")
             else:
-                rows[task.order.id] += range(task.start, task.stop)
-                scheduler.finish(worker, Report(b"", dice.random() / 50, dice.random() < 0.5))
+                rows[task.item.id] += range(task.start, task.stop)
+                scheduler.finish(worker, TaskReport(b"", dice.random() / 50, dice.random() < 0.5))
         finished = scheduler.take_finished()
         assert sorted(done.id for done in finished) == list(range(5))
         for done in finished:
-            lost = [loss.row for loss in done.losses]
+            lost = [failed.row for failed in done.failed_rows]
             assert NO_ROW not in lost
-            if not (orders[done.id].whole and lost):
-                assert sorted(rows[done.id] + lost) == list(range(orders[done.id].rows))
+            if not (items[done.id].whole and lost):
+                assert sorted(rows[done.id] + lost) == list(range(items[done.id].rows))

@@ -17,6 +17,7 @@ FAULTS = int(os.environ.get("LIT_LOADERS_SOAK_FAULTS", "30"))
 
 @pytest.mark.timeout(60 + 2 * FAULTS)
 @pytest.mark.filterwarnings("ignore:.*new pass")
+@pytest.mark.slow
 def test_batches_and_resources_are_untouched_by_random_faults(tmp_path, caplog):
     root = make_folder(tmp_path / "images", count=24)
     # Training writes straight into the batch, and validation goes the way of a user's transform.

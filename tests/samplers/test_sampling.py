@@ -7,8 +7,8 @@ from torch.utils.data import DataLoader, DistributedSampler, RandomSampler, Samp
 
 from lit_loaders import DistributedEpochSampler, Sampling, Shard
 from lit_loaders.samplers.holdout import held_out
-from lit_loaders.samplers.orders import DrawnOrdering
-from lit_loaders.samplers.plan import Cut, EpochPlan
+from lit_loaders.samplers.orders import SeededOrdering
+from lit_loaders.samplers.plan import BatchLayout, EpochPlan
 from tests.support import Draws, joined, module, same
 
 
@@ -20,15 +20,15 @@ def cases(count=60):
 
 
 def steps_of(plan):
-    return [plan.indices(plan.cut.rows_of(step)).tolist() for step in range(plan.cut.steps)]
+    return [plan.indices(plan.layout.rows_of(step)).tolist() for step in range(plan.layout.steps)]
 
 
 @pytest.mark.parametrize("drop_last", [True, False])
 def test_training_ranks_cover_the_data_in_equal_steps_that_match_one_rank(drop_last):
     for size, batch, ranks in cases():
-        order = DrawnOrdering(size, Sampling()).draw(3, 1)
-        cuts = [Cut.for_training(size, batch, Shard(rank, ranks), drop_last) for rank in range(ranks)]
-        shards = [steps_of(EpochPlan(cut, 3, "train", 1, order)) for cut in cuts]
+        order = SeededOrdering(size, Sampling()).draw(3, 1)
+        layouts = [BatchLayout.for_training(size, batch, Shard(rank, ranks), drop_last) for rank in range(ranks)]
+        shards = [steps_of(EpochPlan(layout, 3, "train", 1, order)) for layout in layouts]
         assert len({tuple(map(len, steps)) for steps in shards}) == 1
         everything = [index for steps in shards for step in steps for index in step]
         if drop_last and size >= batch * ranks:
@@ -36,15 +36,19 @@ def test_training_ranks_cover_the_data_in_equal_steps_that_match_one_rank(drop_l
         else:
             assert set(everything) == set(range(size))
             assert len(everything) < size + ranks
-        alone = steps_of(EpochPlan(Cut.for_training(size, batch * ranks, Shard(), drop_last), 3, "train", 1, order))
+        alone = steps_of(
+            EpochPlan(BatchLayout.for_training(size, batch * ranks, Shard(), drop_last), 3, "train", 1, order)
+        )
         for step in range(size // (batch * ranks)):
             assert sorted(index for steps in shards for index in steps[step]) == sorted(alone[step])
 
 
+@pytest.mark.slow
 def test_evaluation_counts_each_sample_once_with_no_empty_batch():
     for size, batch, ranks in cases(150):
         shards = [
-            steps_of(EpochPlan(Cut.for_evaluation(size, batch, Shard(r, ranks)), 0, "valid", 0)) for r in range(ranks)
+            steps_of(EpochPlan(BatchLayout.for_evaluation(size, batch, Shard(r, ranks)), 0, "valid", 0))
+            for r in range(ranks)
         ]
         assert all(0 < len(step) <= batch for steps in shards for step in steps)
         assert batch == 1 or len(set(map(len, shards))) == 1
@@ -80,7 +84,7 @@ def test_the_public_sampler_gives_the_loaders_order_in_a_stock_data_loader():
 
 
 def test_neighbouring_seeds_share_no_epoch():
-    ordering = DrawnOrdering(50, Sampling())
+    ordering = SeededOrdering(50, Sampling())
     assert len({tuple(ordering.draw(seed, epoch)) for seed in range(5) for epoch in range(5)}) == 25
 
 

@@ -49,6 +49,7 @@ def test_a_source_gives_the_folders_batches_and_resumes(pets, tmp_path, kind):
     assert same(list(resumed), batches[4:])
 
 
+@pytest.mark.slow
 def test_sources_work_in_a_fresh_interpreter(pets, tmp_path):
     specs = [pets, *(KINDS[kind](tmp_path, pets) for kind in ("lmdb", "tar", "parquet"))]
     assert same(evaluated(specs), evaluated(specs, num_workers=1, pool={"start_method": "spawn"}))
@@ -203,6 +204,7 @@ class Unsteady(LocalFileSystem):
         return super().cat_file(path, **span)
 
 
+@pytest.mark.slow
 def test_remote_reads_overlap_and_passing_errors_are_retried(pets):
     fsspec.register_implementation("unsteady", Unsteady, clobber=True)
     assert same(evaluated(f"unsteady://{pets}", num_workers=1), evaluated(pets))
@@ -233,6 +235,7 @@ def s3(monkeypatch):
         server.wait()
 
 
+@pytest.mark.slow
 def test_folders_manifests_and_shards_on_s3(pets, tmp_path, s3):
     store, expected = fsspec.filesystem("s3", **s3), evaluated(pets)
     store.mkdir("bucket")

@@ -10,14 +10,16 @@ from torchvision.models import ResNet50_Weights
 from torchvision.transforms import v2
 
 from lit_loaders import DecodeOptions, EvalCrop, Mix, PadCrop, TrainCrop, preprocessing_from
-from lit_loaders.images.opening import open_picture
-from lit_loaders.seeding import spread
+from lit_loaders.datamodules.image import builder_of
+from lit_loaders.images.opening import open_image
+from lit_loaders.loading.worker.modes import ArrayJob
+from lit_loaders.seeding import seeds_at
 from tests.support import Draws, encoded, error_between, evaluated, joined, module, photo, same, workers_of
 
 
 def rendered(crop, data, size=(224, 224), seed=0):
     out = np.empty((*size, 3), np.uint8)
-    crop.render(open_picture(data, DecodeOptions()), seed, out)
+    crop.render(open_image(data, DecodeOptions()), seed, out)
     return out
 
 
@@ -30,7 +32,7 @@ def test_crop_boxes_follow_torchvisions_distribution(size):
     torch.manual_seed(0)
     image = torch.empty(1, *size)
     theirs = np.array([transforms.RandomResizedCrop.get_params(image, (0.08, 1), (3 / 4, 4 / 3)) for _ in range(3000)])
-    boxes, flips = zip(*(TrainCrop().choose(*size, seed) for seed in spread(0, range(3000)).tolist()), strict=True)
+    boxes, flips = zip(*(TrainCrop().choose(*size, seed) for seed in seeds_at(0, range(3000)).tolist()), strict=True)
     ours = np.array([(top, left, bottom - top, right - left) for top, left, bottom, right in boxes])
     for measure in (
         *(lambda b, i=i: b[:, i] for i in range(4)),
@@ -42,6 +44,7 @@ def test_crop_boxes_follow_torchvisions_distribution(size):
 
 
 @pytest.mark.parametrize("size", [(120, 170), (400, 500), (2400, 3000)])
+@pytest.mark.slow
 def test_a_training_crop_is_pillows_crop_resize_and_flip(size):
     data = encoded(photo(0, *size), quality=92)
     for seed in range(6):
@@ -70,6 +73,7 @@ def test_a_fine_checkerboard_does_not_alias(kind):
     assert error_between(rendered(EvalCrop(), data), reference(data)) < 1
 
 
+@pytest.mark.slow
 def test_evaluation_of_real_photos_matches_pillow(real_data):
     files = [path.read_bytes() for path in (real_data / "imagenet-sample").glob("*.JPEG")]
     errors = [error_between(rendered(EvalCrop(), data), reference(data)) for data in files]
@@ -102,7 +106,7 @@ def test_a_compose_is_fused_with_the_same_meaning_and_normalised_once(pets, libr
         data = module(valid=pets, eval_transform=recipe, normalize=True)
         expected = torch.stack([recipe(Image.open(name)) for name in data.sample_names("valid")])
         assert (joined(data.val_dataloader())[0] - expected).abs().mean() < 0.002
-        assert isinstance(data._assemble().pipeline("valid").crop, EvalCrop)
+        assert isinstance(builder_of(data).fresh().pipeline("valid").crop, EvalCrop)
     recipe = library.Compose([library.RandomResizedCrop(20, (0.3, 1)), library.RandomHorizontalFlip(0.2)])
     fused = TrainCrop(size=20, scale=(0.3, 1), flip=0.2)
     assert same(*(joined(module(pets, train_transform=form).train_dataloader()) for form in (recipe, fused)))
@@ -161,7 +165,7 @@ def test_pad_crop_on_whole_batches_equals_it_on_single_images():
     )
     crops = joined(whole.train_dataloader())[0]
     assert same(crops, joined(single.train_dataloader())[0])
-    assert whole.train_dataloader()._feed.job.whole
+    assert isinstance(builder_of(whole).fresh().jobs("train")[0], ArrayJob)
     padded, found = np.pad(images, [(0, 0), (1, 1), (1, 1), (0, 0)]), set()
     for crop, image in zip(crops.permute(0, 2, 3, 1).numpy(), padded, strict=True):
         (match,) = [

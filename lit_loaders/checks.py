@@ -1,0 +1,52 @@
+"""Checks for arguments. Each takes an argument's name and value, and returns the value as it is used, or raises."""
+
+from collections.abc import Callable
+from typing import Any
+
+from lit_loaders.errors import check_choice, check_integer, check_range
+
+Check = Callable[[str, Any], Any]
+
+
+def unchecked(name: str, value: object) -> object:
+    return value
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return value
+
+
+def function(name: str, value: object) -> object:
+    if not callable(value):
+        raise TypeError(f"{name} must be a function, not {value!r}.")
+    return value
+
+
+def integer(least: int) -> Check:
+    def check(name: str, value: Any) -> int:
+        check_integer(name, value, least)
+        return int(value)
+
+    return check
+
+
+def number(low: float, high: float) -> Check:
+    def check(name: str, value: object) -> object:
+        check_range(name, value, low, high)
+        return value
+
+    return check
+
+
+def one_of(*choices: str) -> Check:
+    def check(name: str, value: object) -> object:
+        check_choice(name, value, choices)
+        return value
+
+    return check
+
+
+def optional(check: Check) -> Check:
+    return lambda name, value: None if value is None else check(name, value)

@@ -1,0 +1,154 @@
+"""Makes a DataModule's loaders from its config and hooks, and decides when they are made afresh."""
+
+import functools
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from lit_loaders.catalog.catalog import Stream
+from lit_loaders.catalog.store import SourceStore
+from lit_loaders.catalog.weighting import ordering_for
+from lit_loaders.datamodules.config import DataConfig
+from lit_loaders.datamodules.snapshot import DataSnapshot, Hooks
+from lit_loaders.datamodules.streams import stream_loader
+from lit_loaders.diagnostics.report import Report, make_report
+from lit_loaders.diagnostics.stats import LoaderStats
+from lit_loaders.errors import DataError
+from lit_loaders.loading.environment import Environment
+from lit_loaders.loading.fetcher import Fetcher
+from lit_loaders.loading.group import LoaderGroup
+from lit_loaders.loading.loader import Loader
+from lit_loaders.loading.runner import LoaderRunner, LoaderSpec, worker_count
+from lit_loaders.loading.state import LoaderState, Seed
+from lit_loaders.loading.worker.job import BatchJob
+from lit_loaders.pool.cores import auto_workers, rank_cores
+from lit_loaders.pool.pool import Pool
+from lit_loaders.samplers.planner import Planner
+from lit_loaders.splits import SPLITS
+from lit_loaders.transforms.mix import Mix
+
+AnyLoader = Loader | DataLoader[Any]
+
+
+class LoaderBuilder:
+    """The owner of a DataModule's snapshot, seed, loaders and statistics.
+
+    A loader stays the same object until a setting changes. When its split has expired, the hooks are asked again,
+    and the loader is given what they return.
+    """
+
+    def __init__(self, hooks: Hooks, snapshot: DataSnapshot, environment: Environment, seed: Seed) -> None:
+        self.snapshot, self.seed = snapshot, seed
+        self.group = LoaderGroup(environment, Pool(snapshot.config.pool.start_method, snapshot.config.timeout))
+        self.stats: dict[tuple[str, int], LoaderStats] = {}
+        # The latest training loader, even of earlier settings: the next one goes on from its position.
+        self.training: LoaderRunner | None = None
+        self._hooks = weakref.ref(hooks)
+        self._loaders: dict[tuple[str, int], tuple[Loader, LoaderRunner, BatchJob]] = {}
+        self._expired: set[str] = set()
+        self._registered_all = False
+
+    def configure(self, arguments: Mapping[str, Any]) -> None:
+        """Takes the arguments as they are now. Loaders that were made under other settings keep those."""
+        old, hooks = self.snapshot, self._hooks()
+        if not (changed := old.config.changed(arguments)) or hooks is None:
+            return
+        config = DataConfig.of(arguments)
+        for _, runner, _ in self._loaders.values():
+            runner.detach()
+        store = SourceStore(config.storage_options) if "storage_options" in changed else old.store
+        self.snapshot, self._loaders = DataSnapshot(hooks, config, store, old.saved_classes), {}
+        self._registered_all = False
+        self.seed = self.seed if config.seed == old.config.seed else self.seed.replaced(config.seed)
+        if changed != {"batch_size"}:
+            self.stats = {}
+            self.group.pool.configure(config.pool.start_method, config.timeout)
+
+    def expire(self, *splits: str) -> None:
+        self._expired.update(splits)
+
+    def fresh(self) -> DataSnapshot:
+        """The snapshot, without whatever has expired."""
+        if self._expired:
+            self.snapshot.forget(self._expired, check_files=True)
+            self._expired.clear()
+            self._registered_all = False
+        return self.snapshot
+
+    def reload(self, split: str) -> None:
+        self.fresh().forget({split}, check_files=False)
+
+    def close(self) -> None:
+        self.group.close()
+        self.expire(*SPLITS)
+
+    def loaders(self, split: str) -> list[AnyLoader]:
+        if any(isinstance(job, BatchJob) and job.samples.is_resized for job in self.fresh().jobs(split)):
+            self.expire(split)
+        return [self._loader(job, split, number) for number, job in enumerate(self.fresh().jobs(split))]
+
+    def report(self) -> Report:
+        config, ranks = self.snapshot.config, self.group.environment.placement().local_ranks
+        workers = {split: worker_count(config, split, ranks) for split in SPLITS}
+        cache = config.cache.mode if config.cache else None
+        return make_report(self.stats.values(), workers, auto_workers(rank_cores(ranks)), cache)
+
+    def register_all_splits(self) -> None:
+        """A pool that starts with every split's job need not restart for one. This also finds a bad test set early."""
+        splits, self._registered_all = () if self._registered_all else SPLITS, True
+        for split in splits:
+            try:
+                self.snapshot.catalog.sets(split)
+                for job in () if self.snapshot.config.cache else self.snapshot.jobs(split):
+                    if isinstance(job, BatchJob):
+                        self.group.pool.register(job)
+            except (DataError, FileNotFoundError) as error:
+                self.group.warn_once(f"The {split} split cannot be used: {error}")
+            except Exception:  # the same is raised if that split is ever asked for
+                continue
+
+    def _loader(self, job: BatchJob | Stream, split: str, number: int) -> AnyLoader:
+        if not isinstance(job, BatchJob):
+            workers = worker_count(self.snapshot.config, split, self.group.environment.placement().local_ranks)
+            return stream_loader(job, self.snapshot.pipeline(split), self.snapshot.config, workers)
+        if (split, number) in self._loaders:
+            loader, runner, known = self._loaders[split, number]
+            runner.update(runner.spec if job is known else self._spec(job, split, number))
+        else:
+            runner = LoaderRunner(self.group, self._spec(job, split, number), LoaderState(self.seed), self)
+            loader = Loader(runner)
+            if runner.training:
+                if self.training:
+                    _continue(runner, self.training.state)
+                self.training = runner
+        self._loaders[split, number] = loader, runner, job
+        return loader
+
+    def _spec(self, job: BatchJob, split: str, number: int) -> LoaderSpec:
+        config, crop, training = self.snapshot.config, job.pipeline.crop, split == "train"
+        ordering = ordering_for(config.sampling, job.samples, self.snapshot.catalog.held_out) if training else None
+        varies = job.user_code.present or bool(crop and crop.is_random)
+        planner = Planner(split, len(job.samples), config.batch_size, ordering, config.drop_last, varies)
+        is_opaque = any(part.reader_traits.is_opaque for part in job.samples.parts)
+        stats = self.stats.setdefault((split, number), LoaderStats(split, is_opaque))
+        fetcher, normalization = Fetcher(job, self.group.pool, config, stats), job.pipeline.normalization
+        transform = self._batch_transform() if training else None
+        return LoaderSpec(config, planner, fetcher, normalization or config.normalization, transform)
+
+    def _batch_transform(self) -> Callable[..., Any] | None:
+        transform = self.snapshot.config.batch_transform
+        if not isinstance(transform, Mix) or not transform.mixes:
+            return transform
+        names = self.snapshot.catalog.class_map.names
+        if names is None:
+            raise ValueError("Mixup and CutMix need the number of classes. Pass classes=[...].")
+        return functools.partial(transform, num_classes=len(names))
+
+
+def _continue(runner: LoaderRunner, earlier: LoaderState) -> None:
+    """Starts a loader where the one with the earlier settings stopped, so that no epoch is repeated."""
+    runner.set_epoch(earlier.next_start[0])
+    if earlier.resuming and earlier.saved and earlier.seed is runner.state.seed:
+        runner.restore(earlier.saved)

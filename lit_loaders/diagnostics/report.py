@@ -1,0 +1,105 @@
+"""The stall report: where the loading time went, and which setting to try."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lit_loaders.diagnostics.stats import SLOWEST, LoaderStats, Span
+from lit_loaders.errors import printable
+from lit_loaders.splits import SPLITS
+
+_WORTH_ACTING_ON = 0.1
+_STAGES = ("reading", "decoding", "transforming")
+_TOTALS = ("batches", "samples", "passes", "starting", "waiting", "waiting_at_boundaries", "delivering", "consuming")
+
+
+@dataclass(frozen=True)
+class Report:
+    """A summary of where one rank's loading time went. Printing it shows a table and the verdict.
+
+    Attributes:
+        bottleneck: "model", "reading", "decoding", "transforming" or "delivering". It is None before the second batch.
+        verdict: A sentence that names the cause, and the override to try.
+        splits: Each split's counts and seconds, by name.
+        slowest: The name and the seconds of each of the slowest samples.
+    """
+
+    bottleneck: str | None
+    verdict: str
+    splits: dict[str, dict[str, float]]
+    slowest: list[tuple[str, float]]
+    _spans: dict[str, list[Span]] = field(repr=False)
+
+    def __str__(self) -> str:
+        lines = ["split      batches  images/s  waiting  at boundaries  reading  decoding  transforming"]
+        for split, figures in self.splits.items():
+            work = sum(figures[stage] for stage in _STAGES) or 1
+            reading, decoding, transforming = (figures[stage] / work for stage in _STAGES)
+            lines.append(
+                f"{split:<9} {figures['batches']:>8.0f} {figures['images_per_second']:>9.0f} "
+                f"{figures['waiting_share']:>8.0%} {figures['waiting_at_boundaries']:>12.2f} s "
+                f"{reading:>8.0%} {decoding:>9.0%} {transforming:>13.0%}"
+            )
+        lines += [f"slow: {seconds * 1000:7.1f} ms  {printable(name)}" for name, seconds in self.slowest]
+        return "\n".join([*lines, self.verdict] if self.splits else [self.verdict])
+
+    def write_trace(self, path: str | os.PathLike[str]) -> None:
+        """Writes the latest waits and tasks as a trace for chrome://tracing or Perfetto.
+
+        Args:
+            path: The JSON file to write.
+        """
+        events = [
+            {"name": f"{span.name} {split}", "ph": "X", "pid": span.process, "tid": 0}
+            | {"ts": span.began * 1e6, "dur": (span.ended - span.began) * 1e6}
+            for split, spans in self._spans.items()
+            for span in spans
+        ]
+        Path(path).write_text(json.dumps({"traceEvents": events}))
+
+
+def _figures(stats: list[LoaderStats]) -> dict[str, float]:
+    figures = {name: sum(getattr(one, name) for one in stats) for name in (*_TOTALS, *_STAGES)}
+    lost = figures["waiting"] + figures["delivering"]
+    elapsed, batches = lost + figures["consuming"], figures["batches"]
+    figures["waiting_share"] = lost / elapsed if elapsed else 0.0
+    timed = batches - sum(one.starts for one in stats)
+    figures["images_per_second"] = figures["samples"] * timed / batches / elapsed if elapsed else 0.0
+    return figures
+
+
+def make_report(stats: Iterable[LoaderStats], workers: Mapping[str, int], auto: int, cache: str | None) -> Report:
+    everything = [one for one in stats if one.batches]
+    used = {split: found for split in SPLITS if (found := [one for one in everything if one.split == split])}
+    splits = {split: _figures(found) for split, found in used.items()}
+    slowest = sorted((pair for one in everything for pair in one.slowest.items()), key=lambda pair: -pair[1])[:SLOWEST]
+    spans = {split: [span for one in found for span in one.spans] for split, found in used.items()}
+    if not any(figures["consuming"] for figures in splits.values()):
+        return Report(None, "Too few batches have been loaded to judge.", splits, slowest, spans)
+    share = _figures(everything)["waiting_share"]
+    if share < _WORTH_ACTING_ON:
+        verdict = f"Waiting {share:.0%} of the time; the loader keeps up, and the model is the bottleneck."
+        return Report("model", verdict, splits, slowest, spans)
+    split = max(splits, key=lambda name: splits[name]["waiting"] + splits[name]["delivering"])
+    bottleneck, advice = _diagnose(splits[split], any(one.is_opaque for one in used[split]), cache)
+    if workers[split] < auto and bottleneck != "delivering":
+        advice += f", and data.num_workers.{split}={auto}"
+    return Report(bottleneck, f"Waiting {share:.0%} of the time, mostly in {split}; {advice}.", splits, slowest, spans)
+
+
+def _diagnose(figures: dict[str, float], opaque: bool, cache: str | None) -> tuple[str, str]:
+    if figures["delivering"] > figures["waiting"]:
+        return "delivering", "copying and normalising in the trainer's process costs most; try data.normalize=false"
+    stage = max(_STAGES, key=figures.__getitem__)
+    share = f"{figures[stage] / sum(figures[name] for name in _STAGES):.0%} of the work"
+    if stage == "transforming":
+        return stage, f"transforming is {share}; try a lighter data.train_transform, or data.batch_transform on the GPU"
+    if stage == "reading" and opaque:
+        return stage, f"reading, in the Dataset's __getitem__, is {share}; try returning the encoded bytes from it"
+    if stage == "reading":
+        remedy = "a faster disk for LIT_LOADERS_CACHE, or data.cache={max_side:500}" if cache else "data.cache=disk"
+    else:
+        remedy = {None: "data.cache=disk", "disk": "data.cache=raw"}.get(cache, "data.cache={mode:raw,max_side:500}")
+    return stage, f"{stage} is {share}; try {remedy}"

@@ -1,0 +1,53 @@
+"""Finds the images in an item of a Dataset, whatever tuple or dict it uses."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from lit_loaders.images.lazy import Buffer
+from lit_loaders.images.opening import has_image_signature, is_channels_first
+
+_IMAGE_KEYS = ("image", "img", "images", "jpg", "jpeg", "png", "pixels", "x")
+
+
+def is_image(value: Any, expected: bool) -> bool:
+    """Where no image is `expected`, a flat uint8 array may be a mask, and bytes may be an id."""
+    if isinstance(value, Buffer):
+        return expected or has_image_signature(value)
+    if isinstance(value, np.ndarray | torch.Tensor) and value.dtype in (np.uint8, torch.uint8):
+        if value.ndim == 3:
+            return value.shape[2] in (1, 3, 4) or (
+                expected and isinstance(value, torch.Tensor) and is_channels_first(value)
+            )
+        return value.ndim == 2 and expected
+    return isinstance(value, Image.Image)
+
+
+def is_sample(item: Any) -> bool:
+    """Whether an item is what a Source gives: (image, label)."""
+    return (
+        isinstance(item, tuple | list) and len(item) == 2 and is_image(item[0], True) and not is_image(item[1], False)
+    )
+
+
+def _starts_with_floats(item: Any) -> bool:
+    if isinstance(item, Mapping):
+        item = [item[key] for key in _IMAGE_KEYS if key in item]
+    first = item[0] if isinstance(item, tuple | list) and item else None
+    return isinstance(first, torch.Tensor) and first.is_floating_point() and first.ndim == 3
+
+
+def map_images(item: Any, transform: Callable[[Any], Any], expected: bool = True) -> Any:
+    if is_image(item, expected):
+        return transform(item)
+    if expected and _starts_with_floats(item):
+        return item  # the Dataset has finished its image, so any other pixels are masks or the like
+    if isinstance(item, Mapping):
+        return {key: map_images(value, transform, key in _IMAGE_KEYS) for key, value in item.items()}
+    if isinstance(item, tuple | list):
+        members = [map_images(value, transform, expected and not place) for place, value in enumerate(item)]
+        return type(item)(*members) if hasattr(item, "_fields") else type(item)(members)
+    return item

@@ -1,0 +1,40 @@
+"""Warnings about ways of using a loader that work, but are probably not what was meant."""
+
+from collections.abc import Iterator
+
+from lit_loaders.loading.environment import Placement
+from lit_loaders.loading.runner import LoaderSpec
+from lit_loaders.pool.cores import rank_cores
+
+_PEEKS_BEFORE_WARNING = 3
+
+
+def on_pass(spec: LoaderSpec, placement: Placement, peeks: int) -> Iterator[str]:
+    """The warnings for a pass that is starting."""
+    split, size, ranks = spec.planner.split, spec.planner.size, placement.shard.world_size
+    workers = max(count or 0 for count in spec.config.num_workers.values())
+    if workers and workers > (cores := rank_cores(placement.local_ranks)):
+        yield (
+            f"{workers} workers were asked for, but this rank has {cores} core(s) ({placement.local_ranks} rank(s) "
+            "share this machine). That helps only if loading waits on storage; num_workers='auto' fits the cores."
+        )
+    if peeks >= _PEEKS_BEFORE_WARNING:
+        yield (
+            "next(iter(loader)) in a loop starts a new pass each time, so it does not go through the data. "
+            "Write `for batch in loader:`, or make `batches = iter(loader)` once and call `next(batches)`."
+        )
+    if spec.fetcher.job.samples.is_resized:
+        yield (
+            f"The {split} data has changed its length, but this loader still loads the {size} samples that it was made "
+            "for. Call data.close() after a change, or give the Trainer reload_dataloaders_every_n_epochs=1."
+        )
+    if spec.planner.ordering is None and size < ranks:
+        yield (
+            f"The {split} split has {size} sample(s) for {ranks} ranks, so every rank gets them all. "
+            f"Means are exact; sums and predictions are repeated {ranks} times."
+        )
+    elif spec.planner.ordering is None and spec.planner.batch_size == 1 and size % ranks:
+        yield (
+            f"With batch_size=1, the {size} {split} samples give the {ranks} ranks unequal step counts. That rules "
+            "out collectives within a step: on_step logging with sync_dist, all_gather, and FSDP. Use batch_size=2."
+        )

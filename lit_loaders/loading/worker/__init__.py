@@ -1,0 +1,1 @@
+"""The code that runs in a worker: reading, decoding and transforming the rows of a batch."""

@@ -1,0 +1,201 @@
+"""The base of all batch jobs, and the records that go to and come from them."""
+
+import contextlib
+import functools
+import pickle
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lit_loaders.diagnostics.stats import TaskTimes
+from lit_loaders.images.items import is_sample, map_images
+from lit_loaders.images.lazy import Array
+from lit_loaders.images.opening import open_image
+from lit_loaders.loading.worker.reading import Reader
+from lit_loaders.loading.worker.user_code import UserCode
+from lit_loaders.pool import transport
+from lit_loaders.pool.failures import Failure
+from lit_loaders.pool.messages import NO_ROW, Task
+from lit_loaders.seeding import preserved_globals
+from lit_loaders.sources.base import UNLABELLED
+from lit_loaders.sources.samples import ConcatSource
+from lit_loaders.transforms.pipeline import Pipeline
+
+
+class BatchSpec(NamedTuple):
+    """All that decides a batch's contents. `upcoming` lists samples of a later batch, as a hint to the source."""
+
+    epoch: int
+    indices: list[int]
+    seeds: list[int]
+    batch_seed: int
+    upcoming: list[int]
+
+
+@dataclass
+class TaskResult(TaskTimes):
+    """What loading some rows gave. `values` has a label or a sample for each row, or the result of collate_fn."""
+
+    values: Any = field(default_factory=list)
+    failures: dict[int, Failure] = field(default_factory=dict)
+    warnings: dict[str, int] = field(default_factory=dict)  # each with the first sample that gave it
+
+
+class RowTask(NamedTuple):
+    """Some rows of a batch, as they are being loaded. `key` names the reads that were started for them."""
+
+    spec: BatchSpec
+    rows: range
+    pixels: Array | None
+    result: TaskResult
+    key: tuple[int, int] = (-1, 0)
+    enter_row: Callable[[int], None] = lambda _: None
+    # In the user's own process, Ctrl-C must get through.
+    caught: type[BaseException] = Exception
+
+
+class BatchJob:
+    """A job that reads, decodes and transforms samples one by one, and sends them back as they are.
+
+    It serves any source and transform. The subclasses in modes.py serve the other cases.
+    """
+
+    whole = False  # a batch is a single task
+    collates = False  # the result is a finished batch, and not a list of samples
+
+    def __init__(
+        self, samples: ConcatSource, pipeline: Pipeline, worker_init_fn: Callable[[int], None] | None, *callables: Any
+    ) -> None:
+        self.samples = samples
+        self.pipeline = pipeline
+        self.user_code = UserCode(samples, [*pipeline.steps, *callables], worker_init_fn)
+        self.takes_hints = any(part.reader_traits.takes_hints for part in samples.parts)
+        self._reader = Reader(samples)
+        self._reads_many = any(part.read_many for part in samples.parts)
+        # Workers hold copies of the user's objects, and nothing tells whether those have changed since.
+        self.holds_user_objects = bool(self.user_code.present or worker_init_fn) or any(
+            [pipeline.crop and pipeline.crop.is_users, *(part.reader_traits.in_memory for part in samples.parts)]
+        )
+        self._identity = None if self.holds_user_objects else self._identify()
+
+    @property
+    def waits_on_reads(self) -> bool:
+        return self._reader.overlaps
+
+    def loads_like(self, other: "BatchJob") -> bool:
+        """Whether workers that hold `other` are sure to give this job's results."""
+        return self is other or (self._identity is not None and self._identity == other._identity)
+
+    def pixel_shape(self, epoch: int) -> tuple[int, ...] | None:
+        """The shape of an image, for a job that writes pixels straight into the batch."""
+        return None
+
+    def start_reads(self, task: Task) -> None:
+        if (self.takes_hints or self._reader.overlaps) and not task.retry:
+            self._start_reads(pickle.loads(task.item.payload), range(task.start, task.stop), (task.item.id, task.start))
+
+    def run(self, task: Task, worker: int, memory: memoryview, enter_row: Callable[[int], None]) -> bytes:
+        spec, rows, key = pickle.loads(task.item.payload), range(task.start, task.stop), (task.item.id, task.start)
+        try:
+            self.user_code.enter_worker(worker, task.item.workers, spec.batch_seed)
+            shape = self.pixel_shape(spec.epoch)
+            pixels = np.frombuffer(memory, np.uint8).reshape(len(rows), *shape) if shape else None
+            loading = RowTask(spec, rows, pixels, result := TaskResult(), key, enter_row, BaseException)
+            if task.retry and self._reads_many:
+                self._probe(loading)
+            self._load(loading)
+            result.ended = time.perf_counter()
+            if pixels is None:
+                result.values = transport.serialize(result.values, memory)
+        except BaseException as error:
+            result = TaskResult(values=None, failures={NO_ROW: Failure.of(error, fatal=True)})
+        return pickle.dumps(result, pickle.HIGHEST_PROTOCOL)
+
+    def run_here(self, spec: BatchSpec, pixels: Array | None) -> TaskResult:
+        """Loads a whole batch in the calling process."""
+        task = RowTask(spec, range(len(spec.indices)), pixels, TaskResult())
+        with preserved_globals() if self.user_code.present else contextlib.nullcontext():
+            self._start_reads(spec, task.rows, task.key)
+            self._load(task)
+        task.result.ended = time.perf_counter()
+        return task.result
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def _identify(self) -> list[object]:
+        return [self.pipeline.crop, self.pipeline.sizes, *(part.identity() for part in self.samples.parts)]
+
+    def _start_reads(self, spec: BatchSpec, rows: range, key: tuple[int, int]) -> None:
+        indices = spec.indices[rows.start : rows.stop]
+        if self.takes_hints:
+            self.samples.will_need(indices + spec.upcoming[rows.start : rows.stop])
+        elif not self._reads_many:
+            self._reader.start(key, indices, spec.epoch)
+
+    def _load(self, task: RowTask) -> None:
+        spec, result = task.spec, task.result
+        self.user_code.set_epoch(spec.epoch)
+        futures, items = self._reader.claim(task.key), self._read_many(task)
+        mark = time.perf_counter()
+        result.reading += mark - result.began
+        for place, row in enumerate(task.rows):
+            task.enter_row(row)
+            index, value = spec.indices[row], None
+            try:
+                if self.user_code.present:
+                    self.user_code.seed(spec.seeds[row])
+                item = futures[place].result() if futures else items[place] if place in items else self._read(index)
+                result.reading += time.perf_counter() - mark
+                value = self._transform(task, row, item)
+            except task.caught as error:
+                result.failures[row] = Failure.of(error)
+            result.values.append(value)
+            previous, mark = mark, time.perf_counter()
+            result.slowest = max(result.slowest, (mark - previous, index))
+
+    def _read(self, index: int) -> Any:
+        items = self.samples.read_many([index]) if self._reads_many else None
+        return items[0] if items else self._reader.read(index)
+
+    def _read_many(self, task: RowTask) -> dict[int, Any]:
+        if self._reads_many:
+            self.user_code.seed(task.spec.batch_seed ^ 1)
+            with contextlib.suppress(Exception):  # reading one by one then finds the sample at fault
+                return self.samples.read_many(task.spec.indices[task.rows.start : task.rows.stop])
+        return {}
+
+    def _probe(self, task: RowTask) -> dict[int, Failure]:
+        """Reads each sample alone, so that a crash or an error within a read of many is traced to one sample."""
+        failures = {}
+        for row in task.rows:
+            task.enter_row(row)
+            part, place = self.samples.locate(task.spec.indices[row])
+            try:
+                if part.read_many:
+                    part.read_many([part.reader_index(place)])
+            except Exception as error:
+                failures[row] = Failure.of(error)
+        task.enter_row(NO_ROW)
+        return failures
+
+    def _transform(self, task: RowTask, row: int, item: Any) -> Any:
+        part = self.samples.locate(task.spec.indices[row])[0]
+        if not part.reader_traits.returns_pairs and (part.traits.is_opaque or not is_sample(item)):
+            return item if self.collates else map_images(item, functools.partial(self._transform_image, task, row))
+        if not isinstance(item, tuple | list) or len(item) != 2:
+            raise TypeError(f"a Source must return (image, label), not this {type(item).__name__}")
+        image, label = self._transform_image(task, row, item[0]), UNLABELLED if item[1] is None else item[1]
+        return (image, label) if task.pixels is None else label
+
+    def _transform_image(self, task: RowTask, row: int, image: object) -> Any:
+        lazy = open_image(image, self.pipeline.decode)
+        slot = None if task.pixels is None else task.pixels[row - task.rows.start]
+        value = self.pipeline.apply(lazy, task.spec.seeds[row], task.spec.epoch, slot)
+        task.result.decoding += lazy.seconds
+        for warning in lazy.warnings:
+            task.result.warnings.setdefault(warning, task.spec.indices[row])
+        return value

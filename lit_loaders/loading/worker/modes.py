@@ -1,0 +1,115 @@
+"""One job class for each way of loading a batch, and the choice among them."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lit_loaders.loading.worker.job import BatchJob, RowTask
+from lit_loaders.pool.failures import Failure
+from lit_loaders.pool.messages import NO_ROW
+from lit_loaders.sources.base import UNLABELLED
+from lit_loaders.sources.datasets import reads_in_batches
+from lit_loaders.sources.samples import ConcatSource
+from lit_loaders.transforms.pipeline import Pipeline
+
+
+class CropJob(BatchJob):
+    """A job for a Source and a crop alone. It writes pixels straight into the batch, and sends back only labels."""
+
+    def pixel_shape(self, epoch: int) -> tuple[int, ...]:
+        return self.pipeline.crop_shape(epoch)
+
+
+class ArrayJob(BatchJob):
+    """A job for images in one array, which it gathers and crops a batch at a time, with no Python for each sample."""
+
+    whole = True
+
+    def pixel_shape(self, epoch: int) -> tuple[int, ...]:
+        return *self._images.shape[1:3], self.pipeline.decode.channels
+
+    @property
+    def _images(self) -> Any:
+        return self.samples.parts[0].reader_traits.stacked_images()
+
+    def _load(self, task: RowTask) -> None:
+        assert task.pixels is not None
+        indices, rows, targets = np.array(task.spec.indices), self.samples.parts[0].rows, self.samples.targets
+        images = np.broadcast_to(self._images[indices if rows is None else rows[indices]], task.pixels.shape)
+        if self.pipeline.crop is None:
+            task.pixels[:] = images
+        else:
+            self.pipeline.crop.render_batch(images, np.array(task.spec.seeds, np.uint64), task.pixels)
+        labels = np.full(len(indices), UNLABELLED) if targets is None else np.asarray(targets[indices])
+        task.result.values = labels.tolist() if labels.dtype.kind in "iu" else list(labels)
+
+
+class GetItemsJob(BatchJob):
+    """A job for a Dataset with `__getitems__`, which expects to be called once for each batch."""
+
+    whole = True
+
+
+class CollateJob(BatchJob):
+    """A job that loads a whole batch and passes it to the user's collate_fn."""
+
+    whole = collates = True
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._collate_fn = arguments[-1]
+
+    def _load(self, task: RowTask) -> None:
+        self._load_samples(task)
+        if not task.result.failures:
+            task.enter_row(NO_ROW)
+            self.user_code.seed(task.spec.batch_seed)
+            try:
+                task.result.values = self._collate_fn(task.result.values)
+            except task.caught as error:
+                task.result.failures[NO_ROW] = Failure.of(error, fatal=True)
+
+    def _load_samples(self, task: RowTask) -> None:
+        super()._load(task)
+
+
+class GetItemsCollateJob(CollateJob):
+    """A job that passes whatever a Dataset's `__getitems__` returns to the user's collate_fn, as torch does."""
+
+    def _load_samples(self, task: RowTask) -> None:
+        (part,), result = self.samples.parts, task.result
+        self.user_code.set_epoch(task.spec.epoch)
+        self.user_code.seed(task.spec.batch_seed ^ 1)
+        try:
+            result.values = part.read_many(list(map(part.reader_index, task.spec.indices)))
+        except Exception as error:
+            result.failures = self._probe(task) or {NO_ROW: Failure.of(error)}
+        result.reading = time.perf_counter() - result.began
+
+
+def make_job(
+    samples: ConcatSource,
+    pipeline: Pipeline,
+    worker_init_fn: Callable[[int], None] | None,
+    collate_fn: Callable[[list[Any]], Any] | None,
+) -> BatchJob:
+    """The fastest job that can load these samples with this transform."""
+    in_batches = any(reads_in_batches(part.reader) for part in samples.parts)
+    if collate_fn is not None:
+        collating = GetItemsCollateJob if in_batches and len(samples.parts) == 1 else CollateJob
+        return collating(samples, pipeline, worker_init_fn, collate_fn)
+    kind = GetItemsJob if in_batches else BatchJob
+    if not in_batches and not pipeline.steps and all(part.reader_traits.returns_pairs for part in samples.parts):
+        kind = ArrayJob if _fits_array_job(samples, pipeline) else BatchJob if pipeline.crop is None else CropJob
+    return kind(samples, pipeline, worker_init_fn)
+
+
+def _fits_array_job(samples: ConcatSource, pipeline: Pipeline) -> bool:
+    (part, *others), crop = samples.parts, pipeline.crop
+    images = None if others or part.runs_user_code else part.reader_traits.stacked_images()
+    if images is None or images.shape[3] not in (1, pipeline.decode.channels):
+        return False
+    sizes = pipeline.sizes.values()
+    return crop is None or (not crop.is_users and all(crop.renders_batches(images.shape[1:3], size) for size in sizes))

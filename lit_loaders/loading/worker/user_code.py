@@ -1,0 +1,76 @@
+"""What a user's Dataset, transform and collate_fn may expect of a worker."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch.utils.data._utils import collate as torch_collate
+from torch.utils.data._utils import worker as torch_worker
+
+from lit_loaders.seeding import derive, seed_globals
+from lit_loaders.sources.datasets import with_own_generator, with_set_epoch
+from lit_loaders.sources.samples import ConcatSource
+
+
+def _stack_privately(batch: list[torch.Tensor], **_: Any) -> torch.Tensor:
+    return torch.stack(batch)
+
+
+class UserCode:
+    """The user's Datasets and functions within a job, which it seeds and tells about the worker and the epoch."""
+
+    def __init__(
+        self, samples: ConcatSource, callables: list[Any], worker_init_fn: Callable[[int], None] | None
+    ) -> None:
+        self._samples = samples
+        self._callables = callables
+        self._worker_init_fn = worker_init_fn
+        self._info: torch_worker.WorkerInfo | None = None
+        self.present = bool(callables) or any(part.runs_user_code for part in samples.parts)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UserCode, (self._samples, self._callables, self._worker_init_fn)
+
+    def enter_worker(self, worker: int, workers: int, seed: int) -> None:
+        first_time = self._info is None
+        if self._info is None or self._info.num_workers != workers:
+            parts = self._samples.parts
+            dataset: Any = parts[0].source if len(parts) == 1 else self._samples
+            self._info = torch_worker.WorkerInfo(
+                id=worker, num_workers=workers, seed=derive(seed, "worker", worker) >> 1, dataset=dataset
+            )
+        # torch has no public way to set what get_worker_info returns.
+        torch_worker._worker_info = self._info
+        if not first_time:
+            return
+        # In a worker, default_collate would stack into /dev/shm, which may be tiny.
+        if torch_collate.default_collate_fn_map[torch.Tensor] is torch_collate.collate_tensor_fn:
+            torch_collate.default_collate_fn_map[torch.Tensor] = _stack_privately
+        if self._worker_init_fn:
+            seed_globals(self._info.seed)
+            try:
+                self._worker_init_fn(worker)
+            except BaseException:
+                self._info = None
+                raise
+
+    def set_epoch(self, epoch: int) -> None:
+        """Runs before every task: splits may share a dataset, and be in different epochs."""
+        for dataset in self._with_set_epoch:
+            dataset.set_epoch(epoch)
+
+    def seed(self, seed: int) -> None:
+        seed_globals(seed)
+        for number, transform in enumerate(self._with_own_generator):
+            transform.set_random_seed(derive(seed, number) >> 33)
+
+    @cached_property
+    def _with_set_epoch(self) -> list[Any]:
+        return [dataset for part in self._samples.parts for dataset in with_set_epoch(part.reader)]
+
+    @cached_property
+    def _with_own_generator(self) -> list[Any]:
+        readers = [part.reader for part in self._samples.parts if part.runs_user_code]
+        seen: set[int] = set()
+        return [owner for holder in (*self._callables, *readers) for owner in with_own_generator(holder, seen=seen)]

@@ -1,0 +1,210 @@
+"""Label cells as targets: class indices, names, several labels in a cell, or numbers."""
+
+import ast
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lit_loaders.errors import DataError, listing
+from lit_loaders.sources.base import composed
+
+_INDEX = re.compile(r"(0|[1-9][0-9]{0,17})(\.0+)?")
+_DECIMAL = re.compile(r"[-+]?(\d+\.\d*|\.\d+|0|[1-9]\d*)([eE][-+]?\d+)?")
+_TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+_PLURALS = ("labels", "tags", "classes", "categories", "targets")
+_MOST_MULTI_HOT_CELLS = 1 << 33
+
+Place = Callable[[int], str]
+
+
+@dataclass
+class Labels:
+    """The targets that a column of labels gives. Without `classes`, whole-number targets are class indices already."""
+
+    targets: np.ndarray
+    classes: list[str] | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def as_text(cell: Any) -> str:
+    if cell is None or (isinstance(cell, float | np.floating) and math.isnan(cell)):
+        return ""
+    text = cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+    return composed(text.strip().strip("\u200b\ufeff"))
+
+
+def as_number(cell: Any) -> float | None:
+    text = as_text(cell).lower()
+    text = text.replace(",", ".") if re.fullmatch(r"-?\d+,\d+", text) else text
+    return _TRUTH.get(text, float(text) if _DECIMAL.fullmatch(text) else None)
+
+
+def read_labels(
+    cells: Sequence[Any],
+    place: Place,
+    column: str = "label",
+    separator: str | bool | None = None,
+    as_names: bool = False,
+) -> Labels:
+    """Reads one column of labels. `place(row)` says where a cell is, for messages."""
+    values = [_plain(cell, place, row) for row, cell in enumerate(cells)]
+    if "" in values:
+        raise DataError(f"{place(values.index(''))} has an empty {column!r}. Fill it in, or remove the row.")
+    texts = {value for value in values if isinstance(value, str)}
+    if separator is not False and all(text[0] + text[-1] == "[]" for text in texts):
+        lists = {text: _parse_list(text) for text in texts}
+        return _from_lists([lists[value] if isinstance(value, str) else value for value in values], place, as_names)
+    notes: list[str] = []
+    if separator is None:
+        separator = _guess_separator(texts, column, place(0), notes)
+    if separator in (" ", ",") and _are_flags([text.replace(",", " ").split() for text in texts]):
+        return Labels((np.array([str(value).replace(",", " ").split() for value in values]) == "1").astype(np.float32))
+    if separator or not all(isinstance(value, str) for value in values):
+        mark = separator if isinstance(separator, str) else "\0"
+        rows = [value.split(mark) if isinstance(value, str) else value for value in values]
+        labels = _multi_hot(rows, as_names)
+    else:
+        labels = _single([str(value) for value in values], texts, as_names)
+    labels.notes = [f"{place(0).rpartition(', ')[0] or place(0)}: {note}" for note in notes + labels.notes]
+    return labels
+
+
+def _plain(cell: Any, place: Place, row: int) -> str | list[Any]:
+    cell = cell.tolist() if hasattr(cell, "tolist") else cell
+    if isinstance(cell, list | tuple):
+        return [member.tolist() if hasattr(member, "tolist") else member for member in cell]
+    text = as_text(cell)
+    if isinstance(cell, bytes) and ("\ufffd" in text or not text.isprintable()):
+        raise DataError(
+            f"{place(row)} has the binary label {cell[:16]!r}. Labels must be text, or come from a function."
+        )
+    # Spreadsheets and fixed-width exports leave no-break spaces and NULs, which would make one class two.
+    return text.replace("\xa0", " ").strip("\0")
+
+
+def _single(values: list[str], distinct: set[str], as_names: bool) -> Labels:
+    if not as_names and all(map(_INDEX.fullmatch, distinct)):
+        indices = {text: int(text.partition(".")[0]) for text in distinct}
+        return Labels(np.array([indices[value] for value in values], np.int64), None, _unused(set(indices.values())))
+    if not as_names and all(map(_DECIMAL.fullmatch, distinct)) and not all(float(t).is_integer() for t in distinct):
+        note = "the labels are fractions, so they are delivered as floats. If they name classes, pass as_names=True."
+        return Labels(np.array(values).astype(np.float32), None, [note])
+    classes = sorted(distinct)
+    numbers = {name: number for number, name in enumerate(classes)}
+    notes = _case_duplicates(classes)
+    strays = [name for name in classes if not _INDEX.fullmatch(name)]
+    if not as_names and len(strays) * 2 <= len(classes):
+        notes.append(
+            f"because of {listing(strays)}, numbers are read as names too. Pass as_names=True to confirm that."
+        )
+    return Labels(np.array([numbers[value] for value in values], np.int32), classes, notes)
+
+
+def _unused(indices: set[int]) -> list[str]:
+    if not indices or len(indices) * 2 > max(indices) or max(indices) < 10:
+        return []
+    return [
+        f"the labels are used as class indices, but only {len(indices)} of 0 to {max(indices)} occur. "
+        "If they are ids, pass as_names=True to the source, as in ManifestSource(path, as_names=True)."
+    ]
+
+
+def _case_duplicates(classes: list[str]) -> list[str]:
+    first: dict[str, str] = {}
+    pairs = [(first[key], name) for name in classes if first.setdefault(key := name.casefold(), name) != name]
+    return [f"some classes differ in letter case alone, and are kept apart: {listing(pairs)}."] if pairs else []
+
+
+def _parse_list(text: str) -> list[Any]:
+    try:
+        return list(ast.literal_eval(text))
+    except (ValueError, SyntaxError, TypeError):
+        members = [member.strip(" '\"") for member in re.findall(r"'[^']*'|[^,\s]+", text[1:-1])]
+        return [float(member) if "." in member and _DECIMAL.fullmatch(member) else member for member in members]
+
+
+def _from_lists(rows: list[list[Any]], place: Place, as_names: bool) -> Labels:
+    """Reads cells that are lists. These hold either a value for each class, or the labels that apply."""
+    members = [member for row in rows for member in row]
+    same_length = len({len(row) for row in rows}) == 1
+    if any(isinstance(member, float | np.floating | bool | np.bool_) for member in members):
+        if not same_length:
+            odd = next(number for number, row in enumerate(rows) if len(row) != len(rows[0]))
+            raise DataError(f"{place(odd)} has {len(rows[odd])} target values, where the first row has {len(rows[0])}.")
+        return Labels(np.array(rows, np.float32))
+    if _are_flags(rows) and not as_names:
+        return Labels((np.array(rows).astype(str) == "1").astype(np.float32))
+    return _multi_hot(rows, as_names)
+
+
+def _are_flags(rows: list[list[Any]]) -> bool:
+    """Whether rows hold a yes or no for each class. `0 1` alone could also be two labels, so it is not enough."""
+    values = {as_text(member) for row in rows for member in row}
+    only_pairs = all(list(map(as_text, row)) == ["0", "1"] for row in rows)
+    return len({len(row) for row in rows}) == 1 and len(rows[0]) > 1 and values <= {"0", "1", "-1"} and not only_pairs
+
+
+def _multi_hot(rows: list[list[Any]], as_names: bool) -> Labels:
+    tags = [[text for text in map(as_text, row) if text] for row in rows]
+    distinct = {tag for row in tags for tag in row}
+    if not as_names and all(tag.isdigit() and _INDEX.fullmatch(tag) for tag in distinct):
+        numbers, classes = {tag: int(tag) for tag in distinct}, None
+    else:
+        classes = sorted(distinct)
+        numbers = {name: number for number, name in enumerate(classes)}
+    width = max(numbers.values(), default=0) + 1
+    if width * len(rows) > _MOST_MULTI_HOT_CELLS:
+        raise DataError(
+            f"{len(rows)} rows of {width} classes are too many targets. If labels are ids, pass as_names=True."
+        )
+    targets = np.zeros((len(rows), width), np.float32)
+    targets[[row for row, found in enumerate(tags) for _ in found], [numbers[tag] for row in tags for tag in row]] = 1
+    return Labels(targets, classes, _case_duplicates(classes) if classes else _unused(set(numbers.values())))
+
+
+def _guess_separator(texts: set[str], column: str, where: str, notes: list[str]) -> str | None:
+    """The mark between several labels, if any. Commas and spaces also occur in names, so they need evidence."""
+    for mark in "|;":
+        if any(mark in text for text in texts):
+            return mark
+    for mark in ", ":
+        combined = [[tag.strip() for tag in text.split(mark) if tag.strip()] for text in texts if mark in text]
+        tags = {tag for row in combined for tag in row}
+        if not tags:
+            continue
+        example = min(text for text in texts if mark in text)
+        stand_alone = 2 * len(tags & texts) >= len(tags) and any(texts.issuperset(row) for row in combined)
+        plural, recombined = column.lower().endswith(_PLURALS), len(combined) > len(tags)
+        numeric = all(tag.lstrip("-").isdigit() for tag in tags)
+        decimal_commas = numeric and mark == "," and not plural and all(len(row) == 2 for row in combined)
+        if (stand_alone or numeric or (recombined and plural)) and not decimal_commas:
+            notes.append(
+                f"cells such as {example!r} are read as several labels. "
+                f"Pass separator={mark!r} to confirm that, or separator=False if each is one name."
+            )
+            return mark
+        reused = sum(map(len, combined)) > len(tags) or tags & texts
+        if (reused and plural) or recombined or decimal_commas:
+            raise DataError(
+                f"{where}: is {example!r} in the column {column!r} one label or several? "
+                f"Pass ManifestSource(..., separator={mark!r}) for several, or separator=False for one."
+            )
+    return None
+
+
+def read_numbers(columns: dict[str, Sequence[Any]], place: Place) -> np.ndarray | None:
+    """Columns as an N x K float matrix; None if one of them holds text."""
+    matrix = []
+    for name, cells in columns.items():
+        texts = [as_text(cell) for cell in cells]
+        numbers = {text: as_number(text) for text in set(texts) - {""}}
+        if None in numbers.values():
+            return None
+        if "" in texts:
+            raise DataError(f"{place(texts.index(''))} has an empty {name!r}. Fill it in, or remove the row.")
+        matrix.append([numbers[text] for text in texts])
+    return np.ascontiguousarray(np.array(matrix, np.float32).T)

@@ -1,0 +1,236 @@
+"""CSV, TSV, JSON Lines, Parquet, DataFrames and lists, as columns with row numbers."""
+
+import codecs
+import csv
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lit_loaders.errors import DataError
+from lit_loaders.sources.manifest.labels import as_number, as_text
+from lit_loaders.sources.tree import IMAGE_SUFFIXES
+
+SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".lst", ".list", ".jsonl", ".ndjson", ".json", ".parquet", ".pq")
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_CAFFE_LINE = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))(?:\s+(.*))?", re.IGNORECASE)
+_SAMPLE_LINES = 200
+
+Row = tuple[int, list[str]]
+
+
+@dataclass
+class Table:
+    """The columns of a manifest. `numbers` has the number of each row in its file, for messages."""
+
+    origin: str
+    columns: dict[str, list[Any]]
+    numbers: Sequence[int]
+    notes: Sequence[str] = ()
+
+    def place(self, row: int) -> str:
+        return f"{self.origin}, row {self.numbers[row]}"
+
+
+def table_of_object(data: Any) -> Table:
+    """A DataFrame, or a list of paths, of (path, label) pairs or of dicts. Rows count from 0."""
+    if hasattr(data, "columns"):
+        frame = data.reset_index() if data.index.name is not None and data.index.name not in data.columns else data
+        cells = frame.astype(object).where(frame.notna(), None)
+        columns = [cells.iloc[:, position].tolist() for position in range(len(frame.columns))]
+        return Table(
+            "the DataFrame", _named("the DataFrame", list(map(str, frame.columns)), columns), range(len(frame))
+        )
+    records = []
+    for number, row in enumerate(data):
+        pair = row if isinstance(row, list | tuple) else [row]
+        if len(pair) not in (1, 2):
+            raise DataError(f"the list, row {number} has {len(pair)} members, where (path, label) was expected.")
+        records.append(row if isinstance(row, dict) else dict(zip(("path", "label"), pair, strict=False)))
+    return _of_records("the list", records, range(len(records)))
+
+
+def table_of_file(path: str, data: bytes, is_header: Callable[[str], bool], is_file: Callable[[str], bool]) -> Table:
+    if data[:4] == b"PAR1":
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        try:
+            table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+        except (pa.ArrowException, OSError) as error:
+            raise DataError(f"{path} is a damaged Parquet file: {error}") from None
+        columns = [column.to_pylist() for column in table.columns]
+        return Table(path, _named(path, table.column_names, columns), range(1, len(table) + 1))
+    text = _decode(path, data)
+    if path.lower().endswith(("json", "jsonl")) or text.lstrip().startswith('{"'):
+        return _of_json(path, text)
+    return _of_rows(path, _split_rows(path, text, is_header), is_header, is_file)
+
+
+def _decode(path: str, data: bytes) -> str:
+    if data[:4] in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") or data[:2] == b"\x1f\x8b":
+        raise DataError(f"{path} is a spreadsheet or is compressed. Save it as plain CSV.")
+    encodings = [encoding for mark, encoding in _MARKS if data.startswith(mark)][:1]
+    if not encodings and data[:400].count(0) > len(data[:400]) // 4:
+        encodings = ["utf-16-le" if data[1:400:2].count(0) > data[:400:2].count(0) else "utf-16-be"]
+    for encoding in encodings or ["utf-8", "cp1252"]:
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if encoding == "cp1252" and re.search("[ÃÂ][\x80-\xbf]", text):
+            break  # partly UTF-8: one label would become two
+        return text.replace("\ufeff", "").rstrip("\x1a\0")
+    raise DataError(f"{path} is not wholly in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+
+
+def _of_json(path: str, text: str) -> Table:
+    whole = text.lstrip().startswith("[")
+    lines = [(1, text)] if whole else [pair for pair in enumerate(re.split(r"\r\n?|\n", text), 1) if pair[1].strip()]
+    records = []
+    for number, line in lines:
+        try:
+            records.append(json.loads(line))
+        except ValueError as error:
+            raise DataError(f"{path}, row {number} is not valid JSON: {error}") from None
+    records = records[0] if whole else records
+    numbers = range(1, len(records) + 1) if whole else [number for number, _ in lines]
+    for number, record in zip(numbers, records, strict=True):
+        if not isinstance(record, dict):
+            raise DataError(f'{path}, row {number} must be an object such as {{"path": "1.jpg", "label": "cat"}}.')
+    return _of_records(path, records, numbers)
+
+
+def _of_records(origin: str, records: list[dict[str, Any]], numbers: Sequence[int]) -> Table:
+    names = dict.fromkeys(name for record in records for name in record)
+    return Table(origin, {name: [record.get(name) for record in records] for name in names}, numbers)
+
+
+def _split_rows(path: str, text: str, is_header: Callable[[str], bool]) -> list[Row]:
+    lines = list(io.StringIO(text, newline=None))
+    if lines and (hint := re.fullmatch(r'"?sep=(.)"?\n', lines[0])):
+        lines[0], delimiter = "", hint[1]
+    else:
+        sample = [line for line in lines[:_SAMPLE_LINES] if line.strip()]
+        scores = {mark: _fit(sample, mark, is_header) for mark in "\t,;|"}
+        delimiter = max(scores, key=scores.__getitem__) if max(scores.values())[1] > 0.5 else ""
+        # In `a.jpg 3,7` the comma belongs to the label.
+        if delimiter and not scores[delimiter][0] and all(_is_caffe(line, delimiter) for line in sample):
+            delimiter = ""
+    rows: list[Row] = []
+    if not delimiter:
+        rows = [(number, _split_on_space(line.strip())) for number, line in enumerate(lines, 1)]
+    else:
+        reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
+        try:
+            for cells in reader:
+                if reader.line_num > start and _CAFFE_LINE.search("".join(cells).partition("\n")[2]):
+                    raise csv.Error("a quote that opens here swallows the rows below")
+                rows.append((start, [as_text(cell) for cell in cells]))
+                start = reader.line_num + 1
+        except csv.Error as error:
+            raise DataError(f"{path}, row {start}: {error}") from None
+    return [(number, cells) for number, cells in rows if any(cells)]
+
+
+def _is_caffe(line: str, delimiter: str) -> bool:
+    found = _CAFFE_LINE.fullmatch(line.split(delimiter)[0].strip())
+    return bool(found and found[2])
+
+
+def _fit(lines: list[str], delimiter: str, is_header: Callable[[str], bool]) -> tuple[bool, float, int]:
+    """How well a delimiter explains the lines: it finds a header, it splits most lines, and evenly."""
+    try:
+        rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:
+        return False, 0, 0
+    split = [row for row in rows if len(row) > 1]
+    if not split:
+        return False, 0, 0
+    has_header = any(is_header(cell) for row in split[:20] for cell in row)
+    clean_names = sum(any(_is_bare_image_name(cell) for cell in row) for row in split)
+    evenness = Counter(map(len, split)).most_common(1)[0][1]
+    return has_header, 1 if has_header else len(split) / len(rows), clean_names + evenness
+
+
+def _is_bare_image_name(cell: str) -> bool:
+    found = _CAFFE_LINE.fullmatch(cell.strip())
+    return bool(found and not found[2] and not re.search("[\t;|]", cell))
+
+
+def _split_on_space(line: str) -> list[str]:
+    if quoted := re.fullmatch(r'"([^"]*)"(?:\s+(.*))?', line):
+        cells: Sequence[str | None] = quoted.groups()
+    else:
+        cells = found.groups() if (found := _CAFFE_LINE.fullmatch(line)) else line.split(maxsplit=1)
+    return [as_text(cell).strip('"') for cell in cells if cell]
+
+
+def _of_rows(path: str, rows: list[Row], is_header: Callable[[str], bool], is_file: Callable[[str], bool]) -> Table:
+    if not rows:
+        raise DataError(f"{path} is empty.")
+    header, rows = _find_header(rows, is_header, is_file)
+    rows = [(number, cells) for number, cells in rows if cells != header and not _is_comment(cells, is_file)]
+    width = len(header) if header else max(_filled(cells) for _, cells in rows[:1])
+    for number, cells in rows:
+        if any(cells[width:]):
+            raise DataError(
+                f"{path}, row {number} has {_filled(cells)} cells, where {width} were expected. "
+                "A cell that holds the delimiter needs quotes."
+            )
+    columns = [[cells[position] if position < len(cells) else "" for _, cells in rows] for position in range(width)]
+    names = header or [f"column {position + 1}" for position in range(width)]
+    guessed = header and not any(map(is_header, header))
+    notes = [f"{path}: {header} is taken as the header. If it is a sample, its file is missing."] if guessed else []
+    return Table(path, _named(path, names, columns), [number for number, _ in rows], notes)
+
+
+def _is_comment(cells: list[str], is_file: Callable[[str], bool]) -> bool:
+    return cells[0].startswith("#") and not is_file(cells[0])
+
+
+def _filled(cells: list[str]) -> int:
+    return max(position for position, cell in enumerate(cells) if cell) + 1
+
+
+def _find_header(
+    rows: list[Row], is_header: Callable[[str], bool], is_file: Callable[[str], bool]
+) -> tuple[list[str] | None, list[Row]]:
+    """The header, if there is one, and the data rows. What stands above both is a title."""
+    top = [cells for _, cells in rows[:50]]
+    first = next((row for row, cells in enumerate(top) if any(map(is_file, filter(None, cells)))), None)
+    known = [row for row, cells in enumerate(top[:first]) if any(map(is_header, cells))]
+    if known:
+        row = max(known, key=lambda row: (sum(map(bool, top[row])), row))
+        return top[row], rows[row + 1 :]
+    if first is None:
+        return top[0], rows[1:]
+    # Full rows above the first file are data with a missing file, or a header with unusual names.
+    start = first
+    while start and _filled(top[start - 1]) >= _filled(top[first]) > 1:
+        start -= 1
+    below = {cell for _, cells in rows[start + 1 :] for cell in cells}
+    if start < first and not any(cell and (cell in below or as_number(cell) is not None) for cell in top[start]):
+        return top[start], rows[start + 1 :]
+    return None, rows[start:]
+
+
+def _named(origin: str, names: list[str], columns: list[list[Any]]) -> dict[str, list[Any]]:
+    named: dict[str, list[Any]] = {}
+    for position, (name, cells) in enumerate(zip(names, columns, strict=True)):
+        name = name.strip() or f"Unnamed: {position}"
+        if name.startswith(("Unnamed: ", "column ")) and not any(map(as_text, cells)):
+            continue
+        if name in named:
+            raise DataError(f"{origin} has two columns named {name!r}. Rename one.")
+        named[name] = cells
+    return named

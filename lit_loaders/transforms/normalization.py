@@ -1,0 +1,55 @@
+"""Normalisation: from uint8 pixels to floats, by a mean and a standard deviation for each channel."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from lit_loaders.images.lazy import Array
+
+# (mean, std), on a scale of 0 to 1. Each has one value, or one for each channel.
+Normalization = tuple[tuple[float, ...], tuple[float, ...]]
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+_CACHED_ELEMENTS = 1 << 15
+
+
+def as_normalization(mean: Any, std: Any) -> Normalization:
+    """Checks the user's `mean` and `std`, which are numbers, sequences, arrays or tensors."""
+    given = f"{mean!r} and {std!r}"
+    try:
+        means, stds = (torch.as_tensor(values, dtype=torch.float64).flatten().tolist() for values in (mean, std))
+    except (TypeError, ValueError, RuntimeError):
+        raise ValueError(f"mean and std must be numbers, one for each channel, not {given}.") from None
+    if not {len(means), len(stds)} <= {1, 3, 4} or min(stds) <= 0:
+        raise ValueError(f"mean and std need one value for each channel, and std above 0: {given}.")
+    if max(*means, *stds) > 2:
+        raise ValueError(f"mean and std are on a scale of 0 to 1, so divide {given} by 255.")
+    return tuple(means), tuple(stds)
+
+
+def per_channel(values: tuple[float, ...], channels: int) -> np.ndarray:
+    if channels == 1 and values in (IMAGENET_MEAN, IMAGENET_STD):
+        return np.array([np.mean(values)])
+    if len(values) not in (1, channels):
+        raise ValueError(f"mean and std need one value, or one for each of the {channels} channel(s), not {values}.")
+    return np.broadcast_to(np.array(values), channels)
+
+
+def scale_and_shift(normalization: Normalization, channels: int) -> np.ndarray:
+    """2 x C floats, such that a normalised value is pixel x scale + shift."""
+    mean, std = (per_channel(values, channels) for values in normalization)
+    return np.array([1 / (255 * std), -mean / std], np.float32)
+
+
+def normalize_on_cpu(pixels: Array, normalization: Normalization, out: np.ndarray) -> None:
+    """Normalises N x H x W x C pixels in pieces that fit the CPU's cache. Threads would take cores from the workers."""
+    width, channels = pixels.shape[2:]
+    lines = max(1, _CACHED_ELEMENTS // (width * channels))
+    scale, shift = np.tile(scale_and_shift(normalization, channels), lines * width)
+    source, target = pixels.reshape(-1), out.reshape(-1)
+    for start in range(0, len(source), len(scale)):
+        piece = target[start : start + len(scale)]
+        piece[:] = source[start : start + len(scale)]
+        piece *= scale[: len(piece)]
+        piece += shift[: len(piece)]
