@@ -37,7 +37,8 @@ from lit_loaders.transforms.normalization import IMAGENET_MEAN, IMAGENET_STD
 # LightningCLI tries the members of a union in turn, so their order matters. It misreads os.PathLike in a
 # union, and torch's classes with a subscript.
 Data = Source | Dataset | Sequence[Any] | Mapping[str, Any] | str | Path | Indexable | None  # type: ignore[type-arg]
-Transform = TrainCrop | EvalCrop | PadCrop | Crop | Literal[False] | Sequence[Any] | Step | None
+EvalTransform = EvalCrop | PadCrop | Crop | Literal[False] | Sequence[Any] | Step | None
+Transform = TrainCrop | EvalTransform
 Loaders = AnyLoader | list[AnyLoader]
 
 _STAGES = {None: SPLITS, "fit": SPLITS[:2], "validate": ("valid",), "test": ("test",), "predict": ("predict",)}
@@ -115,7 +116,7 @@ class ImageDataModule(SavesArguments):
         persistent_workers: bool = True,
         pin_memory: bool = True,
         train_transform: Transform = None,
-        eval_transform: EvalCrop | Transform = None,
+        eval_transform: EvalTransform = None,
         batch_transform: Mix | Step | Mapping[str, float] | None = None,
         normalize: bool = True,
         mean: float | Sequence[float] = IMAGENET_MEAN,

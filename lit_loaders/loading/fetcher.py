@@ -103,7 +103,6 @@ class Fetcher:
         with contextlib.ExitStack() as leases:
             rows = self._without_failures(request, leases.enter_context(self._load(request)), leases)
             indices = rows.spec.indices
-            self._skips.count_loaded(len(indices))
             if self.job.collates or not indices:
                 yield rows.values, indices
                 return

@@ -21,11 +21,8 @@ class SkipPolicy:
         self._samples = samples
         self._budget = config.skip_budget if config.on_error == "skip" else None
         self._failed = 0
-        self._loaded = 0
+        self._loaded_before = stats.samples
         self._bad: set[int] = set()
-
-    def count_loaded(self, samples: int) -> None:
-        self._loaded += samples
 
     def record(self, index: int, failure: Failure, attempt: int) -> None:
         name = self._samples.name(index)
@@ -36,8 +33,9 @@ class SkipPolicy:
         self._bad.add(index)
         self._stats.record_skip(index, name, failure.summary)
         # Training draws at random, so its first few hundred samples speak for all.
-        tried = self._loaded + self._failed
-        judged = self._split == "train" and tried >= _ENOUGH_TO_JUDGE and self._loaded < len(self._samples)
+        loaded = self._stats.samples - self._loaded_before
+        tried = loaded + self._failed
+        judged = self._split == "train" and tried >= _ENOUGH_TO_JUDGE and loaded < len(self._samples)
         allowed = self._budget * len(self._samples)
         if judged:
             allowed = min(allowed, self._budget * tried + 5 * math.sqrt(self._budget * tried) + 5)
