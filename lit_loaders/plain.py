@@ -1,17 +1,14 @@
 """Settings as plain values, which a weights-only checkpoint or a logger can hold, and back again."""
 
-import contextlib
 import dataclasses
-import io
 import os
 import re
-from collections.abc import Callable, Container, Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from omegaconf import ListConfig, OmegaConf
+from omegaconf import OmegaConf
 
 T = TypeVar("T", bound=type)
 TARGET = "_target_"
@@ -81,66 +78,43 @@ def from_plain(value: Any) -> Any:
     return value
 
 
-def members(
-    values: Mapping[str, Any], sequence: type | None = None, fallback: Callable[[Any], Any] | None = None
+def _is_secret(name: object, value: object) -> bool:
+    return name == SECRET_ARGUMENT and bool(value)
+
+
+def plain_values(
+    values: Mapping[str, Any],
+    sequence: type | None = None,
+    secrets: object = None,
+    fallback: Callable[[Any], Any] | None = None,
 ) -> dict[str, Any]:
-    """The plain form of each value that has one, or else what `fallback` makes of it. Credentials are left out."""
+    """The plain form of each value that has one, or else what `fallback` makes of it.
+
+    Values that hold credentials, or any text of `secrets`, are left out.
+    """
     found: dict[str, Any] = {}
     for name, value in values.items():
         try:
             found |= to_plain({name: value}, sequence)
         except NotPlainError:
-            if fallback and not _holds_secret(value):
-                found[name] = fallback(value)
-    return found
+            found |= {name: fallback(value)} if fallback else {}
+    return {name: value for name, value in found.items() if not reveals_secret(repr(value), secrets)}
 
 
-def saved(values: Mapping[str, Any], may_pickle: Container[str]) -> tuple[dict[str, Any], dict[str, list[str]]]:
-    """Arguments as a checkpoint holds them, and notes that list the "paths", the "pickled" and the "unsaved" ones.
-
-    Those in `may_pickle` that are not plain are kept as bytes, so that the checkpoint itself still loads weights-only.
-    """
-    found, pickled = members(values), []
-    for name, value in values.items():
-        if name not in found and name in may_pickle and not _holds_secret({name: value}):
-            with contextlib.suppress(Exception):  # a lambda, or an open file
-                torch.save(value, stream := io.BytesIO())
-                if SECRET_ARGUMENT.encode() not in stream.getvalue():  # as in a source that has credentials
-                    found[name] = stream.getvalue()
-                    pickled.append(name)
-    paths = [name for name in found if isinstance(values[name], os.PathLike)]
-    return found, {"paths": paths, "pickled": pickled, "unsaved": [name for name in values if name not in found]}
-
-
-def restored(values: Mapping[str, Any], notes: Mapping[str, list[str]], weights_only: bool | None) -> dict[str, Any]:
-    """The arguments that `saved` was given. Pickled ones are opened under torch.load's `weights_only`."""
-    found = {name: from_plain(value) for name, value in values.items()}
-    for name, value in found.items():
-        if name in notes["paths"] and isinstance(value, str):
-            found[name] = Path(value)
-        elif name in notes["pickled"] and isinstance(value, bytes):
-            found[name] = torch.load(io.BytesIO(value), "cpu", weights_only=weights_only)
-    return found
-
-
-def without_secrets(value: Any) -> Any:
-    """A copy of a config of any depth, without its storage_options and its URLs that hold credentials."""
+def without_secrets(value: Any, secrets: object) -> Any:
+    """A copy of a config of any depth, without its storage_options and any other text that holds credentials."""
     if OmegaConf.is_config(value):
-        return OmegaConf.create(without_secrets(OmegaConf.to_container(value, resolve=True)))
+        return OmegaConf.create(without_secrets(OmegaConf.to_container(value, resolve=True), secrets))
     if isinstance(value, dict):
-        return {key: without_secrets(member) for key, member in value.items() if not _is_secret(key, member)}
+        return {key: without_secrets(member, secrets) for key, member in value.items() if not _is_secret(key, member)}
     if type(value) in (list, tuple):
-        return type(value)(map(without_secrets, value))
-    return None if isinstance(value, str) and _CREDENTIALS.search(value) else value
+        return type(value)(without_secrets(member, secrets) for member in value)
+    return None if reveals_secret(repr(value), secrets) else value
 
 
-def _is_secret(name: object, value: object) -> bool:
-    return name == SECRET_ARGUMENT and bool(value)
-
-
-def _holds_secret(value: object) -> bool:
-    if isinstance(value, Mapping):
-        return any(_is_secret(name, member) or _holds_secret(member) for name, member in value.items())
-    if isinstance(value, list | tuple | ListConfig):
-        return any(map(_holds_secret, value))
-    return isinstance(value, str | os.PathLike) and _CREDENTIALS.search(str(value)) is not None
+def reveals_secret(text: str, secrets: object) -> bool:
+    """Whether a text has a URL with credentials in it, or any of the texts in `secrets`, which are storage_options."""
+    if isinstance(secrets, Mapping):
+        return any(reveals_secret(text, member) for member in [None, *secrets.values()])
+    # Short options, such as "r" or "s3v4", would be found in anything.
+    return secrets in text if isinstance(secrets, str) and len(secrets) > 5 else _CREDENTIALS.search(text) is not None

@@ -17,7 +17,7 @@ TREES = {path.relative_to(PACKAGE): ast.parse(path.read_text()) for path in sort
 LAYERS = [
     {"errors", "version", "cache_folder", "seeding"},
     {"checks", "plain"},
-    {"options", "splits"},
+    {"options", "splits", "saved_arguments"},
     {"images", "samplers", "pool"},
     {"sources", "transforms"},
     {"diagnostics", "packs"},

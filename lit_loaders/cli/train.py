@@ -81,7 +81,7 @@ def _trainer(config: DictConfig, folder: str) -> tuple[Trainer, ModelCheckpoint]
 
 
 def _targets(data: ImageDataModule, split: str) -> list[np.ndarray | None]:
-    return [samples.targets for samples in builder_of(data).fresh().catalog.samples(split)]
+    return [samples.targets for samples in builder_of(data).refresh().catalog.samples(split)]
 
 
 def _is_multi_label(data: ImageDataModule) -> bool:

@@ -68,7 +68,7 @@ def _measure(data: ImageDataModule, split: str, workers: int, seconds: float) ->
     builder = builder_of(data)
     ours = _rate(builder.loaders(split)[0], workers, seconds)
     data.close()
-    samples, pipeline = builder.fresh().catalog.samples(split)[0], builder.fresh().pipeline(split)
+    samples, pipeline = builder.refresh().catalog.samples(split)[0], builder.refresh().pipeline(split)
     try:
         dataset = _StockDataset(samples, pipeline, data.normalize)
         stock = DataLoader(
@@ -92,7 +92,7 @@ def run(arguments: argparse.Namespace) -> int:
     print("split    workers  lit_loaders  DataLoader   ratio")
     overrides = []
     warnings.filterwarnings("ignore", "This DataLoader will create")
-    for split in [split for split in ("train", "valid", "test") if builder_of(data).fresh().catalog.samples(split)]:
+    for split in [split for split in ("train", "valid", "test") if builder_of(data).refresh().catalog.samples(split)]:
         rates = {}
         for workers in counts:
             rates[workers], stock = _measure(data, split, workers, seconds)

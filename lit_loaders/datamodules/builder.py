@@ -35,8 +35,8 @@ AnyLoader = Loader | DataLoader[Any]
 class LoaderBuilder:
     """The owner of a DataModule's snapshot, seed, loaders and statistics.
 
-    A loader stays the same object until a setting changes. When its split has expired, the hooks are asked again,
-    and the loader is given what they return.
+    A loader stays the same object until a setting changes. When its split has been invalidated, the hooks are asked
+    again, and the loader is given what they return.
     """
 
     def __init__(self, hooks: Hooks, snapshot: DataSnapshot, environment: Environment, seed: Seed) -> None:
@@ -47,8 +47,9 @@ class LoaderBuilder:
         self.training: LoaderRunner | None = None
         self._hooks = weakref.ref(hooks)
         self._loaders: dict[tuple[str, int], tuple[Loader, LoaderRunner, BatchJob]] = {}
-        self._expired: set[str] = set()
+        self._invalid: set[str] = set()
         self._registered_all = False
+        self._trained_hold_out: str | None = None
 
     def configure(self, arguments: Mapping[str, Any]) -> None:
         """Takes the arguments as they are now. Loaders that were made under other settings keep those."""
@@ -60,34 +61,37 @@ class LoaderBuilder:
             runner.detach()
         store = SourceStore(config.storage_options) if "storage_options" in changed else old.store
         self.snapshot, self._loaders = DataSnapshot(hooks, config, store, old.saved_classes), {}
-        self._registered_all = False
+        self._registered_all, self._trained_hold_out = False, None
         self.seed = self.seed if config.seed == old.config.seed else self.seed.replaced(config.seed)
         if changed != {"batch_size"}:
             self.stats = {}
             self.group.pool.configure(config.pool.start_method, config.timeout)
 
-    def expire(self, *splits: str) -> None:
-        self._expired.update(splits)
+    def invalidate(self, *splits: str) -> None:
+        self._invalid.update(splits)
 
-    def fresh(self) -> DataSnapshot:
-        """The snapshot, without whatever has expired."""
-        if self._expired:
-            self.snapshot.forget(self._expired, check_files=True)
-            self._expired.clear()
+    def keep(self, split: str) -> None:
+        self._invalid.discard(split)
+
+    def refresh(self) -> DataSnapshot:
+        """The snapshot, without whatever has been invalidated."""
+        if self._invalid:
+            self.snapshot.forget(self._invalid, check_files=True)
+            self._invalid.clear()
             self._registered_all = False
         return self.snapshot
 
     def reload(self, split: str) -> None:
-        self.fresh().forget({split}, check_files=False)
+        self.refresh().forget({split}, check_files=False)
 
     def close(self) -> None:
         self.group.close()
-        self.expire(*SPLITS)
+        self.invalidate(*SPLITS)
 
     def loaders(self, split: str) -> list[AnyLoader]:
-        if any(isinstance(job, BatchJob) and job.samples.is_resized for job in self.fresh().jobs(split)):
-            self.expire(split)
-        return [self._loader(job, split, number) for number, job in enumerate(self.fresh().jobs(split))]
+        if any(isinstance(job, BatchJob) and job.samples.is_resized for job in self.refresh().jobs(split)):
+            self.invalidate(split)
+        return [self._loader(job, split, number) for number, job in enumerate(self.refresh().jobs(split))]
 
     def report(self) -> Report:
         config, ranks = self.snapshot.config, self.group.environment.placement().local_ranks
@@ -127,6 +131,7 @@ class LoaderBuilder:
         return loader
 
     def _spec(self, job: BatchJob, split: str, number: int) -> LoaderSpec:
+        self._check_hold_out(split)
         config, crop, training = self.snapshot.config, job.pipeline.crop, split == "train"
         ordering = ordering_for(config.sampling, job.samples, self.snapshot.catalog.held_out) if training else None
         varies = job.user_code.present or bool(crop and crop.is_random)
@@ -136,6 +141,18 @@ class LoaderBuilder:
         fetcher, normalization = Fetcher(job, self.group.pool, config, stats), job.pipeline.normalization
         transform = self._batch_transform() if training else None
         return LoaderSpec(config, planner, fetcher, normalization or config.normalization, transform)
+
+    def _check_hold_out(self, split: str) -> None:
+        catalog = self.snapshot.catalog
+        if split not in ("train", "valid") or catalog.held_out is None:
+            return
+        now, trained = catalog.samples("valid")[0].fingerprint, self.stats.get(("train", 0))
+        if trained and trained.batches and self._trained_hold_out not in (None, now):
+            self.group.warn_once(
+                "The training data or its order has changed, so other samples are now held out, and a model that was "
+                "trained before has seen some of them. Let source() return the same each time, or pass valid=..."
+            )
+        self._trained_hold_out = now if split == "train" else self._trained_hold_out
 
     def _batch_transform(self) -> Callable[..., Any] | None:
         transform = self.snapshot.config.batch_transform

@@ -21,7 +21,7 @@ def find_state(checkpoint: Mapping[str, Any]) -> dict[str, Any] | None:
 
 
 def save(builder: LoaderBuilder) -> dict[str, Any]:
-    """The state of the data as it was last loaded, even if that has expired since."""
+    """The state of the data as it was last loaded, even if that has been invalidated since."""
     return {
         MARKER: True,
         "version": STATE_VERSION,
@@ -31,22 +31,32 @@ def save(builder: LoaderBuilder) -> dict[str, Any]:
     }
 
 
-def restore(builder: LoaderBuilder, state: Mapping[str, Any], evaluating: bool, reloading: bool, hooked: bool) -> None:
+def restore(
+    builder: LoaderBuilder, state: Mapping[str, Any], evaluating: bool, reloading: bool, overrides_hooks: bool
+) -> dict[str, Any] | None:
     """Restores the class numbers, and unless `evaluating`, the seed and position.
 
-    If the Trainer is `reloading`, the user's objects and overridden hooks (`hooked`) may give other data in each epoch.
-    The saved epoch's data is then only known once the Trainer is in it, and Lightning restores the loader at that time.
+    If the Trainer is `reloading`, the user's objects and overridden hooks may give other data in each epoch.
+    The saved epoch's data is then known only later. Hooks leave the position to Lightning, and otherwise it is
+    returned, to be restored once callbacks have restored the user's objects.
     """
     check_version(state)
-    snapshot, saved = builder.fresh(), state["classes"]
+    snapshot, saved = builder.refresh(), state["classes"]
     _compare_preprocessing(state["preprocessing"], _describe_preprocessing(snapshot))
     resuming = not evaluating and state["train"] and snapshot.catalog.given("train")
-    if resuming and reloading and (hooked or snapshot.may_change_in_place()):
+    later = resuming and reloading and (overrides_hooks or snapshot.may_change_in_place())
+    if later:
         builder.seed.restore(state["train"]["seed"])
     elif resuming:
         restore_position(builder, state["train"], strict=True)
+    if saved is not None and not (later and overrides_hooks):
+        _restore_classes(snapshot, saved, bool(resuming))
+    return state["train"] if later and not overrides_hooks else None
+
+
+def _restore_classes(snapshot: DataSnapshot, saved: list[str], resuming: bool) -> None:
     now = snapshot.catalog.class_map.names or []
-    if saved is None or saved == now or (resuming and reloading and hooked):
+    if saved == now:
         return
     if snapshot.config.classes is None and (not resuming or set(saved).issuperset(now)):
         snapshot.use_classes(saved)
@@ -54,7 +64,7 @@ def restore(builder: LoaderBuilder, state: Mapping[str, Any], evaluating: bool, 
     message = f"The checkpoint has the classes {listing(saved)}, and now they are {listing(now)}."
     if resuming and snapshot.config.strict_resume:
         raise ValueError(f"{message} Restore them, or pass strict_resume=False.")
-    warnings.warn(f"{message} Labels follow the present list.", stacklevel=3)
+    warnings.warn(f"{message} Labels follow the present list.", stacklevel=4)
 
 
 def restore_position(builder: LoaderBuilder, saved: Mapping[str, Any], strict: bool) -> None:

@@ -84,16 +84,20 @@ class DataConfig(LoaderConfig):
     _given: dict[str, list[object]] = dataclasses.field(repr=False)
 
     @classmethod
+    def check(cls, name: str, value: Any, normalize: bool = False) -> Any:
+        """Checks one argument by itself, and converts it. `check_together` does the rest."""
+        if name in ("train_transform", "eval_transform") and (isinstance(value, str | Mapping) or value is True):
+            raise TypeError(f"{name} must be a crop, a callable on PIL images, or False, not {value!r}.")
+        if name in ("mean", "std") and normalize:
+            as_normalization(**{"mean": 0, "std": 1, name: value})
+        field: Any = cls.__dataclass_fields__.get(name)
+        return value if field is None else field.type.__metadata__[0](name, value)
+
+    @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> "DataConfig":
-        """Checks each argument by itself. Settings may be assigned in any order, so `check_together` does the rest."""
-        for name in ("train_transform", "eval_transform"):
-            if isinstance(value := arguments[name], str | Mapping) or value is True:
-                raise TypeError(f"{name} must be a crop, a callable on PIL images, or False, not {value!r}.")
-        checks = {field.name: field.type.__metadata__[0] for field in dataclasses.fields(cls)[:-1]}  # type: ignore[union-attr]
+        checked = {name: cls.check(name, value, arguments["normalize"]) for name, value in arguments.items()}
         given = {name: list(_contents(value)) for name, value in arguments.items()}
-        config = cls(**{name: check(name, arguments[name]) for name, check in checks.items()}, _given=given)
-        _ = config.normalization
-        return config
+        return cls(**{name: checked[name] for name in checked.keys() & cls.__dataclass_fields__.keys()}, _given=given)
 
     def changed(self, arguments: Mapping[str, Any]) -> set[str]:
         """The names of the arguments that are no longer what this was made from."""

@@ -1,8 +1,6 @@
 """A DataModule's arguments as Lightning hyperparameters: shown, logged, saved, and used to make it again."""
 
-import inspect
 import os
-import sys
 import warnings
 from collections.abc import MutableMapping
 from typing import IO, Any, Self
@@ -11,9 +9,10 @@ import torch
 from lightning.fabric.utilities.data import AttributeDict
 from lightning.pytorch import LightningDataModule
 
-import lit_loaders.plain as plain
 from lit_loaders.datamodules import checkpoints, lightning
 from lit_loaders.errors import listing
+from lit_loaders.plain import plain_values, without_secrets
+from lit_loaders.saved_arguments import SavedArguments, constructor_call, store
 
 _KEY = LightningDataModule.CHECKPOINT_HYPER_PARAMS_KEY
 
@@ -37,29 +36,21 @@ class _WriteThrough(AttributeDict):
             self[name] = value
 
 
-class SavesArguments(LightningDataModule):
+class HyperparametersBase(LightningDataModule):
     """The base of ImageDataModule that gives Lightning its arguments, as plain values and without credentials.
 
     A subclass that calls `save_hyperparameters` finds in `hparams` just what it saved. Checkpoints and logs get both.
     """
 
     _saves_own = False
-    _ignored: frozenset[str] = frozenset()
+    # A shard is one process's own, so it is never saved.
+    _ignored = frozenset({"shard"})
 
-    def __init__(self) -> None:
+    def __init__(self, arguments: dict[str, Any]) -> None:
         super().__init__()
         self._log_hyperparams = not self._saves_own
-        # A subclass's **kwargs may only be given again what they were given at first: it may set the rest itself.
-        self._keywords: list[str] = []
-        frame: Any = sys._getframe(1)
-        while frame and frame.f_code.co_name == "__init__":
-            call = inspect.getargvalues(frame)
-            if call.keywords and any(value is self for value in call.locals.values()):
-                self._keywords = [
-                    *call.locals[call.keywords],
-                    *["root"][: len(call.locals.get(call.varargs or "", ()))],
-                ]
-            frame = frame.f_back
+        self._initial = plain_values(arguments)
+        self._call = store({name: value for name, value in (constructor_call(self) or {}).items() if name in arguments})
 
     def _arguments(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -71,14 +62,22 @@ class SavesArguments(LightningDataModule):
     def hparams(self) -> MutableMapping[str, Any]:
         """The arguments that are plain values, as they are now. Assigning to one sets the argument."""
         if lightning.is_saving_checkpoint():
-            return self._saved_arguments()[0]
+            record = self._saved()
+            return without_secrets(super().hparams, self._secrets()) if record is None else record.hparams()
         own = super().hparams
-        return own if self._saves_own else _WriteThrough(plain.members(self._arguments()) | dict(own), self._write)
+        return (
+            own
+            if self._saves_own or "_initial" not in vars(self)
+            else _WriteThrough(plain_values(self._arguments()) | dict(own), self._write)
+        )
 
     @property
     def hparams_initial(self) -> AttributeDict:
         """What loggers record. A name that the model has with another value gets the prefix "data."."""
-        found = plain.members(self._not_ignored(), list) | plain.members(super().hparams_initial, list, fallback=str)
+        found = plain_values(super().hparams_initial, list, self._secrets(), fallback=str)
+        if not lightning.has_trained(self.trainer):  # MLflow refuses a second value within one run
+            arguments = plain_values(self._kept(self._arguments()), list)
+            found = arguments | found | {name: arguments[name] for name in self._changed() & arguments.keys()}
         model = getattr(getattr(self.trainer, "lightning_module", None), "hparams_initial", {})
         for name in found.keys() & model.keys() - {"_class_path"}:  # Lightning would refuse to log either
             if type(model[name]) is not type(found[name]) or model[name] != found[name]:
@@ -108,20 +107,15 @@ class SavesArguments(LightningDataModule):
         """
         checkpoint = lightning.read_checkpoint(checkpoint_path, map_location, hparams_file, weights_only)
         state = checkpoints.find_state(checkpoint) or {}
-        notes, others = state.get("arguments"), {}
-        if notes:
-            saved = {name: value for name, value in checkpoint[_KEY].items() if name not in kwargs}
-            taken = saved.keys() & {*inspect.signature(cls.__init__).parameters, *notes["passed"]}
-            checkpoint[_KEY] = plain.restored({name: saved.pop(name) for name in taken}, notes, weights_only)
-            others = {name: value for name, value in saved.items() if name not in notes["pickled"]}
+        record = SavedArguments(**state["arguments"]) if state.get("arguments") else None
+        if record:
+            record = record if hparams_file is None else record.updated(checkpoint[_KEY])
+            checkpoint[_KEY] = record.for_constructor(cls, cls.__qualname__ in checkpoint, kwargs, weights_only)
         data: Self = lightning.construct(cls, checkpoint, kwargs)
-        if notes:
-            now = data._arguments()
-            # The others were assigned, or set by a subclass, which may derive them from an override.
-            for name, value in plain.restored({} if kwargs else others, notes, weights_only).items():
-                if name in now and plain.members({name: now[name]}) != {name: others[name]}:
-                    setattr(data, name, value)
-            if lost := plain.members({name: now.get(name) for name in notes["unsaved"] if name not in kwargs}):
+        if record:
+            for name, value in record.to_assign(data._arguments(), kwargs, data._changed()).items():
+                setattr(data, name, value)
+            if lost := record.lost(data._arguments(), kwargs):
                 warnings.warn(f"A checkpoint cannot hold {listing(lost)}. Pass them to this call.", stacklevel=2)
         if state:
             data._restore_later(state)
@@ -137,20 +131,29 @@ class SavesArguments(LightningDataModule):
         for name in ignore_list:
             super().hparams.pop(name, None)
 
-    def _saved_arguments(self) -> tuple[MutableMapping[str, Any], dict[str, list[str]] | None]:
-        """The hyperparameters for a checkpoint, and the notes that `load_from_checkpoint` needs beside them."""
+    def _saved(self) -> SavedArguments | None:
+        """None where a subclass has saved one config object, which Lightning passes back to it whole."""
         own = super().hparams
         if not isinstance(own, dict) or getattr(self, "_hparams_name", None) not in (None, "kwargs"):
-            return plain.without_secrets(own), None  # a subclass's one config, which Lightning passes back whole
-        values, notes = plain.saved(self._not_ignored() | own, may_pickle=own)
-        unsaved = [name for name in notes["unsaved"] if name != "classes"]  # the state has those
-        return values, notes | {"passed": [*self._keywords, *own], "unsaved": unsaved}
+            return None
+        call = self._kept(self._call) | store(own, self._secrets(), may_pickle=True)
+        return SavedArguments(store(self._kept(self._arguments())), call, list(own), sorted(self._changed()))
 
-    def _not_ignored(self) -> dict[str, Any]:
-        return {name: value for name, value in self._arguments().items() if name not in self._ignored}
+    def _kept(self, values: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in values.items() if name not in self._ignored}
+
+    def _changed(self) -> set[str]:
+        """The plain arguments that have been given another value since the base class's constructor ran."""
+        now = plain_values(self._arguments())
+        return {name for name, value in now.items() if self._initial.get(name, [value]) != value}
+
+    def _secrets(self) -> object:
+        return self._arguments()["storage_options"]
 
     def _write(self, name: str, value: Any) -> None:
-        if name in self._arguments():
+        # A constructor that writes to hparams only means to record its own arguments there.
+        if name in self._arguments() and constructor_call(self) is None:
+            super().hparams.pop(name, None)
             setattr(self, name, value)
         else:
             super().hparams[name] = value

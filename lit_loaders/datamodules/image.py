@@ -1,5 +1,6 @@
 """ImageDataModule: the arguments and hooks that users see."""
 
+import contextlib
 import copy
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,7 +17,7 @@ from lit_loaders.catalog.weighting import class_counts
 from lit_loaders.datamodules import checkpoints, lightning
 from lit_loaders.datamodules.builder import AnyLoader, LoaderBuilder
 from lit_loaders.datamodules.config import DataConfig
-from lit_loaders.datamodules.hyperparameters import SavesArguments
+from lit_loaders.datamodules.hyperparameters import HyperparametersBase
 from lit_loaders.datamodules.lifecycle import Lifecycle
 from lit_loaders.datamodules.snapshot import DataSnapshot, default_transform
 from lit_loaders.diagnostics.preview import preview_loader
@@ -48,7 +49,7 @@ _WRONG_PACKAGE = (
 )
 
 
-class ImageDataModule(SavesArguments):
+class ImageDataModule(HyperparametersBase):
     """A LightningDataModule of images and labels, whose splits share one pool of workers on each rank.
 
     A subclass overrides `source` and `transform`. Each argument is also an attribute: a new value is checked at once,
@@ -142,7 +143,7 @@ class ImageDataModule(SavesArguments):
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         arguments = {name: from_plain(value) for name, value in locals().items() if name in _ARGUMENTS}
-        super().__init__()
+        super().__init__(arguments)
         vars(self).update(arguments)
         self._start(arguments, Seed(None, global_seed()).replaced(seed), SourceStore(arguments["storage_options"]))
         builder_of(self).snapshot.config.check_together()
@@ -210,9 +211,9 @@ class ImageDataModule(SavesArguments):
         """Builds the cache of train and valid, if there is to be one. Lightning waits for this without a time limit."""
         if self.cache and not lightning.is_evaluating(self.trainer):
             for split in _STAGES["fit"]:
-                self._builder().fresh().jobs(split)
+                self._builder().refresh().jobs(split)
             if type(self).setup is not ImageDataModule.setup:  # that may yet change what the hooks return
-                self._builder().expire(*SPLITS)
+                self._builder().invalidate(*SPLITS)
 
     def setup(self, stage: str | None = None) -> None:
         """Opens the data, so that faults in it show early. Calling this yourself is optional.
@@ -222,7 +223,7 @@ class ImageDataModule(SavesArguments):
         """
         # Outside fit, a checkpoint that is loaded after this hook may yet bring other class numbers.
         if stage in (None, "fit") or not lightning.is_running(self.trainer):
-            snapshot = self._builder().fresh()
+            snapshot = self._builder().refresh()
             found = [snapshot.jobs(split) for split in _STAGES[stage]]
             if not any(found) and not any(map(snapshot.catalog.given, SPLITS)):
                 raise ValueError("There is no data. Pass root=FOLDER or train=..., or override source(split).")
@@ -249,7 +250,7 @@ class ImageDataModule(SavesArguments):
         Args:
             stage: The call that has ended. It makes no difference.
         """
-        self._lifecycle.reset()
+        self._lifecycle.end_call()
 
     def on_exception(self, exception: BaseException) -> None:
         """Ends the workers. Lightning calls this instead of `teardown` after an error.
@@ -257,13 +258,13 @@ class ImageDataModule(SavesArguments):
         Args:
             exception: The error. It makes no difference.
         """
-        self._lifecycle.reset()
+        self._lifecycle.end_call()
         self.teardown()  # a subclass's may have more to release
 
     def close(self) -> None:
         """Ends the workers. The next use asks the hooks again, and starts new workers."""
         builder_of(self).close()
-        builder_of(self).fresh()
+        builder_of(self).refresh()
 
     @property
     def classes(self) -> list[str]:
@@ -336,7 +337,8 @@ class ImageDataModule(SavesArguments):
 
     def state_dict(self) -> dict[str, Any]:
         """The classes, the preprocessing and the training position, as plain values. Lightning saves these."""
-        return checkpoints.save(builder_of(self)) | {"arguments": self._saved_arguments()[1]}
+        record = self._saved()
+        return checkpoints.save(builder_of(self)) | {"arguments": record and vars(record)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Restores the class numbers, and for training the seed and position. Lightning calls this on resume.
@@ -352,11 +354,18 @@ class ImageDataModule(SavesArguments):
             raise TypeError(_WRONG_PACKAGE)
         if name in ("source", "transform") and not inspect.ismethod(value):
             raise TypeError(f"{name} is a method of ImageDataModule. Override it, or set train or train_transform.")
-        if name in _ARGUMENTS and "_lifecycle" in vars(self):
-            builder_of(self).configure(self._arguments() | {name: (value := from_plain(value))})
-        elif name == "trainer" and value is not None and "_lifecycle" in vars(self):
-            self._lifecycle.reset()  # Lightning assigns this as each call starts, and a subclass cannot prevent that
+        is_argument, is_ready = name in _ARGUMENTS, "_lifecycle" in vars(self)
+        value = from_plain(value) if is_argument else value
+        if is_argument and is_ready and value is not None:  # None may hold the place of a value that setup() finds
+            DataConfig.check(name, value, vars(self)["normalize"])
         super().__setattr__(name, value)
+        if is_argument and is_ready:
+            with contextlib.suppress(
+                ValueError, TypeError
+            ):  # if it still holds when a loader is made, it is raised then
+                self._builder()
+        elif name == "trainer" and value is not None and is_ready:
+            self._lifecycle.start_call(value)  # Lightning assigns this as each call starts
 
     if TYPE_CHECKING:
 
@@ -388,21 +397,26 @@ class ImageDataModule(SavesArguments):
         return state | {name: CloudPickled(state[name]) for name in _ARGUMENTS if name.endswith(("_fn", "_transform"))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_lifecycle" not in state:  # the first release pickled it, perhaps among a model's hyperparameters
+            carried = Seed(state["seed"], state["_default_seed"]), state["_saved_classes"]
+            state = state | {"classes": state["_given_classes"], "_lifecycle": carried, "_initial": {}, "_call": {}}
         vars(self).update(state)
         seed, saved_classes = state["_lifecycle"]
-        self._start({name: state[name] for name in _ARGUMENTS}, seed, SourceStore(self.storage_options), saved_classes)
+        self._start(self._arguments(), seed, SourceStore(self.storage_options), saved_classes)
 
     def _start(
         self, arguments: dict[str, Any], seed: Seed, store: SourceStore, classes: list[str] | None = None
     ) -> None:
         snapshot = DataSnapshot(self, DataConfig.of(arguments), store, classes)
-        hooked = (
+        overrides_hooks = (
             type(self).source is not ImageDataModule.source or type(self).transform is not ImageDataModule.transform
         )
-        self._lifecycle = Lifecycle(LoaderBuilder(self, snapshot, lightning.TrainerEnvironment(self), seed), hooked)
+        self._lifecycle = Lifecycle(
+            LoaderBuilder(self, snapshot, lightning.TrainerEnvironment(self), seed), overrides_hooks
+        )
 
     def _arguments(self) -> dict[str, Any]:
-        return {name: vars(self)[name] if name == "classes" else getattr(self, name) for name in _ARGUMENTS}
+        return {name: vars(self)[name] for name in _ARGUMENTS}
 
     def _restore_later(self, state: dict[str, Any]) -> None:
         self._lifecycle.restore_later(state)
@@ -415,9 +429,10 @@ class ImageDataModule(SavesArguments):
     def _catalog(self) -> Catalog:
         # After a run that reloads, hooks that go by the epoch would be asked for one past the last.
         builder = builder_of(self)
-        return (builder.snapshot if lightning.reloads(self.trainer) else builder.fresh()).catalog
+        return (builder.snapshot if lightning.reloads(self.trainer) else builder.refresh()).catalog
 
     def _loaders(self, split: str, required: bool = True) -> Loaders:
+        vars(self)["batch_size"] = self.batch_size  # a subclass may have made it a property
         self._builder()
         loaders = self._lifecycle.loaders(split, self.trainer)
         if required and not loaders:

@@ -13,18 +13,27 @@ from lit_loaders.splits import SPLITS
 class Lifecycle:
     """The state of the present Trainer call: which loaders Lightning has asked for, and which checkpoint it loaded.
 
-    `hooked` says whether a subclass overrides `source` or `transform`.
+    `overrides_hooks` says whether a subclass overrides `source` or `transform`.
     """
 
-    def __init__(self, builder: LoaderBuilder, hooked: bool) -> None:
+    def __init__(self, builder: LoaderBuilder, overrides_hooks: bool) -> None:
         self.builder = builder
-        self._hooked = hooked
+        self._overrides_hooks = overrides_hooks
+        self._has_reloaded = False
         self._requested: set[str] = set()
         self._checkpoint: object = None
         self._position: dict[str, Any] | None = None
 
-    def reset(self) -> None:
-        """Runs as a Trainer's call starts and as it ends. The workers end, and the hooks will be asked again."""
+    def start_call(self, trainer: Trainer) -> None:
+        self.end_call()
+        if lightning.is_fitting(trainer):
+            self._has_reloaded = lightning.reloads(trainer)
+        elif self._has_reloaded:
+            # Evaluation takes its classes from the training data, and a hook may have none after the last epoch.
+            self.builder.keep("train")
+
+    def end_call(self) -> None:
+        """Ends the workers, and has the hooks asked again."""
         self.builder.group.environment.end_run()
         self.builder.close()
         self._requested, self._checkpoint, self._position = set(), None, None
@@ -32,7 +41,9 @@ class Lifecycle:
     def restore(self, state: dict[str, Any], trainer: Trainer | None) -> None:
         self._checkpoint = getattr(trainer, "ckpt_path", None)
         reloading = lightning.is_fitting(trainer) and lightning.reloads(trainer)
-        checkpoints.restore(self.builder, state, lightning.is_evaluating(trainer), reloading, self._hooked)
+        self._position = checkpoints.restore(
+            self.builder, state, lightning.is_evaluating(trainer), reloading, self._overrides_hooks
+        )
         if reloading:  # so far, the hooks have answered for epoch 0
             self._requested = set(SPLITS)
 
@@ -57,7 +68,9 @@ class Lifecycle:
             self._requested.add(split)
         if split == "train" and self._position:
             position, self._position = self._position, None
-            checkpoints.restore_position(self.builder, position, strict=False)
+            # Between the epochs of a run that reloads, the data may rightly have changed.
+            strict = lightning.is_fitting(trainer) and 0 < position["step"] < position["steps"]
+            checkpoints.restore_position(self.builder, position, strict)
         loaders = self.builder.loaders(split)
         if not lightning.is_evaluating(trainer):
             self.builder.register_all_splits()

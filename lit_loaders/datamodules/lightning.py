@@ -18,7 +18,7 @@ from lightning.fabric.utilities.cloud_io import _load
 from lightning.pytorch import LightningDataModule, Trainer
 from lightning.pytorch.core import saving
 
-from lit_loaders.loading.environment import Environment, EpochRange, Placement
+from lit_loaders.loading.environment import Environment, Placement, StepRange
 from lit_loaders.options import Shard
 
 _PACKAGES = ("lightning.pytorch.", "pytorch_lightning.")
@@ -34,6 +34,10 @@ def is_fitting(trainer: Trainer | None) -> bool:
 
 def is_evaluating(trainer: Trainer | None) -> bool:
     return is_running(trainer) and not is_fitting(trainer)
+
+
+def has_trained(trainer: Trainer | None) -> bool:
+    return trainer is not None and is_running(trainer) and trainer.global_step > 0
 
 
 def reloads(trainer: Trainer | None) -> bool:
@@ -103,7 +107,7 @@ class TrainerEnvironment(Environment):
         device = torch.device("cpu") if device.type == "xla" else device
         return Placement(shard, trainer.num_devices, device, may_pin=device.type == "cuda", in_fit=is_fitting(trainer))
 
-    def start_pass(self, loader: Sized) -> EpochRange | None:
+    def start_pass(self, loader: Sized) -> StepRange | None:
         loop, fetcher = _calling_loop()
         trainer = self._trainer(loop)
         if trainer and self.placement().shard.world_size > 1 and "reduce" not in vars(trainer.strategy):
@@ -121,11 +125,15 @@ class TrainerEnvironment(Environment):
             # Resumed within validation, Lightning starts at batch 0 but counts on from the saved batch.
             fetcher.fetched = 0
         recorder = _index_recorder(loop) if loop is trainer.predict_loop else None
-        return EpochRange(trainer.current_epoch, 0, stop, from_trainer=True, batch_sampler=recorder)
+        return StepRange(trainer.current_epoch, 0, stop, from_trainer=True, batch_sampler=recorder)
 
-    def end_run(self) -> None:
+    def is_ending_run(self) -> bool:
+        return any(frame.f_code.co_name == "_teardown" for _, frame in _lightning_frames())
+
+    def end_run(self) -> bool:
         while self._patched:
             vars(self._patched.pop()).pop("reduce", None)
+        return self._trainer(None) is not None
 
     def _trainer(self, loop: Any) -> Any:
         trainer = loop.trainer if loop else getattr(self._datamodule and self._datamodule(), "trainer", None)
@@ -154,7 +162,7 @@ def _calling_loop() -> tuple[Any, Any]:
     return None, None
 
 
-def _training_range(trainer: Any, fetcher: Any, stop: int) -> EpochRange:
+def _training_range(trainer: Any, fetcher: Any, stop: int) -> StepRange:
     """Reads the Trainer's counters, which are right after every kind of checkpoint. Loader state is not always."""
     # Beside a longer loader, this one is cycled, and each cycle gets an epoch of its own.
     cycles = math.ceil((fetcher.length or stop) / stop)
@@ -162,10 +170,10 @@ def _training_range(trainer: Any, fetcher: Any, stop: int) -> EpochRange:
     last = trainer.max_epochs * cycles - 1 if (trainer.max_epochs or -1) > 0 else None
     epoch, stride, last = (0, 0, None) if trainer.overfit_batches else (trainer.current_epoch * cycles + cycle, 1, last)
     validation = functools.partial(_next_validation, weakref.ref(trainer))
-    return EpochRange(epoch, step, stop, stride, last, from_trainer=True, next_validation=validation)
+    return StepRange(epoch, step, stop, stride, last, from_trainer=True, next_validation=validation)
 
 
-def _next_validation(reference: Any) -> EpochRange | None:
+def _next_validation(reference: Any) -> StepRange | None:
     trainer = reference()
     if trainer is None or not trainer.enable_validation:
         return None
@@ -177,7 +185,7 @@ def _next_validation(reference: Any) -> EpochRange | None:
         further = -(loop.total_batch_idx + 2) % trainer.val_check_batch
         epoch += (loop.batch_idx + 1 + further) // max(1, trainer.num_training_batches)
     limit = max(trainer.num_val_batches, default=math.inf)
-    return EpochRange(epoch, 0, None if limit == math.inf else int(limit), from_trainer=True)
+    return StepRange(epoch, 0, None if limit == math.inf else int(limit), from_trainer=True)
 
 
 def _index_recorder(loop: Any) -> Any:

@@ -6,10 +6,10 @@ from lit_loaders.loading.environment import Placement
 from lit_loaders.loading.runner import LoaderSpec
 from lit_loaders.pool.cores import rank_cores
 
-_PEEKS_BEFORE_WARNING = 3
+_ABANDONED_BEFORE_WARNING = 3
 
 
-def on_pass(spec: LoaderSpec, placement: Placement, peeks: int) -> Iterator[str]:
+def on_pass(spec: LoaderSpec, placement: Placement, abandoned_passes: int) -> Iterator[str]:
     """The warnings for a pass that is starting."""
     split, size, ranks = spec.planner.split, spec.planner.size, placement.shard.world_size
     workers = max(count or 0 for count in spec.config.num_workers.values())
@@ -18,7 +18,7 @@ def on_pass(spec: LoaderSpec, placement: Placement, peeks: int) -> Iterator[str]
             f"{workers} workers were asked for, but this rank has {cores} core(s) ({placement.local_ranks} rank(s) "
             "share this machine). That helps only if loading waits on storage; num_workers='auto' fits the cores."
         )
-    if peeks >= _PEEKS_BEFORE_WARNING:
+    if abandoned_passes >= _ABANDONED_BEFORE_WARNING:
         yield (
             "next(iter(loader)) in a loop starts a new pass each time, so it does not go through the data. "
             "Write `for batch in loader:`, or make `batches = iter(loader)` once and call `next(batches)`."

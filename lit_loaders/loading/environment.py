@@ -23,7 +23,7 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class EpochRange:
+class StepRange:
     """The steps of one epoch that a pass covers: from `start` to `stop`, or to the end where that is None.
 
     The next pass is `stride` epochs later, unless `stride` is None or this is the `last_epoch`.
@@ -37,11 +37,11 @@ class EpochRange:
     from_trainer: bool = False
     is_saved: bool = True  # its progress is the position that a checkpoint saves
     # Predicts the Trainer's next validation pass, if there will be one.
-    next_validation: "Callable[[], EpochRange | None] | None" = None
+    next_validation: "Callable[[], StepRange | None] | None" = None
     # In prediction, Lightning reads each batch's indices from this object's `seen_batch_indices`.
     batch_sampler: Any = None
 
-    def following(self) -> "EpochRange | None":
+    def following(self) -> "StepRange | None":
         if self.stride is None or (self.last_epoch is not None and self.epoch >= self.last_epoch):
             return None
         return replace(self, epoch=self.epoch + self.stride, start=0)
@@ -59,12 +59,17 @@ class Environment:
         shard = Shard(dist.get_rank(), dist.get_world_size()) if is_distributed() else Shard()
         return Placement(shard, _local_ranks(shard), torch.device("cpu"))
 
-    def start_pass(self, loader: Sized) -> EpochRange | None:
+    def start_pass(self, loader: Sized) -> StepRange | None:
         """The range that a Trainer asks of `loader`, or None where the loader keeps its own position."""
         return None
 
-    def end_run(self) -> None:
-        """Undoes whatever `start_pass` changed in a Trainer."""
+    def is_ending_run(self) -> bool:
+        """Whether the caller is a Trainer that is cleaning up. It asks for lengths then, but loads nothing more."""
+        return False
+
+    def end_run(self) -> bool:
+        """Undoes whatever `start_pass` changed in a Trainer. Returns whether that was given the whole DataModule."""
+        return False
 
 
 def _local_ranks(shard: Shard) -> int:

@@ -40,7 +40,7 @@ class Pass(NamedTuple):
 class BatchRequest(NamedTuple):
     """A request to the pool for one step of a pass. On a later `attempt`, `retry` is the pickled BatchSpec to load."""
 
-    of: Pass
+    epoch_pass: Pass
     step: int
     attempt: int = 0
     retry: bytes = b""
@@ -49,19 +49,22 @@ class BatchRequest(NamedTuple):
         if self.retry:
             retried: BatchSpec = pickle.loads(self.retry)
             return retried
-        plan, later = self.of.plan, self.step + _HINT_STEPS
-        rows, hinted = plan.layout.rows_of(self.step), self.of.fetcher.job.takes_hints and later < plan.layout.steps
+        plan, later = self.epoch_pass.plan, self.step + _HINT_STEPS
+        rows, hinted = (
+            plan.layout.rows_of(self.step),
+            self.epoch_pass.fetcher.job.takes_hints and later < plan.layout.steps,
+        )
         upcoming = plan.indices(plan.layout.rows_of(later)).tolist() if hinted else []
         indices, seeds = plan.indices(rows).tolist(), plan.seeds(rows).tolist()
         return BatchSpec(plan.epoch, indices, seeds, plan.batch_seed(self.step), upcoming)
 
     def work_item(self) -> WorkItem:
-        fetcher, spec = self.of.fetcher, self.spec()
-        sizes = len(spec.indices), self.of.workers, fetcher.row_bytes(self.of.pixel_shape) or 0
+        fetcher, spec = self.epoch_pass.fetcher, self.spec()
+        sizes = len(spec.indices), self.epoch_pass.workers, fetcher.row_bytes(self.epoch_pass.pixel_shape) or 0
         return WorkItem(fetcher.job_number, pickle.dumps(spec), *sizes, fetcher.job.whole)
 
     def describe(self, row: int) -> str:
-        plan, indices, name = self.of.plan, self.spec().indices, self.of.fetcher.job.samples.name
+        plan, indices, name = self.epoch_pass.plan, self.spec().indices, self.epoch_pass.fetcher.job.samples.name
         where = f"{plan.split} split, rank {plan.layout.shard.rank}, epoch {plan.epoch}, step {self.step}"
         if row == NO_ROW:
             return printable(f"the batch that starts with {name(indices[0])} ({where})")
@@ -114,7 +117,7 @@ class Fetcher:
 
     def _without_failures(self, request: BatchRequest, rows: _Rows, leases: contextlib.ExitStack) -> _Rows:
         """Training replaces bad samples, and evaluation leaves them out."""
-        attempt, plan = 0, request.of.plan
+        attempt, plan = 0, request.epoch_pass.plan
         while rows.failures:
             if NO_ROW in rows.failures:
                 raise rows.failures[NO_ROW].error(request.describe(NO_ROW))
@@ -132,7 +135,7 @@ class Fetcher:
                     spec.indices[row] = plan.substitute(spec.seeds[row], attempt)
             again = pickle.dumps(spec if self.job.whole else _only(spec, failed))
             retry = request._replace(attempt=attempt, retry=again)
-            if request.of.workers:
+            if request.epoch_pass.workers:
                 self._pool.add_urgent(retry)
             patch = leases.enter_context(self._load(retry))
             rows = patch if self.job.whole else _patched(rows, failed, patch)
@@ -140,8 +143,8 @@ class Fetcher:
 
     @contextlib.contextmanager
     def _load(self, request: BatchRequest) -> Iterator[_Rows]:
-        shape = request.of.pixel_shape
-        if not request.of.workers:
+        shape = request.epoch_pass.pixel_shape
+        if not request.epoch_pass.workers:
             count = len((spec := request.spec()).indices)
             rows = _Rows(spec, np.empty((count, *shape), np.uint8) if shape else None, [None] * count, {})
             self._add(rows, 0, self.job.run_here(spec, rows.pixels))

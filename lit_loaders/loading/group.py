@@ -7,7 +7,7 @@ import weakref
 from typing import Any, Protocol
 
 from lit_loaders.loading import prefetch
-from lit_loaders.loading.environment import Environment, EpochRange
+from lit_loaders.loading.environment import Environment, StepRange
 from lit_loaders.loading.fetcher import BatchRequest, Pass
 from lit_loaders.pool.pool import Pool
 
@@ -15,7 +15,7 @@ from lit_loaders.pool.pool import Pool
 class Member(Protocol):
     """A loader, as its group sees it. LoaderRunner is the one implementation."""
 
-    def position(self, training: EpochRange | None) -> prefetch.Position[Pass]: ...
+    def position(self, training: StepRange | None) -> prefetch.PendingSteps[Pass]: ...
 
     def needs_workers(self) -> bool: ...
 
@@ -30,7 +30,7 @@ class LoaderGroup:
         self.pool = pool
         self.lock = threading.RLock()
         self._members: weakref.WeakSet[Member] = weakref.WeakSet()
-        self._delivered_at = 0.0
+        self._delivered_at, self._in_trainer = 0.0, False
         self._warned: set[str] = set()
         # Requests refer back to the pool, so it would never be collected by itself.
         weakref.finalize(self, pool.stop).atexit = False
@@ -41,10 +41,16 @@ class LoaderGroup:
     def add(self, member: Member) -> None:
         self._members.add(member)
 
-    def request(self, active: Member, waiting: bool = False, training: EpochRange | None = None) -> None:
+    def start_pass(self, in_trainer: bool) -> None:
+        """Workers that a plain loop started hold the user's objects as they were, so a Trainer gets new ones."""
+        if in_trainer and not self._in_trainer:
+            self.pool.stop()
+        self._in_trainer = in_trainer
+
+    def request(self, active: Member, waiting: bool = False, training: StepRange | None = None) -> None:
         """Updates the pool's requests. `training` is the pass of `active`, if validation may follow it."""
         others = [member.position(training) for member in self._members if member is not active]
-        ranked = prefetch.rank([active.position(None), *others], waiting)
+        ranked = prefetch.prioritize([active.position(None), *others], waiting)
         self.pool.set_requests([BatchRequest(*position) for position in ranked])
 
     def record_delivery(self) -> tuple[float, float]:

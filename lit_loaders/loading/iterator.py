@@ -35,24 +35,28 @@ class LoaderIterator:
         return len(self._loader)
 
     def __next__(self) -> Any:
-        asked = time.perf_counter()
-        with self._runner.group.lock:
-            if not self._started:
-                caller = sys._getframe(1)
-                self._start((caller.f_code, caller.f_lineno))
-            while (step := self._step) < self._stop:
-                try:
+        asked, step, next_start = time.perf_counter(), None, self._runner.state.next_start
+        try:
+            with self._runner.group.lock:
+                if not self._started:
+                    caller = sys._getframe(1)
+                    self._start((caller.f_code, caller.f_lineno))
+                while self._step < self._stop:
+                    step = self._step
                     batch, indices = self._deliver(asked)
                     self._move_to(step + 1)
                     if indices:  # an empty batch would make means NaN
                         return batch
-                except BaseException as error:
-                    # As in a DataLoader, an error uses up its batch. After Ctrl-C, the same batch comes again.
-                    self._ahead = None
-                    self._move_to(step + isinstance(error, Exception))
-                    if isinstance(error, StopIteration):
-                        raise RuntimeError("User code raised StopIteration, which would end the epoch.") from error
-                    raise
+        except BaseException as error:
+            # As in a DataLoader, an error uses up its batch. After Ctrl-C, the same batch comes again.
+            self._ahead = None
+            if step is not None:
+                self._move_to(step + isinstance(error, Exception))
+            elif not self._started:
+                self._runner.state.start_next_at(*next_start)
+            if isinstance(error, StopIteration):
+                raise RuntimeError("User code raised StopIteration, which would end the epoch early.") from error
+            raise
         raise StopIteration
 
     def remaining(self) -> tuple[Pass, range]:
@@ -67,7 +71,7 @@ class LoaderIterator:
         self._started = True
         if not self._spec.config.persistent_workers:
             weakref.finalize(self, runner.group.stop_if_unused).atexit = False
-        for message in advice.on_pass(self._spec, placement, runner.peeks):
+        for message in advice.on_pass(self._spec, placement, runner.abandoned_passes):
             runner.group.warn_once(message)
 
     def _move_to(self, step: int) -> None:

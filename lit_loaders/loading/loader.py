@@ -95,8 +95,8 @@ class Loader:
         self._runner.close()
 
     def _end_run(self, _: None) -> None:
-        self._runner.group.environment.end_run()
-        self.close()
+        group = self._runner.group
+        (group if group.environment.end_run() else self).close()
 
     # Lightning sets this to None as a Trainer's call ends, to stop a DataLoader's persistent workers. For a loader
     # that was passed without its DataModule, there is no other sign of the end.

@@ -12,8 +12,8 @@ P = TypeVar("P")
 _DEFAULT_BATCHES = 8
 
 
-class Position(NamedTuple, Generic[P]):
-    """Where one loader is. Each pass, of any type P, comes with its steps that have yet to be loaded.
+class PendingSteps(NamedTuple, Generic[P]):
+    """The steps that one loader has yet to load, with the pass (of any type P) that each range belongs to.
 
     `running` has the latest pass first. `upcoming` is read only as far as needed, since planning an epoch is slow.
     `window` is the number of batches that each running pass may load ahead.
@@ -36,7 +36,7 @@ def window(options: PoolOptions, workers: int, tasks: int, batch_bytes: int | No
     return min(wanted, enough if batch_bytes is None else options.look_ahead_bytes // (passes * batch_bytes + 1))
 
 
-def rank(positions: Sequence[Position[P]], waiting: bool) -> list[tuple[P, int]]:
+def prioritize(positions: Sequence[PendingSteps[P]], waiting: bool) -> list[tuple[P, int]]:
     """Every (pass, step) to load, most urgent first. The first position is that of the loader in use.
 
     If its consumer is `waiting`, the first step is needed now, and is not counted as look-ahead. Running passes come

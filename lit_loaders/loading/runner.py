@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from lit_loaders.loading import prefetch
 from lit_loaders.loading.config import LoaderConfig
 from lit_loaders.loading.device import DeviceTransfer
-from lit_loaders.loading.environment import EpochRange, Placement, is_distributed
+from lit_loaders.loading.environment import Placement, StepRange, is_distributed
 from lit_loaders.loading.fetcher import Fetcher, Pass
 from lit_loaders.loading.group import LoaderGroup
 from lit_loaders.loading.state import STATE_VERSION, LoaderState, check_resumable
@@ -38,7 +38,7 @@ class LoaderSpec:
 class Owner(Protocol):
     """The maker of a loader's specs, which asks the user's hooks."""
 
-    def expire(self, *splits: str) -> None:
+    def invalidate(self, *splits: str) -> None:
         """Has the hooks asked again before these splits are next used."""
 
     def loaders(self, split: str) -> object:
@@ -58,7 +58,7 @@ def worker_count(config: LoaderConfig, split: str, local_ranks: int) -> int:
 
 
 class LoaderRunner:
-    """The part of a Loader that its iterators, its group and its owner work with. Loader is the public face of it."""
+    """The tracker of one loader's spec, and of its running and expected passes. Loader is its public face."""
 
     def __init__(self, group: LoaderGroup, spec: LoaderSpec, state: LoaderState, owner: Owner | None = None) -> None:
         self.group, self.spec, self.state = group, spec, state
@@ -66,12 +66,12 @@ class LoaderRunner:
         self.last_indices: list[int] = []
         self.batch_sampler: Any = None
         # The passes in a row that one line of code has started, and left after one batch.
-        self.peeks, self._call_site = 0, object()
+        self.abandoned_passes, self._call_site = 0, object()
         # The owner holds this runner, and a cycle would keep the workers alive until a garbage collection.
         self._owner = None if owner is None else weakref.ref(owner)
         self._closed = self._in_use = False
         self._recent: deque[weakref.ref[RunningPass]] = deque(maxlen=_RECENT_STEPS)
-        self._expected: EpochRange | None = None
+        self._expected: StepRange | None = None
         self._next_id = self._workers = 0
         self._placement = self.placement()
         self._transfer: DeviceTransfer | None = None
@@ -91,8 +91,9 @@ class LoaderRunner:
         self.spec, self._closed = spec, False
 
     def open(self) -> LoaderSpec:
-        """The spec. After `close`, the owner is first asked for a fresh one."""
-        if self._closed and self._owner and (owner := self._owner()):
+        """The spec. After `close`, or if the data was resized before its first use, the owner renews it first."""
+        stale = self._closed or (not self._in_use and self.spec.fetcher.job.samples.is_resized)
+        if stale and self._owner and (owner := self._owner()) and not self.group.environment.is_ending_run():
             owner.loaders(self.split)
         return self.spec
 
@@ -105,7 +106,7 @@ class LoaderRunner:
         with self.group.lock:
             self._drop_passes()
             if self._owner and (owner := self._owner()):
-                owner.expire(self.split)
+                owner.invalidate(self.split)
             if not self.group.stop_if_unused() and self.group.pool.is_running:
                 self.group.request(self)
 
@@ -125,7 +126,7 @@ class LoaderRunner:
         planner, samples, placement = self.spec.planner, self.spec.fetcher.job.samples, self.placement()
         ordering, ranks, state = planner.ordering, placement.shard.world_size, self.state
         order = "source order" if ordering is None else ordering.describe()
-        return {"epoch": state.epoch, "step": state.step, "steps": state.steps, "drawn": state.drawn} | {
+        return {"epoch": state.epoch, "step": state.step, "steps": state.steps, "drawn": state.order_hash} | {
             "version": STATE_VERSION,
             "seed": self._seed(placement),
             "global_batch": planner.batch_size * ranks,
@@ -143,20 +144,24 @@ class LoaderRunner:
         self.state.restore(saved)
         self._expected = self._expected and self._own_range()
 
-    def start_pass(self, loader: Sized, call_site: object) -> tuple[Pass, EpochRange, Placement]:
+    def start_pass(self, loader: Sized, call_site: object) -> tuple[Pass, StepRange, Placement]:
         """Plans the next pass, which is the one that a Trainer asks for or else the one after the last."""
         self.open()
         self._locate()
         steps = self.group.environment.start_pass(loader) or self._own_range()
+        self.group.start_pass(steps.from_trainer or self._placement.in_fit)
         current = self._pass(self.plan(steps.epoch, self._placement, starting=True), self._next_id)
         ordering = self.spec.planner.ordering
         if steps.is_saved and ordering is not None and ordering.is_users and not ordering.presharded:
             self.state.record_order(steps.epoch, steps.start, array_digest(current.plan.order))
         if not steps.from_trainer and current.plan.layout.steps > 1:
-            self._call_site, self.peeks = call_site, self.peeks + 1 if call_site == self._call_site else 1
+            self._call_site, self.abandoned_passes = (
+                call_site,
+                self.abandoned_passes + 1 if call_site == self._call_site else 1,
+            )
         self.batch_sampler = self.batch_sampler if steps.batch_sampler is None else steps.batch_sampler
         self._next_id += 1
-        self.state.expect_epoch(steps.epoch + self.training)
+        self.state.start_next_at(steps.epoch + self.training, 0)
         following = steps.following() if steps.from_trainer else self._own_range()
         self._expected = following if self.spec.config.persistent_workers else None
         return current, steps, self._placement
@@ -167,8 +172,8 @@ class LoaderRunner:
         self._recent.appendleft(weakref.ref(running))
         return first
 
-    def record_batch(self, indices: list[int], steps: EpochRange, went_on: bool) -> None:
-        self.last_indices, self.peeks = indices, 0 if went_on else self.peeks
+    def record_batch(self, indices: list[int], steps: StepRange, went_on: bool) -> None:
+        self.last_indices, self.abandoned_passes = indices, 0 if went_on else self.abandoned_passes
         if steps.batch_sampler is not None:
             steps.batch_sampler.seen_batch_indices.append(indices)
 
@@ -178,7 +183,7 @@ class LoaderRunner:
             self._transfer = DeviceTransfer(self._placement.device, self.spec.normalization, pin)
         return self._transfer
 
-    def position(self, training: EpochRange | None) -> prefetch.Position[Pass]:
+    def position(self, training: StepRange | None) -> prefetch.PendingSteps[Pass]:
         """Where this loader is. A validation loader expects a pass of its own after the given `training` pass."""
         config, fetcher, batch_size = self.spec.config, self.spec.fetcher, self.spec.planner.batch_size
         if training and self.split == "valid" and config.persistent_workers and not (self._expected or self._closed):
@@ -187,11 +192,11 @@ class LoaderRunner:
                 self._locate()
         running = self._running()
         if not running and not self._expected:
-            return prefetch.Position([], [], 0)
+            return prefetch.PendingSteps([], [], 0)
         epoch = self._expected.epoch if self._expected else 0
         row_bytes = fetcher.row_bytes(running[0][0].pixel_shape if running else fetcher.job.pixel_shape(epoch))
         sizes = (1 if fetcher.job.whole else batch_size), row_bytes and row_bytes * batch_size, len(running) or 1
-        return prefetch.Position(running, self._upcoming(), prefetch.window(config.pool, self._workers, *sizes))
+        return prefetch.PendingSteps(running, self._upcoming(), prefetch.window(config.pool, self._workers, *sizes))
 
     def needs_workers(self) -> bool:
         return self._in_use and (self.spec.config.persistent_workers or bool(self._running()))
@@ -204,10 +209,10 @@ class LoaderRunner:
         self._placement = self.placement()
         self._workers = worker_count(self.spec.config, self.split, self._placement.local_ranks)
 
-    def _own_range(self) -> EpochRange:
+    def _own_range(self) -> StepRange:
         # A pass that a callback makes is no part of the run that a checkpoint saves.
         stride, is_saved = 1 if self.training else None, not self._placement.in_fit
-        return EpochRange(*self.state.next_start, stride=stride, is_saved=is_saved)
+        return StepRange(*self.state.next_start, stride=stride, is_saved=is_saved)
 
     def _pass(self, plan: EpochPlan, pass_id: int) -> Pass:
         return Pass(self.spec.fetcher, plan, pass_id, self._workers, self.spec.fetcher.job.pixel_shape(plan.epoch))

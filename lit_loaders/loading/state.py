@@ -56,7 +56,7 @@ class LoaderState:
     saved: Mapping[str, Any] | None = None
     resuming: bool = False
     # A hash of the order that a user's Sampler gave for this epoch.
-    drawn: str | None = None
+    order_hash: str | None = None
 
     def set_epoch(self, epoch: int) -> None:
         if epoch != self.epoch or not self.resuming:
@@ -69,16 +69,16 @@ class LoaderState:
         self.saved, self.resuming = dict(saved), True
         self.next_start = (self.epoch + 1, 0) if 0 < self.steps <= self.step else (self.epoch, self.step)
 
-    def expect_epoch(self, epoch: int) -> None:
-        self.next_start = epoch, 0
+    def start_next_at(self, epoch: int, step: int) -> None:
+        self.next_start = epoch, step
 
     def record(self, epoch: int, step: int, steps: int) -> None:
         self.epoch, self.step, self.steps, self.resuming = epoch, step, steps, False
 
-    def record_order(self, epoch: int, step: int, drawn: str) -> None:
+    def record_order(self, epoch: int, step: int, order_hash: str) -> None:
         """Warns on resume if a user's Sampler keeps state of its own, which no checkpoint holds."""
-        self.drawn, saved = drawn, self.saved or {}
-        if step and saved.get("epoch") == epoch and saved.get("drawn") not in (None, drawn):
+        self.order_hash, saved = order_hash, self.saved or {}
+        if step and saved.get("epoch") == epoch and saved.get("drawn") not in (None, order_hash):
             warnings.warn(
                 "Your Sampler gives another order than before the checkpoint, so the rest of this epoch repeats and "
                 "misses samples. Let its order depend on set_epoch and the global generators alone.",

@@ -159,6 +159,9 @@ class StringArray:
         return xxhash.xxh3_128_hexdigest(composed(self.blob.tobytes().decode(errors="replace")).encode())
 
 
+Strings = StringArray  # its name in sources that were pickled with the first release
+
+
 def composed(text: str) -> str:
     """A text with its accents composed. macOS spells an accent as a character of its own, and other systems do not."""
     return text if text.isascii() else unicodedata.normalize("NFC", text)

@@ -174,7 +174,7 @@ def test_a_run_whose_subset_grows_by_epoch_resumes_exactly(tmp_path):
 
 def test_data_that_changes_its_length_under_a_running_loader_gets_a_warning():
     data = module(train=(subset := Subset(Draws(64), range(8))))
-    loader = data.train_dataloader()
+    list(loader := data.train_dataloader())
     subset.indices = range(16)
     with pytest.warns(UserWarning, match=r"still loads the 8 samples.*data\.close\(\)"):
         list(loader)
@@ -226,7 +226,7 @@ def test_a_loop_of_folds_leaves_no_process_even_where_teardown_is_overridden(pet
     before, kept = children(), []
     for fold, kind in enumerate([ImageDataModule, Forgetful] * 2):
         kept.append(kind(pets, predict=pets, fold=fold, num_workers=2, **SMALL))
-        labels_of_fit(kept[-1])
+        labels_of_fit(kept[-1], callbacks=[AtEpochEnd(lambda: list(kept[-1].predict_dataloader()))])
         assert children() == before
         trainer().predict(Recorder(), kept[-1])
         assert children() == before
@@ -308,3 +308,70 @@ def test_loaders_of_earlier_settings_keep_them(pets):
         pairs = list(zip(small, large, strict=True))
     assert {(first[0].shape[3], second[0].shape[3]) for first, second in pairs} == {(16, 24)}
     assert all(same(first[1], second[1]) for first, second in pairs)
+
+
+def test_a_loader_that_was_made_or_tried_before_a_trainer_gets_it_is_fresh():
+    marks = [1]
+    subset = Subset(Items(lambda _: (torch.zeros(1), marks[0]), 64), range(16))
+    data = module(train=subset, num_workers=1)
+    loader = data.train_dataloader()
+    subset.indices = range(48)
+    next(iter(loader))
+    marks[0] = 2
+    trainer(max_epochs=1).fit(model := Recorder(), loader)
+    assert joined(model.seen)[1].tolist() == [2] * 48
+
+
+def test_a_hold_out_that_differs_from_the_one_in_training_gets_a_warning(pets):
+    rows = [(str(path), path.parent.name) for path in sorted(pets.glob("*/*"))]
+    data = module(train=rows, valid_fraction=0.25)
+    labels_of_fit(data)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*held out")
+        trainer().validate(Recorder(), data)
+
+    class Shuffling(ImageDataModule):
+        def source(self, split):
+            if split == "train":
+                rows.reverse()
+            return rows[:] if split == "train" else None
+
+    labels_of_fit(data := Shuffling(num_workers=0, **SMALL | {"valid_fraction": 0.25}))
+    with pytest.warns(UserWarning, match="other samples are now held out"):
+        trainer().validate(Recorder(), data)
+
+
+def test_testing_after_a_curriculum_asks_for_no_further_stage():
+    class Staged(ImageDataModule):
+        def source(self, split):
+            return [Draws(4), Draws(8)][self.trainer.current_epoch] if split == "train" else Draws(3)
+
+    data, fitter = Staged(num_workers=0, **SMALL), trainer(reload_dataloaders_every_n_epochs=1)
+    fitter.fit(model := Recorder(), datamodule=data)
+    assert fitter.test(model, data, verbose=False) == fitter.validate(model, data, verbose=False) == [{"mean": 1}]
+
+
+def test_a_run_that_reloads_still_notices_other_data_on_resume(tmp_path):
+    flags = {"reload_dataloaders_every_n_epochs": 1, "max_epochs": 1}
+    saving(tmp_path, flags, save_on_train_epoch_end=True).fit(Recorder(), datamodule=module(train=Draws(16)))
+    with pytest.warns(UserWarning, match="The data has changed"):
+        resumed = trainer(**flags | {"max_epochs": 2})
+        resumed.fit(Recorder(), datamodule=module(train=Draws(20)), ckpt_path=tmp_path / "04.ckpt")
+
+
+def test_a_subclass_may_use_properties_and_placeholders(pets):
+    class Own(ImageDataModule):
+        batch_size = property(lambda self: self.hparams["total"] // self.trainer.world_size)
+        train_transform = property(lambda _: TrainCrop(flip=0))
+
+        def __init__(self, root):
+            super().__init__(root, num_workers=0)
+            self.hparams["total"], self.mean, self.std, self.image_size = 8, None, None, 8
+
+        def setup(self, stage):
+            self.mean, self.std = 0, 1
+
+    trainer(max_epochs=1).fit(model := Recorder(), datamodule=(data := Own(pets)))
+    assert model.seen[0][0].shape == (8, 3, 8, 8)
+    assert model.seen[0][0].min() >= 0
+    assert list(data.report().splits) == ["train", "valid"]

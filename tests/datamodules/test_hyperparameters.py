@@ -1,5 +1,6 @@
 """hparams, load_from_checkpoint, from_datasets and LightningCLI."""
 
+import argparse
 import json
 import shutil
 import sys
@@ -146,6 +147,48 @@ def test_an_argument_that_a_subclass_ignores_is_neither_saved_nor_logged(pets):
     assert "root" not in logged()
 
 
+class Deriving(ImageDataModule):
+    def __init__(self, root, batch_size=8, image_size=4, save=False, **settings):
+        super().__init__(root, batch_size=batch_size // 2, image_size=image_size * 2, **settings)
+        if save:
+            self.save_hyperparameters()
+        elif save is None:
+            self.hparams.update(batch_size=batch_size, train=True)
+
+
+@pytest.mark.parametrize("overrides", [{}, {"num_workers": 1}])
+@pytest.mark.parametrize("save", [False, True])
+def test_derived_and_assigned_arguments_come_back_as_they_were(pets, save, overrides):
+    data = Deriving(pets, 12, 8, save, num_workers=0, fold=0, shard=(0, 2))
+    data.fold, data.split_seed = 3, 5
+    restored = Deriving.load_from_checkpoint(checkpoint_of(data), **overrides)
+    assert [restored.batch_size, restored.image_size, restored.fold, restored.split_seed] == [6, 16, 3, 5]
+    assert logged()["fold"] == 3
+    assert restored.shard == ((0, 2) if save else None)
+
+
+def test_a_constructor_that_writes_to_hparams_changes_no_argument(pets):
+    data = Deriving(pets, 12, save=None)
+    assert [data.batch_size, data.train, data.hparams.batch_size] == [6, None, 12]
+
+
+def test_arguments_are_logged_once_in_a_run(pets):
+    class Once(CSVLogger):
+        def log_hyperparams(self, values):
+            logged.append(values.get("batch_size"))
+
+    logged, fitter = [], trainer(max_steps=1, logger=Once("log"))
+    fitter.fit(Recorder(), datamodule=module(pets))
+    fitter.test(Recorder(), module(test=pets, batch_size=9))
+    assert logged == [4, None]
+
+
+class Aliased(ImageDataModule):
+    def __init__(self, root, token, options):
+        super().__init__(root, storage_options={"client": {"token": token}}, **SMALL)
+        self.save_hyperparameters()
+
+
 class Configured(ImageDataModule):
     def __init__(self, config):
         super().__init__(**config)
@@ -160,6 +203,7 @@ class Configured(ImageDataModule):
         lambda pets: module(pets, predict=["nosuch://me:hunter2@store/a.tar", "nosuch://store/a.tar?sig=hunter2"]),
         lambda pets: Saving(pets, storage_options=SECRET),
         lambda pets: Saving(FolderSource(pets, storage_options=SECRET)),
+        lambda pets: Aliased(pets, "hunter2", argparse.Namespace(storage_options=SECRET)),
         lambda pets: Configured({"root": str(pets), "storage_options": SECRET} | SMALL),
     ],
 )

@@ -46,7 +46,7 @@ def misses(monkeypatch):
     set_requests, ordered, missed = Pool.set_requests, set(), []
 
     def spy(pool, requests):
-        if requests and requests[0] not in ordered and requests[0].of.id > 1:
+        if requests and requests[0] not in ordered and requests[0].epoch_pass.id > 1:
             missed.append(requests[0])
         ordered.update(requests)
         set_requests(pool, requests)

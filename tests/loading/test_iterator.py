@@ -77,6 +77,17 @@ def test_ctrl_c_at_any_line_of_a_step_loses_nothing(workers, stages_ahead, strid
     assert interrupts > 10
 
 
+def test_ctrl_c_as_a_pass_starts_skips_no_epoch():
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    batches = iter(module(train=Draws(16)).train_dataloader())
+    with pytest.MonkeyPatch.context() as monkeypatch, pytest.raises(KeyboardInterrupt):
+        monkeypatch.setattr(DeviceTransfer, "__init__", interrupt)
+        next(batches)
+    assert same(list(batches), list(module(train=Draws(16)).train_dataloader()))
+
+
 def test_an_error_uses_up_its_batch_as_in_a_data_loader():
     batches = iter(module(valid=Hooked(12, lambda index: 1 / (index - 5)), num_workers=1).val_dataloader())
     next(batches)

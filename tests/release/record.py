@@ -7,17 +7,19 @@ import argparse
 import inspect
 import json
 import os
+import pickle
 import shutil
 import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from omegaconf import OmegaConf
 
 import lit_loaders
-from lit_loaders import DistributedEpochSampler, PadCrop, Sampling, TrainCrop
+from lit_loaders import ArraySource, DistributedEpochSampler, PadCrop, Sampling, TrainCrop
 from lit_loaders.cli.main import _parser
 from tests.support import Draws, Recorder, joined, make_folder, module, python, trainer
 
@@ -131,6 +133,14 @@ def save_without_paths(path, target):
     torch.save(torch.load(path, weights_only=True) | {"callbacks": {}}, target)
 
 
+def record_pickle(folder):
+    """A DataModule ends up in a checkpoint like this when it is among a model's hyperparameters."""
+    source = ArraySource(np.zeros((8, 4, 4), np.uint8), list("aabbbbba"))
+    data = module(train=source, classes=["b", "a"], seed=2, train_transform=TrainCrop(flip=0))
+    (folder / "datamodule.pickle").write_bytes(pickle.dumps(data))
+    (folder / "pickled_labels.json").write_text(json.dumps(joined(data.train_dataloader())[1].tolist()))
+
+
 def record_packs(folder):
     pixels = {}
     for mode, options in PACKS.items():
@@ -150,6 +160,7 @@ def main():
         (folder / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
     record_checkpoints(folder, scratch)
     record_packs(folder)
+    record_pickle(folder)
     shutil.rmtree(scratch)
 
 

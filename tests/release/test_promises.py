@@ -2,6 +2,7 @@
 
 import csv
 import json
+import pickle
 from pathlib import Path
 
 import pytest
@@ -121,3 +122,9 @@ def test_the_version_1_pack_with_a_turned_photo_opens_whole():
     for (images, labels), image, label in zip(data.val_dataloader(), expected, (0, 1), strict=True):
         assert error_between(images[0].permute(1, 2, 0), image) < 4
         assert labels.item() == label
+
+
+def test_a_datamodule_that_was_pickled_with_its_source_opens(release):
+    data = pickle.loads((release / "datamodule.pickle").read_bytes())
+    assert data.classes == ["b", "a"]
+    assert joined(data.train_dataloader())[1].tolist() == recorded(release, "pickled_labels")

@@ -1,7 +1,7 @@
 """All that the tests share. Tests import from here, and never from each other."""
 
 from tests.support.batches import error_between, evaluated, joined, module, same
-from tests.support.data import Draws, Hooked, Items, encoded, make_folder, photo
+from tests.support.data import Draws, Hooked, Items, encoded, make_folder, photo, rendered
 from tests.support.processes import (
     LOOPBACK,
     PROJECT,
@@ -35,6 +35,7 @@ __all__ = [
     "module",
     "photo",
     "python",
+    "rendered",
     "same",
     "saving",
     "start_python",

@@ -8,6 +8,9 @@ import torch
 from PIL import Image
 from torch.utils.data import Dataset
 
+from lit_loaders import DecodeOptions
+from lit_loaders.images.opening import open_image
+
 
 def photo(seed, height=48, width=64):
     """Smooth colour with some grain, which JPEG treats much as it does a photo."""
@@ -63,3 +66,10 @@ class Items(Draws):
 
     def __getitem__(self, index):
         return self.make(index)
+
+
+def rendered(crop, data, size=(224, 224), seed=0):
+    """The pixels that a crop makes of an encoded image."""
+    out = np.empty((*size, 3), np.uint8)
+    crop.render(open_image(data, DecodeOptions()), seed, out)
+    return out

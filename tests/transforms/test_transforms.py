@@ -9,18 +9,11 @@ from torchvision import transforms
 from torchvision.models import ResNet50_Weights
 from torchvision.transforms import v2
 
-from lit_loaders import DecodeOptions, EvalCrop, Mix, PadCrop, TrainCrop, preprocessing_from
+from lit_loaders import EvalCrop, Mix, PadCrop, TrainCrop, preprocessing_from
 from lit_loaders.datamodules.image import builder_of
-from lit_loaders.images.opening import open_image
 from lit_loaders.loading.worker.modes import ArrayJob
 from lit_loaders.seeding import seeds_at
-from tests.support import Draws, encoded, error_between, evaluated, joined, module, photo, same, workers_of
-
-
-def rendered(crop, data, size=(224, 224), seed=0):
-    out = np.empty((*size, 3), np.uint8)
-    crop.render(open_image(data, DecodeOptions()), seed, out)
-    return out
+from tests.support import Draws, encoded, error_between, evaluated, joined, module, photo, rendered, same, workers_of
 
 
 def reference(data, mode=transforms.InterpolationMode.BILINEAR):
@@ -106,7 +99,7 @@ def test_a_compose_is_fused_with_the_same_meaning_and_normalised_once(pets, libr
         data = module(valid=pets, eval_transform=recipe, normalize=True)
         expected = torch.stack([recipe(Image.open(name)) for name in data.sample_names("valid")])
         assert (joined(data.val_dataloader())[0] - expected).abs().mean() < 0.002
-        assert isinstance(builder_of(data).fresh().pipeline("valid").crop, EvalCrop)
+        assert isinstance(builder_of(data).refresh().pipeline("valid").crop, EvalCrop)
     recipe = library.Compose([library.RandomResizedCrop(20, (0.3, 1)), library.RandomHorizontalFlip(0.2)])
     fused = TrainCrop(size=20, scale=(0.3, 1), flip=0.2)
     assert same(*(joined(module(pets, train_transform=form).train_dataloader()) for form in (recipe, fused)))
@@ -165,7 +158,7 @@ def test_pad_crop_on_whole_batches_equals_it_on_single_images():
     )
     crops = joined(whole.train_dataloader())[0]
     assert same(crops, joined(single.train_dataloader())[0])
-    assert isinstance(builder_of(whole).fresh().jobs("train")[0], ArrayJob)
+    assert isinstance(builder_of(whole).refresh().jobs("train")[0], ArrayJob)
     padded, found = np.pad(images, [(0, 0), (1, 1), (1, 1), (0, 0)]), set()
     for crop, image in zip(crops.permute(0, 2, 3, 1).numpy(), padded, strict=True):
         (match,) = [

@@ -14,13 +14,13 @@ from lit_loaders.diagnostics.stats import TaskTimes
 from lit_loaders.images.items import is_sample, map_images
 from lit_loaders.images.lazy import Array
 from lit_loaders.images.opening import open_image
-from lit_loaders.loading.worker.reading import Reader
 from lit_loaders.loading.worker.user_code import UserCode
 from lit_loaders.pool import transport
 from lit_loaders.pool.failures import Failure
 from lit_loaders.pool.messages import NO_ROW, Task
 from lit_loaders.seeding import preserved_globals
 from lit_loaders.sources.base import UNLABELLED
+from lit_loaders.sources.reading import Reader
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.transforms.pipeline import Pipeline
 
