@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test quick lint reference soak
+.PHONY: demo test quick lint reference soak gpu-check
 
 demo: .venv/installed
 	$(BIN)/lit-loaders train
@@ -22,6 +22,11 @@ lint: .venv/installed-dev
 
 soak: .venv/installed-dev
 	LIT_LOADERS_SOAK_FAULTS=500 $(BIN)/python -m pytest -s tests/test_soak.py
+
+# DATA is a folder of JPEG photos. Without it, the benchmark draws its own.
+gpu-check: .venv/installed-dev
+	$(BIN)/python -m pytest tests/loading/test_cuda.py
+	$(BIN)/python -m benchmarks.gpu $(DATA)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -36,12 +36,28 @@ def photos(data):
     return found
 
 
-def repeated(originals, root, count):
+def repeated(originals, root, count, link=False):
+    """With `link`, the repeats are hard links to the first copy of each photo, and take no room."""
+    copies = {}
     for number, path in zip(range(count), itertools.cycle(originals)):
         folder = root / f"class{number % CLASSES}"
         folder.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(path, folder / f"{number:06}.jpg")
+        if link and path in copies:
+            os.link(copies[path], folder / f"{number:06}.jpg")
+        else:
+            copies[path] = shutil.copyfile(path, folder / f"{number:06}.jpg")
     return root
+
+
+def drawn(folder, count=100):
+    """JPEGs of smooth colour and grain, with about the size and the bytes of ImageNet's photos."""
+    folder.mkdir()
+    random = np.random.default_rng(0)
+    for number in range(count):
+        smooth = Image.fromarray(random.integers(0, 256, (12, 16, 3), np.uint8)).resize((500, 375), Image.BICUBIC)
+        pixels = np.asarray(smooth) + random.integers(-16, 17, (375, 500, 1))
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"{number}.jpg", quality=95)
+    return sorted(folder.iterdir())
 
 
 def mosaics(originals, folder, count=8):

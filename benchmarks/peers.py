@@ -15,6 +15,8 @@ from lit_loaders import ImageDataModule
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 TO_FLOAT = [transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
 STOCK_TRAIN = transforms.Compose([transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip(), *TO_FLOAT])
+# The loader cannot tell what a function does, so it has to carry the floats from the workers.
+STOCK_CROP_TO_FLOAT = [*STOCK_TRAIN.transforms[:2], lambda image: transforms.functional.to_tensor(image)]
 PILLOW_EVAL = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(224)])
 
 

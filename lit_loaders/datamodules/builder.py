@@ -97,7 +97,11 @@ class LoaderBuilder:
         config, ranks = self.snapshot.config, self.group.environment.placement().local_ranks
         workers = {split: worker_count(config, split, ranks) for split in SPLITS}
         cache = config.cache.mode if config.cache else None
-        return make_report(self.stats.values(), workers, auto_workers(rank_cores(ranks)), cache)
+        on_cpu = all(
+            runner.transfer().device.type == "cpu" for _, runner, _ in self._loaders.values() if runner.last_indices
+        )
+        self.group.idle_timer.collect()
+        return make_report(self.stats.values(), workers, auto_workers(rank_cores(ranks)), cache, on_cpu)
 
     def register_all_splits(self) -> None:
         """A pool that starts with every split's job need not restart for one. This also finds a bad test set early."""
@@ -115,8 +119,7 @@ class LoaderBuilder:
 
     def _loader(self, job: BatchJob | Stream, split: str, number: int) -> AnyLoader:
         if not isinstance(job, BatchJob):
-            workers = worker_count(self.snapshot.config, split, self.group.environment.placement().local_ranks)
-            return stream_loader(job, self.snapshot.pipeline(split), self.snapshot.config, workers)
+            return stream_loader(job, self.snapshot, split, self.group.environment.placement())
         if (split, number) in self._loaders:
             loader, runner, known = self._loaders[split, number]
             runner.update(runner.spec if job is known else self._spec(job, split, number))

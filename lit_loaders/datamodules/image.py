@@ -71,14 +71,15 @@ class ImageDataModule(HyperparametersBase):
         train_size: The size in training, or a mapping from the first epoch of each size. By default `image_size`.
         num_workers: The number of workers, "auto" to fit the cores, or a mapping by split. 0 loads in this process.
         persistent_workers: False ends the workers after each pass.
-        pin_memory: Whether batches are pinned, where there is CUDA.
+        pin_memory: Whether batches are pinned, once CUDA is in use.
         train_transform: A crop, a callable on PIL images, a list of these, or False for none. By default TrainCrop().
         eval_transform: The same for valid, test and predict. By default EvalCrop().
         batch_transform: A Mix, or a function of (images, labels), that is applied to training batches on the device.
         normalize: False delivers uint8 images.
         mean: The mean of each channel, on a scale of 0 to 1. One-channel images use the average of the default.
         std: The standard deviation of each channel, on the same scale.
-        device: The device that batches are delivered to. "auto" is the running Trainer's, and otherwise the CPU.
+        device: The device that batches are delivered to. "auto" is the running Trainer's, and otherwise the CPU. It is
+            also the CPU where `on_before_batch_transfer` or `transfer_batch_to_device` is overridden.
         valid_fraction: The share of the training data that is held out, where there is no validation data.
         split_seed: The seed of the hold-out and the folds.
         fold: Holds out this fold, counted from 0, instead of `valid_fraction`.
@@ -329,7 +330,9 @@ class ImageDataModule(HyperparametersBase):
         """
         check_split(split)
         other = copy.copy(self)  # with loaders of its own, so that no epoch is used up
-        vars(other).update(num_workers=0, batch_size=count, device="cpu", cache=None, shard=(0, 1), trainer=None)
+        vars(other).update(
+            num_workers=0, batch_size=count, device="cpu", pin_memory=False, cache=None, shard=(0, 1), trainer=None
+        )
         loaders, snapshot = other._loaders(split), builder_of(other).snapshot
         normalization = snapshot.pipeline(split).normalization or snapshot.config.normalization
         first = loaders[0] if isinstance(loaders, list) else loaders

@@ -102,10 +102,12 @@ class TrainerEnvironment(Environment):
         # Under model parallelism this is the data-parallel group, which the global rank is not.
         group = trainer.distributed_sampler_kwargs
         shard = Shard(group["rank"], group["num_replicas"]) if group else Shard()
-        device = trainer.strategy.root_device
+        root = trainer.strategy.root_device
         # XLA wraps the loader and moves its batches itself.
-        device = torch.device("cpu") if device.type == "xla" else device
-        return Placement(shard, trainer.num_devices, device, may_pin=device.type == "cuda", in_fit=is_fitting(trainer))
+        device = torch.device("cpu") if root.type == "xla" or _hooks_the_transfer(trainer) else root
+        return Placement(
+            shard, trainer.num_devices, device, may_use_cuda=root.type == "cuda", in_fit=is_fitting(trainer)
+        )
 
     def start_pass(self, loader: Sized) -> StepRange | None:
         loop, fetcher = _calling_loop()
@@ -125,7 +127,7 @@ class TrainerEnvironment(Environment):
             # Resumed within validation, Lightning starts at batch 0 but counts on from the saved batch.
             fetcher.fetched = 0
         recorder = _index_recorder(loop) if loop is trainer.predict_loop else None
-        return StepRange(trainer.current_epoch, 0, stop, from_trainer=True, batch_sampler=recorder)
+        return StepRange(trainer.current_epoch, 0, stop, from_trainer=True, index_recorder=recorder)
 
     def is_ending_run(self) -> bool:
         return any(frame.f_code.co_name == "_teardown" for _, frame in _lightning_frames())
@@ -138,6 +140,15 @@ class TrainerEnvironment(Environment):
     def _trainer(self, loop: Any) -> Any:
         trainer = loop.trainer if loop else getattr(self._datamodule and self._datamodule(), "trainer", None)
         return trainer if is_running(trainer) else None
+
+
+def _hooks_the_transfer(trainer: Any) -> bool:
+    """Whether the model or the DataModule overrides a hook that Lightning promises host tensors."""
+    owners = [owner for owner in (trainer.lightning_module, trainer.datamodule) if owner is not None]
+    hooks = [
+        getattr(owner, name) for owner in owners for name in ("on_before_batch_transfer", "transfer_batch_to_device")
+    ]
+    return any(not str(getattr(hook, "__module__", "")).startswith(_PACKAGES) for hook in hooks)
 
 
 def _lightning_frames() -> Iterator[tuple[str, types.FrameType]]:

@@ -3,8 +3,9 @@
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lit_loaders.datamodules.image import ImageDataModule
+from lit_loaders.diagnostics.report import lost_and_used
 
-_SECONDS = ("waiting", "waiting_at_boundaries", "delivering", "reading", "decoding", "transforming")
+_SECONDS = ("waiting", "waiting_at_boundaries", "delivering", "device_idle", "reading", "decoding", "transforming")
 
 
 class LoaderMonitor(Callback):
@@ -41,9 +42,9 @@ class LoaderMonitor(Callback):
         before, self._before[split] = self._before.get(split, {}), now
         before = before if before.get("batches", 0) < now["batches"] else {}  # new settings start new totals
         change = {name: now[name] - before.get(name, 0) for name in now}
-        lost = change["waiting"] + change["delivering"]
+        lost, used = lost_and_used(change)
         metrics = {f"{name}_seconds": change[name] for name in _SECONDS}
-        metrics["waiting_share"] = lost / ((lost + change["consuming"]) or 1)
+        metrics["waiting_share"] = lost / ((lost + used) or 1)
         for logger in [] if trainer.sanity_checking else trainer.loggers:
             logger.log_metrics(
                 {f"loader/{split}/{name}": value for name, value in metrics.items()}, trainer.global_step

@@ -13,6 +13,7 @@ from lit_loaders.splits import SPLITS
 _WORTH_ACTING_ON = 0.1
 _STAGES = ("reading", "decoding", "transforming")
 _TOTALS = ("batches", "samples", "passes", "starting", "waiting", "waiting_at_boundaries", "delivering", "consuming")
+_DEVICE_TOTALS = ("device_busy", "device_idle")
 
 
 @dataclass(frozen=True)
@@ -60,17 +61,27 @@ class Report:
         Path(path).write_text(json.dumps({"traceEvents": events}))
 
 
+def lost_and_used(figures: Mapping[str, float]) -> tuple[float, float]:
+    """The seconds lost to loading, and those used by the model: the GPU's where there is one, and else the host's."""
+    if figures["device_busy"] or figures["device_idle"]:
+        return figures["device_idle"], figures["device_busy"]
+    return figures["waiting"] + figures["delivering"], figures["consuming"]
+
+
 def _figures(stats: list[LoaderStats]) -> dict[str, float]:
-    figures = {name: sum(getattr(one, name) for one in stats) for name in (*_TOTALS, *_STAGES)}
-    lost = figures["waiting"] + figures["delivering"]
-    elapsed, batches = lost + figures["consuming"], figures["batches"]
+    figures = {name: sum(getattr(one, name) for one in stats) for name in (*_TOTALS, *_DEVICE_TOTALS, *_STAGES)}
+    lost, used = lost_and_used(figures)
+    elapsed, batches = lost + used, figures["batches"]
     figures["waiting_share"] = lost / elapsed if elapsed else 0.0
     timed = batches - sum(one.starts for one in stats)
     figures["images_per_second"] = figures["samples"] * timed / batches / elapsed if elapsed else 0.0
     return figures
 
 
-def make_report(stats: Iterable[LoaderStats], workers: Mapping[str, int], auto: int, cache: str | None) -> Report:
+def make_report(
+    stats: Iterable[LoaderStats], workers: Mapping[str, int], auto: int, cache: str | None, on_cpu: bool
+) -> Report:
+    """The report on some loaders. `on_cpu` says whether their batches are delivered to the CPU."""
     everything = [one for one in stats if one.batches]
     used = {split: found for split in SPLITS if (found := [one for one in everything if one.split == split])}
     splits = {split: _figures(found) for split, found in used.items()}
@@ -78,20 +89,29 @@ def make_report(stats: Iterable[LoaderStats], workers: Mapping[str, int], auto: 
     spans = {split: [span for one in found for span in one.spans] for split, found in used.items()}
     if not any(figures["consuming"] for figures in splits.values()):
         return Report(None, "Too few batches have been loaded to judge.", splits, slowest, spans)
-    share = _figures(everything)["waiting_share"]
-    if share < _WORTH_ACTING_ON:
-        verdict = f"Waiting {share:.0%} of the time; the loader keeps up, and the model is the bottleneck."
+    total = _figures(everything)
+    on_gpu = total["device_busy"] > 0
+    waiting = f"Waiting {total['waiting_share']:.0%} of the " + ("GPU's time" if on_gpu else "time")
+    if total["waiting_share"] < _WORTH_ACTING_ON:
+        verdict = f"{waiting}; the loader keeps up, and the model is the bottleneck."
         return Report("model", verdict, splits, slowest, spans)
-    split = max(splits, key=lambda name: splits[name]["waiting"] + splits[name]["delivering"])
-    bottleneck, advice = _diagnose(splits[split], any(one.is_opaque for one in used[split]), cache)
-    if workers[split] < auto and bottleneck != "delivering":
-        advice += f", and data.num_workers.{split}={auto}"
-    return Report(bottleneck, f"Waiting {share:.0%} of the time, mostly in {split}; {advice}.", splits, slowest, spans)
+    split = max(splits, key=lambda name: lost_and_used(splits[name])[0])
+    if splits[split]["delivering"] > splits[split]["waiting"]:
+        bottleneck, advice = "delivering", _delivery_advice(on_cpu, on_gpu)
+    else:
+        bottleneck, advice = _diagnose(splits[split], any(one.is_opaque for one in used[split]), cache)
+        advice += f", and data.num_workers.{split}={auto}" if workers[split] < auto else ""
+    return Report(bottleneck, f"{waiting}, mostly in {split}; {advice}.", splits, slowest, spans)
+
+
+def _delivery_advice(on_cpu: bool, on_gpu: bool) -> str:
+    if not on_cpu:
+        return "copying in the trainer's process costs most; try data.pin_memory=true, and transforms that give uint8"
+    remedy = "data.device=cuda" if on_gpu else "data.normalize=false"
+    return f"copying and normalising in the trainer's process costs most; try {remedy}"
 
 
 def _diagnose(figures: dict[str, float], opaque: bool, cache: str | None) -> tuple[str, str]:
-    if figures["delivering"] > figures["waiting"]:
-        return "delivering", "copying and normalising in the trainer's process costs most; try data.normalize=false"
     stage = max(_STAGES, key=figures.__getitem__)
     share = f"{figures[stage] / sum(figures[name] for name in _STAGES):.0%} of the work"
     if stage == "transforming":

@@ -48,7 +48,8 @@ class TaskTimes:
 class LoaderStats:
     """One loader's counts, seconds and skipped samples. They add up over all its passes and Trainer calls.
 
-    The first batch after each start counts as `starting`, and not as waiting.
+    The first batch after each start counts as `starting`, and not as waiting. The `device_` seconds are
+    those of a GPU, where one is in use, and all others are the host's.
     """
 
     split: str
@@ -62,6 +63,8 @@ class LoaderStats:
     waiting_at_boundaries: float = 0.0
     delivering: float = 0.0
     consuming: float = 0.0
+    device_busy: float = 0.0
+    device_idle: float = 0.0
     reading: float = 0.0
     decoding: float = 0.0
     transforming: float = 0.0
@@ -96,6 +99,10 @@ class LoaderStats:
         self.samples += samples
         self.passes += previous is None
         self.spans.append(Span("wait", os.getpid(), asked, ended))
+
+    def record_device(self, busy: float, idle: float) -> None:
+        self.device_busy += max(busy, 0)
+        self.device_idle += max(idle, 0)
 
     def record_skip(self, index: int, name: str, reason: str) -> None:
         if (index, name) in self.skipped:

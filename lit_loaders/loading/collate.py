@@ -1,6 +1,7 @@
 """Stacks samples into a batch, with one copy."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,30 @@ from lit_loaders.options import DecodeOptions
 from lit_loaders.transforms.pipeline import Pixels
 
 
+@dataclass
+class Unstacked:
+    """The rows of one member of a batch, which are copied only once their destination is known.
+
+    Rows of bfloat16, which numpy lacks, are held as int16. Those that `is_pixels` are uint8 H x W x C.
+    """
+
+    rows: Sequence[np.ndarray] | np.ndarray
+    dtype: torch.dtype = torch.uint8
+    is_pixels: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.rows), *self.rows[0].shape
+
+    def stacked(self, out: torch.Tensor) -> torch.Tensor:
+        target = (out.view(torch.int16) if out.dtype == torch.bfloat16 else out).numpy()
+        if isinstance(self.rows, np.ndarray):
+            np.copyto(target, self.rows)
+        else:
+            np.stack(self.rows, out=target)
+        return out
+
+
 def fast_collate(samples: Sequence[Any]) -> Any:
     """Stacks samples into a batch. It also works as the collate_fn of a stock DataLoader.
 
@@ -23,12 +48,17 @@ def fast_collate(samples: Sequence[Any]) -> Any:
         The same structure, holding tensors. PIL images and uint8 H x W x C or H x W arrays become uint8 N x C x H x W
         with channels-last strides.
     """
-    return collate(samples, _pixels_of, lambda pixels: torch.from_numpy(pixels).permute(0, 3, 1, 2))
+    return _collate(samples, _pixels_of, _stacked)
 
 
 def collate_marked(samples: Sequence[Any]) -> Any:
-    """As `fast_collate`, where images are marked as Pixels, and stay marked."""
-    return collate(samples, lambda value: value.array if isinstance(value, Pixels) else None, Pixels)
+    """As `fast_collate`, but images are those that are marked as Pixels, and arrays are left Unstacked."""
+    return _collate(samples, lambda value: value.array if isinstance(value, Pixels) else None, lambda rows: rows)
+
+
+def _stacked(rows: Unstacked) -> torch.Tensor:
+    batch = rows.stacked(torch.empty(rows.shape, dtype=rows.dtype, device="cpu"))
+    return batch.permute(0, 3, 1, 2) if rows.is_pixels else batch
 
 
 def _pixels_of(value: Any) -> Array | None:
@@ -41,7 +71,9 @@ def _pixels_of(value: Any) -> Array | None:
     return None
 
 
-def collate(samples: Sequence[Any], pixels_of: Callable[[Any], Array | None], wrap: Callable[[Array], Any]) -> Any:
+def _collate(
+    samples: Sequence[Any], pixels_of: Callable[[Any], Array | None], stack: Callable[[Unstacked], Any]
+) -> Any:
     if not len(samples):
         raise ValueError("There are no samples to collate.")
     first = samples[0]
@@ -51,22 +83,25 @@ def collate(samples: Sequence[Any], pixels_of: Callable[[Any], Array | None], wr
             raise TypeError(f"Samples hold numbers beside other things, such as None: {samples[:8]}.")
         return torch.from_numpy(numbers.astype(np.int64, copy=False) if numbers.dtype.kind in "iu" else numbers)
     if (first_pixels := pixels_of(first)) is not None:
-        return wrap(_stack([first_pixels, *map(pixels_of, samples[1:])]))
+        return stack(_rows_of([first_pixels, *map(pixels_of, samples[1:])], is_pixels=True))
     if isinstance(first, torch.Tensor):
-        _check_shapes(samples)
-        if first.requires_grad or first.dtype == torch.bfloat16 or first.device.type != "cpu" or first.is_sparse:
+        if first.requires_grad or first.device.type != "cpu" or first.is_sparse:
+            _check_shapes(samples)
             return torch.stack(list(samples))
-        return torch.from_numpy(_stack(samples))
+        if first.dtype == torch.bfloat16:
+            bits = _rows_of([sample.bfloat16().view(torch.int16) for sample in samples])
+            return stack(Unstacked(bits.rows, torch.bfloat16))
+        return stack(_rows_of(samples))
     if isinstance(first, np.ndarray) and first.dtype.kind in "iufbc":
-        return torch.from_numpy(_stack(samples))
+        return stack(_rows_of(samples))
     if isinstance(first, Mapping):
         if any(sample.keys() != first.keys() for sample in samples):
             raise ValueError(f"Samples have different keys: {list({tuple(sample) for sample in samples})}.")
-        return {key: collate([sample[key] for sample in samples], pixels_of, wrap) for key in first}
+        return {key: _collate([sample[key] for sample in samples], pixels_of, stack) for key in first}
     if isinstance(first, tuple | list):
         if any(len(sample) != len(first) for sample in samples):
             raise ValueError(f"Samples have different lengths: {sorted(set(map(len, samples)))}. Pass a collate_fn.")
-        members = [collate(column, pixels_of, wrap) for column in zip(*samples, strict=True)]
+        members = [_collate(column, pixels_of, stack) for column in zip(*samples, strict=True)]
         return type(first)(*members) if hasattr(first, "_fields") else type(first)(members)
     if isinstance(first, str | bytes) or hasattr(first, "__fspath__") or all(sample is None for sample in samples):
         return list(samples)
@@ -82,9 +117,8 @@ def _check_shapes(values: Sequence[Any]) -> None:
         )
 
 
-def _stack(values: Sequence[Any]) -> np.ndarray:
-    _check_shapes(values)
-    arrays = [np.asarray(value) for value in values]
-    # Left to itself, np.stack would keep the memory order of transposed inputs.
-    stacked = np.empty((len(arrays), *arrays[0].shape), np.result_type(*{array.dtype for array in arrays}))
-    return np.stack(arrays, out=stacked)
+def _rows_of(values: Sequence[Any], is_pixels: bool = False) -> Unstacked:
+    arrays = [value.numpy() if type(value) is torch.Tensor else np.asarray(value) for value in values]
+    _check_shapes(arrays)
+    dtype = np.result_type(*{array.dtype for array in arrays})
+    return Unstacked(arrays, torch.from_numpy(np.empty(0, dtype)).dtype, is_pixels)

@@ -1,6 +1,7 @@
-"""Moves loaded batches to this rank's device: pinning, copying and normalising."""
+"""Moves loaded batches to this rank's device: pinning, copying and normalising. Nothing here waits for the device."""
 
 import contextlib
+import math
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -10,9 +11,13 @@ import numpy as np
 import torch
 from torch.utils.data._utils.pin_memory import pin_memory
 
+from lit_loaders.diagnostics.idle_timer import Event
+from lit_loaders.loading.collate import Unstacked
 from lit_loaders.seeding import derive, preserved_globals, seed_globals
 from lit_loaders.transforms.normalization import Normalization, normalize_on_cpu, scale_and_shift
-from lit_loaders.transforms.pipeline import Pixels
+
+# Above this size, the allocator takes fresh pages from the system, which cost more than the copy into them.
+_WORTH_RECYCLING = 1 << 16
 
 
 class _OnDevice(NamedTuple):
@@ -22,7 +27,7 @@ class _OnDevice(NamedTuple):
 
 
 def _map(value: Any, change: Callable[[Any], Any]) -> Any:
-    if isinstance(value, Pixels | _OnDevice | torch.Tensor):
+    if isinstance(value, Unstacked | _OnDevice | torch.Tensor):
         return change(value)
     if isinstance(value, dict):
         return {key: _map(member, change) for key, member in value.items()}
@@ -33,37 +38,55 @@ def _map(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 class DeviceTransfer:
-    """The path from shared memory to finished tensors on one device, which are the user's to keep."""
+    """The path from shared memory to finished tensors on one device, which are the user's to keep.
 
-    def __init__(self, device: torch.device, normalization: Normalization | None, pin: bool) -> None:
+    Batches for the CPU are pinned too if the model `may_use_cuda`, but only once something else has started CUDA.
+    """
+
+    def __init__(
+        self, device: torch.device, normalization: Normalization | None, pin: bool, may_use_cuda: bool
+    ) -> None:
         self.device = device
-        self.pin = pin and device.type in ("cpu", "cuda") and torch.cuda.is_available()
-        self._normalization = normalization
+        self._normalization, self._pin, self._may_use_cuda = normalization, pin, may_use_cuda
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._spare: deque[np.ndarray] = deque(maxlen=2)
+        self._spare: deque[np.ndarray] = deque(maxlen=4)
         self._coefficients: dict[int, torch.Tensor] = {}
 
     @property
     def stages_ahead(self) -> bool:
         return self._stream is not None
 
-    def stage(self, batch: Any) -> Any:
+    @property
+    def _uses_cuda(self) -> bool:
+        feeds_cuda = self.device.type == "cpu" and self._may_use_cuda and torch.cuda.is_initialized()
+        return self._stream is not None or feeds_cuda
+
+    def mark(self) -> Event | None:
+        """An event that the GPU reaches when it has done all that is queued now. None if no GPU is in use."""
+        if not self._uses_cuda:
+            return None
+        event: Event = self._current_stream().record_event(torch.cuda.Event(enable_timing=True))
+        return event
+
+    def stage(self, batch: Any) -> tuple[Any, Any]:
         """Copies a batch out of shared memory, and starts its copy to the device."""
         if self._stream is None:
             return _map(batch, self._send), None
         with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
             return _map(batch, self._send), self._stream.record_event()
 
-    def finish(self, staged: Any) -> Any:
-        """Makes a staged batch ready for use on the current stream."""
+    def finish(self, staged: tuple[Any, Any]) -> tuple[Any, Event | None]:
+        """Makes a staged batch ready for use on the current stream, and marks the moment at which it has arrived."""
         batch, copied = staged
         if copied is not None:
-            torch.cuda.current_stream(self.device).wait_event(copied)
-        return batch if self.device.type == "cpu" else _map(batch, self._receive)
+            self._current_stream().wait_event(copied)
+        arrived = self.mark()
+        return batch if self.device.type == "cpu" else _map(batch, self._receive), arrived
 
-    def pinned(self, batch: Any) -> Any:
-        """The result of a collate_fn, which is pinned but otherwise delivered as it is."""
-        return pin_memory(batch) if self.pin else batch
+    def pinned(self, batch: Any) -> tuple[Any, Event | None]:
+        """The same for the result of a collate_fn, which is pinned but otherwise delivered as it is."""
+        with torch.cuda.device(self.device) if self._stream else contextlib.nullcontext():
+            return pin_memory(batch) if self._pin and self._uses_cuda else batch, self.mark()
 
     def transformed(self, batch: Any, transform: Callable[..., Any], seed: int) -> tuple[Any, ...]:
         """Applies a batch_transform, with the host's and the device's generators seeded for this batch alone."""
@@ -78,47 +101,53 @@ class DeviceTransfer:
                 torch.cuda.manual_seed(seed)
             return (*transform(*batch[:2]), *batch[2:])
 
-    def _send(self, value: Pixels | torch.Tensor) -> Any:
-        if isinstance(value, torch.Tensor):
-            value = value.float() if self.device.type == "mps" and value.dtype == torch.float64 else value
-            return (value.pin_memory() if self.pin and value.is_cpu else value).to(self.device, non_blocking=self.pin)
-        pixels = value.array
-        floats = self.device.type == "cpu" and self._normalization is not None
-        # Each pinned tensor is fresh: torch keeps it from reuse until the copy from it is done.
-        host = (
-            torch.empty(pixels.shape, dtype=torch.float32 if floats else torch.uint8, pin_memory=True)
-            if self.pin
-            else torch.from_numpy(self._recycled(pixels.shape, np.float32 if floats else np.uint8))
-        )
-        if floats and self._normalization:
-            normalize_on_cpu(pixels, self._normalization, host.numpy())
-        else:
-            np.copyto(host.numpy(), pixels)
-        if self.device.type == "cpu":
-            return host.permute(0, 3, 1, 2)
-        return _OnDevice(host.to(self.device, non_blocking=self.pin))
+    def _current_stream(self) -> Any:
+        return torch.cuda.current_stream(self.device if self._stream else None)
 
-    def _recycled(self, shape: tuple[int, ...], dtype: type) -> np.ndarray:
-        """An empty array, in the memory of a batch that the user has dropped. Fresh pages cost more than a copy."""
-        block = self._spare.pop() if self._spare else None
-        if block is None or block.shape != shape or block.dtype != dtype:
-            block = np.empty(shape, dtype)
+    def _send(self, value: Unstacked | torch.Tensor) -> torch.Tensor | _OnDevice:
+        if isinstance(value, torch.Tensor):
+            return self._moved(value.pin_memory() if self._pin and self._uses_cuda and value.is_cpu else value)
+        if value.is_pixels and self.device.type == "cpu" and self._normalization:
+            host = self._empty(value.shape, torch.float32)
+            normalize_on_cpu(value.rows, self._normalization, host.numpy())
+        else:
+            host = value.stacked(self._empty(value.shape, value.dtype))
+        if not value.is_pixels:
+            return self._moved(host)
+        return host.permute(0, 3, 1, 2) if self.device.type == "cpu" else _OnDevice(self._moved(host))
+
+    def _moved(self, host: torch.Tensor) -> torch.Tensor:
+        host = host.float() if self.device.type == "mps" and host.dtype == torch.float64 else host
+        return host.to(self.device, non_blocking=self._stream is not None)
+
+    def _empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        """Host memory for one member of a batch. Where it can be, it is that of a batch that the user has dropped."""
+        size, pin = math.prod(shape) * dtype.itemsize, self._pin and self._uses_cuda
+        # torch recycles pinned memory itself, once the copy from it is done.
+        if pin or size < _WORTH_RECYCLING:
+            return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=pin)
+        for _ in range(len(self._spare)):
+            if len(block := self._spare.popleft()) == size:
+                break
+            self._spare.append(block)
+        else:
+            block = np.empty(size, np.uint8)
         # A tensor's storage holds this very view, so the view dies with the last tensor that can see it.
         view = block.view()
         weakref.finalize(view, self._spare.append, block).atexit = False
-        return view
+        return torch.from_numpy(view).view(dtype).view(shape)
 
     def _receive(self, value: _OnDevice | torch.Tensor) -> torch.Tensor:
         tensor = value.pixels if isinstance(value, _OnDevice) else value
         if self._stream is not None:
-            tensor.record_stream(torch.cuda.current_stream(self.device))
+            tensor.record_stream(self._current_stream())
         if not isinstance(value, _OnDevice):
             return tensor
         if self._normalization is not None:
             if (channels := tensor.shape[3]) not in self._coefficients:
                 with torch.inference_mode(False):  # they outlive a validation pass
-                    coefficients = scale_and_shift(self._normalization, channels)
-                    self._coefficients[channels] = torch.tensor(coefficients, device=self.device)
+                    coefficients = torch.from_numpy(scale_and_shift(self._normalization, channels))
+                    self._coefficients[channels] = self._moved(coefficients)
             scale, shift = self._coefficients[channels]
-            tensor = tensor.float().mul_(scale).add_(shift)
+            tensor = torch.addcmul(shift, tensor, scale)
         return tensor.permute(0, 3, 1, 2)

@@ -18,7 +18,7 @@ class Placement:
     shard: Shard
     local_ranks: int
     device: torch.device
-    may_pin: bool = True
+    may_use_cuda: bool = True
     in_fit: bool = False
 
 
@@ -38,8 +38,8 @@ class StepRange:
     is_saved: bool = True  # its progress is the position that a checkpoint saves
     # Predicts the Trainer's next validation pass, if there will be one.
     next_validation: "Callable[[], StepRange | None] | None" = None
-    # In prediction, Lightning reads each batch's indices from this object's `seen_batch_indices`.
-    batch_sampler: Any = None
+    # In prediction, Lightning reads each batch's indices from `loader.batch_sampler.seen_batch_indices`.
+    index_recorder: Any = None
 
     def following(self) -> "StepRange | None":
         if self.stride is None or (self.last_epoch is not None and self.epoch >= self.last_epoch):

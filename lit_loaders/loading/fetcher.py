@@ -13,7 +13,7 @@ import numpy as np
 from lit_loaders.diagnostics.stats import LoaderStats
 from lit_loaders.errors import printable
 from lit_loaders.images.lazy import Array
-from lit_loaders.loading.collate import collate_marked
+from lit_loaders.loading.collate import Unstacked, collate_marked
 from lit_loaders.loading.config import LoaderConfig
 from lit_loaders.loading.skips import SkipPolicy
 from lit_loaders.loading.worker.job import BatchJob, BatchSpec, TaskResult
@@ -22,7 +22,6 @@ from lit_loaders.pool.failures import Failure
 from lit_loaders.pool.messages import NO_ROW, WorkItem
 from lit_loaders.pool.pool import Pool
 from lit_loaders.samplers.plan import EpochPlan
-from lit_loaders.transforms.pipeline import Pixels
 
 _HINT_STEPS = 4
 
@@ -113,7 +112,7 @@ class Fetcher:
                 batch = collate_marked(rows.values)
             except (TypeError, ValueError) as error:
                 raise type(error)(f"Could not collate {request.describe(NO_ROW)}. {error}") from None
-            yield batch if rows.pixels is None else (Pixels(rows.pixels), batch), indices
+            yield batch if rows.pixels is None else (Unstacked(rows.pixels, is_pixels=True), batch), indices
 
     def _without_failures(self, request: BatchRequest, rows: _Rows, leases: contextlib.ExitStack) -> _Rows:
         """Training replaces bad samples, and evaluation leaves them out."""

@@ -6,6 +6,7 @@ import warnings
 import weakref
 from typing import Any, Protocol
 
+from lit_loaders.diagnostics.idle_timer import IdleTimer
 from lit_loaders.loading import prefetch
 from lit_loaders.loading.environment import Environment, StepRange
 from lit_loaders.loading.fetcher import BatchRequest, Pass
@@ -28,6 +29,7 @@ class LoaderGroup:
     def __init__(self, environment: Environment, pool: Pool) -> None:
         self.environment = environment
         self.pool = pool
+        self.idle_timer = IdleTimer()
         self.lock = threading.RLock()
         self._members: weakref.WeakSet[Member] = weakref.WeakSet()
         self._delivered_at, self._in_trainer = 0.0, False

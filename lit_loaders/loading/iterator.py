@@ -83,7 +83,8 @@ class LoaderIterator:
 
     def _deliver(self, asked: float) -> tuple[Any, list[int]]:
         runner, fetcher, transfer = self._runner, self._pass.fetcher, self._transfer
-        first, training = runner.start_step(self), self._steps if runner.training else None
+        gpu_asked, training = transfer.mark(), self._steps if runner.training else None
+        first = runner.start_step(self)
         runner.group.request(runner, self._ahead is None and self._pass.workers > 0, training)
         staged, self._ahead, row_bytes = self._ahead, None, fetcher.row_bytes(self._pass.pixel_shape)
         if isinstance(staged, Exception):
@@ -91,7 +92,9 @@ class LoaderIterator:
         batch, indices, ready = self._stage() if staged is None else (*staged[:2], time.perf_counter())
         if not indices:
             return None, indices
-        batch = transfer.pinned(batch) if fetcher.job.collates else transfer.finish(batch)
+        batch, gpu_ready = transfer.pinned(batch) if fetcher.job.collates else transfer.finish(batch)
+        if gpu_asked and gpu_ready:
+            runner.group.idle_timer.record(None if first else fetcher.stats, gpu_asked, gpu_ready, not self._delivered)
         if self._spec.batch_transform is not None:
             batch = transfer.transformed(batch, self._spec.batch_transform, self._pass.plan.batch_seed(self._step))
         self._step += 1  # from here on, the pool is asked about later steps

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from torch.utils.data import SequentialSampler
+from torch.utils.data import BatchSampler, SequentialSampler
 
 from lit_loaders.errors import check_integer
 from lit_loaders.loading.iterator import LoaderIterator
@@ -62,10 +62,15 @@ class Loader:
         """The samples of the latest batch, as indices into `data.sample_names(split)`."""
         return self._runner.last_indices
 
-    def __getattr__(self, name: str) -> Any:
-        if name == "batch_sampler":  # not a property, so that it can be assigned
-            return self._runner.batch_sampler
-        raise AttributeError(f"A Loader has no attribute {name!r}.")
+    @property
+    def batch_sampler(self) -> Any:
+        """`sampler` in batches, as a torch BatchSampler. Strategies such as DeepSpeed read its `batch_size`."""
+        chosen = vars(self).get("batch_sampler", self._runner.index_recorder)
+        return BatchSampler(self.sampler, self.batch_size, drop_last=False) if chosen is None else chosen
+
+    @batch_sampler.setter
+    def batch_sampler(self, value: object) -> None:
+        vars(self)["batch_sampler"] = value
 
     def set_epoch(self, epoch: int) -> None:
         """Sets the epoch of the next pass. A position that `load_state_dict` set within that epoch is kept.

@@ -64,7 +64,7 @@ class LoaderRunner:
         self.group, self.spec, self.state = group, spec, state
         self.split, self.training = spec.planner.split, spec.planner.ordering is not None
         self.last_indices: list[int] = []
-        self.batch_sampler: Any = None
+        self.index_recorder: Any = None
         # The passes in a row that one line of code has started, and left after one batch.
         self.abandoned_passes, self._call_site = 0, object()
         # The owner holds this runner, and a cycle would keep the workers alive until a garbage collection.
@@ -155,11 +155,9 @@ class LoaderRunner:
         if steps.is_saved and ordering is not None and ordering.is_users and not ordering.presharded:
             self.state.record_order(steps.epoch, steps.start, array_digest(current.plan.order))
         if not steps.from_trainer and current.plan.layout.steps > 1:
-            self._call_site, self.abandoned_passes = (
-                call_site,
-                self.abandoned_passes + 1 if call_site == self._call_site else 1,
-            )
-        self.batch_sampler = self.batch_sampler if steps.batch_sampler is None else steps.batch_sampler
+            self.abandoned_passes = self.abandoned_passes + 1 if call_site == self._call_site else 1
+            self._call_site = call_site
+        self.index_recorder = steps.index_recorder
         self._next_id += 1
         self.state.start_next_at(steps.epoch + self.training, 0)
         following = steps.following() if steps.from_trainer else self._own_range()
@@ -174,13 +172,15 @@ class LoaderRunner:
 
     def record_batch(self, indices: list[int], steps: StepRange, went_on: bool) -> None:
         self.last_indices, self.abandoned_passes = indices, 0 if went_on else self.abandoned_passes
-        if steps.batch_sampler is not None:
-            steps.batch_sampler.seen_batch_indices.append(indices)
+        if steps.index_recorder is not None:
+            steps.index_recorder.seen_batch_indices.append(indices)
 
     def transfer(self) -> DeviceTransfer:
         if self._transfer is None or self._transfer.device != self._placement.device:
-            pin = self.spec.config.pin_memory and self._placement.may_pin
-            self._transfer = DeviceTransfer(self._placement.device, self.spec.normalization, pin)
+            spec, placement = self.spec, self._placement
+            self._transfer = DeviceTransfer(
+                placement.device, spec.normalization, spec.config.pin_memory, placement.may_use_cuda
+            )
         return self._transfer
 
     def position(self, training: StepRange | None) -> prefetch.PendingSteps[Pass]:

@@ -1,5 +1,6 @@
 """Augmentation of a whole batch, on its device."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -7,6 +8,9 @@ from torchvision.transforms import v2
 
 from lit_loaders.errors import check_range
 from lit_loaders.plain import savable
+
+# The defaults of torchvision's RandomErasing.
+_ERASED_AREA, _ERASED_ASPECT, _ERASE_TRIES = (0.02, 0.33), (0.3, 3.3), 10
 
 
 @savable
@@ -40,9 +44,7 @@ class Mix:
         self, images: torch.Tensor, labels: torch.Tensor, num_classes: int = -1
     ) -> tuple[torch.Tensor, torch.Tensor]:
         if self.erase:
-            erase = v2.RandomErasing(self.erase, inplace=True)
-            for image in images:
-                erase(image)
+            _erase(images, self.erase)
         if not self.mixes:
             return images, labels
         if not isinstance(labels, torch.Tensor) or (labels.ndim == 1 and labels.is_floating_point()):
@@ -55,3 +57,26 @@ class Mix:
         kinds = ((v2.MixUp, self.mixup), (v2.CutMix, self.cutmix))
         mixed, targets = v2.RandomChoice([kind(alpha=float(alpha)) for kind, alpha in kinds if alpha])(images, targets)
         return mixed.contiguous(memory_format=torch.channels_last), targets
+
+
+def _erase(images: torch.Tensor, probability: float) -> None:
+    """torchvision's RandomErasing on each image, in place, as a few operations on the whole batch.
+
+    The boxes are drawn on the host, so they are the same on every device.
+    """
+    count, (height, width) = len(images), images.shape[-2:]
+    area = torch.empty(count, _ERASE_TRIES, device="cpu").uniform_(*_ERASED_AREA) * height * width
+    aspect = torch.empty_like(area).uniform_(*map(math.log, _ERASED_ASPECT)).exp()
+    sides = torch.stack([area * aspect, area / aspect], dim=2).sqrt().round()
+    limits = area.new_tensor([height, width])
+    found, first = (sides < limits).all(dim=2).max(dim=1)
+    chosen = found & (torch.rand_like(area[:, 0]) < probability)
+    sides = sides.take_along_dim(first[:, None, None], dim=1)[:, 0] * chosen[:, None]
+    starts = (torch.rand_like(sides) * (limits - sides + 1)).floor()
+    boxes = torch.stack([starts, starts + sides])
+    # From pinned memory, the copy is queued and the host goes on.
+    starts, stops = (boxes.pin_memory() if images.is_cuda else boxes).to(images.device, non_blocking=images.is_cuda)
+    places = torch.arange(max(height, width), device=images.device)
+    inside = (starts[:, :, None] <= places) & (places < stops[:, :, None])
+    mask = inside[:, 0, :height, None] & inside[:, 1, None, :width]
+    images.masked_fill_(mask.view(count, *[1] * (images.ndim - 3), height, width), 0)

@@ -1,5 +1,6 @@
 """Normalisation: from uint8 pixels to floats, by a mean and a standard deviation for each channel."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -42,14 +43,15 @@ def scale_and_shift(normalization: Normalization, channels: int) -> np.ndarray:
     return np.array([1 / (255 * std), -mean / std], np.float32)
 
 
-def normalize_on_cpu(pixels: Array, normalization: Normalization, out: np.ndarray) -> None:
-    """Normalises N x H x W x C pixels in pieces that fit the CPU's cache. Threads would take cores from the workers."""
-    width, channels = pixels.shape[2:]
+def normalize_on_cpu(images: Sequence[Array] | Array, normalization: Normalization, out: np.ndarray) -> None:
+    """Normalises H x W x C images in pieces that fit the CPU's cache. Threads would take cores from the workers."""
+    width, channels = out.shape[2:]
     lines = max(1, _CACHED_ELEMENTS // (width * channels))
     scale, shift = np.tile(scale_and_shift(normalization, channels), lines * width)
-    source, target = pixels.reshape(-1), out.reshape(-1)
-    for start in range(0, len(source), len(scale)):
-        piece = target[start : start + len(scale)]
-        piece[:] = source[start : start + len(scale)]
-        piece *= scale[: len(piece)]
-        piece += shift[: len(piece)]
+    for pixels, floats in [(images, out)] if isinstance(images, np.ndarray) else zip(images, out, strict=True):
+        source, target = pixels.reshape(-1), floats.reshape(-1)
+        for start in range(0, len(source), len(scale)):
+            piece = target[start : start + len(scale)]
+            piece[:] = source[start : start + len(scale)]
+            piece *= scale[: len(piece)]
+            piece += shift[: len(piece)]

@@ -19,7 +19,7 @@ from lit_loaders.transforms.recognise import TransformParts, recognise
 
 @dataclasses.dataclass
 class Pixels:
-    """A marker for uint8 H x W x C pixels within a sample or batch. They are normalised on delivery."""
+    """A marker for uint8 H x W x C pixels within a sample. They are normalised on delivery."""
 
     array: Array
 

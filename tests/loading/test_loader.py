@@ -70,7 +70,7 @@ def test_loading_in_the_caller_leaves_its_generators_alone():
 
 @pytest.mark.parametrize("normalize", [True, False])
 def test_kept_batches_and_views_of_them_are_never_written_again(pets, normalize):
-    loader = module(pets, num_workers=2, normalize=normalize).train_dataloader()
+    loader = module(pets, num_workers=2, normalize=normalize, image_size=96).train_dataloader()
     kept = [(images[1:].numpy(), images[1:].clone()) for _ in range(3) for images, _ in loader]
     assert all(np.array_equal(view, copy.numpy()) for view, copy in kept)
 
@@ -345,20 +345,6 @@ def test_another_device_gets_normalised_batches(pets):
     assert images.is_meta
     assert labels.is_meta
     assert images.dtype == torch.float32
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("pin_memory", [True, False])
-def test_cuda_batches_match_the_cpus(pets, pin_memory):
-    host, on_gpu = (
-        module(pets, device=name, normalize=True, num_workers=2, pin_memory=pin_memory) for name in ("cpu", "cuda")
-    )
-    for expected, batch in zip(list(host.train_dataloader()), list(on_gpu.train_dataloader()), strict=True):
-        assert expected[0].is_pinned() == pin_memory
-        assert batch[0].is_cuda
-        assert batch[1].is_cuda
-        assert torch.allclose(batch[0].cpu(), expected[0], atol=1e-5)
-        assert same(batch[1].cpu(), expected[1])
 
 
 @pytest.mark.parametrize(

@@ -200,3 +200,18 @@ def test_preprocessing_from_torchvision_weights_and_a_timm_config(pets):
         assert (
             evaluated(pets, normalize=True, **preprocessing_from(weights))[0][0] - theirs(first)
         ).abs().mean() < 0.005
+
+
+@pytest.mark.parametrize("size", [(24, 40), (4, 60)])
+def test_erased_boxes_are_distributed_as_torchvisions(size):
+    def boxes(images):
+        erased = images[:, 0] == 0
+        rows, columns = erased.any(2), erased.any(1)
+        assert same(erased, rows[:, :, None] & columns[:, None, :])
+        assert same(images[:, 0], images[:, 1])
+        return torch.stack([rows.sum(1), columns.sum(1), rows.int().argmax(1), columns.int().argmax(1)]).numpy()
+
+    torch.manual_seed(0)
+    ours = boxes(Mix(erase=0.7)(torch.ones(3000, 2, *size), None)[0])
+    theirs = boxes(torch.stack([v2.RandomErasing(0.7)(torch.ones(2, *size)) for _ in range(3000)]))
+    assert min(ks_2samp(first, second).pvalue for first, second in zip(ours, theirs, strict=True)) > 0.001
