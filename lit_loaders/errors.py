@@ -13,6 +13,21 @@ class DataError(ValueError):
     """An error for data that is laid out, labelled or stored in a way that cannot be read without guessing."""
 
 
+class MissingFileError(DataError, FileNotFoundError):
+    """An error for a manifest that names a file that is not there."""
+
+
+class DataChangedError(DataError):
+    """An error for a file that was changed while it was in use. It is never skipped."""
+
+    @classmethod
+    def of(cls, path: str, event: str = "has changed") -> "DataChangedError":
+        return cls(
+            f"{path} {event} while it was in use, so its samples and labels can no longer be trusted. "
+            "Start again, or call data.close() to open the data as it is now"
+        )
+
+
 class SampleError(RuntimeError):
     """An error for a sample that could not be loaded. Exceptions of your own code keep their type instead."""
 
@@ -23,6 +38,10 @@ class ImageError(SampleError):
 
 class SetupError(ValueError):
     """An error that arises while a sample is loaded, but that the settings cause. It is never skipped."""
+
+
+# The errors that the command line shows as a message, without a traceback.
+USER_ERRORS = (ValueError, TypeError, OSError, ImportError, SampleError)
 
 
 def suggestion(word: object, choices: Iterable[str]) -> str:

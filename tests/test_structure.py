@@ -15,8 +15,8 @@ PACKAGE = PROJECT / "lit_loaders"
 TREES = {path.relative_to(PACKAGE): ast.parse(path.read_text()) for path in sorted(PACKAGE.rglob("*.py"))}
 # A module may import its own package, and the rows above its own.
 LAYERS = [
-    {"errors", "version", "cache_folder", "seeding"},
-    {"checks", "plain"},
+    {"errors", "version", "cache_folder", "seeding", "stamps"},
+    {"checks", "plain", "mapped_files"},
     {"options", "splits", "saved_arguments"},
     {"images", "samplers", "pool"},
     {"sources", "transforms"},

@@ -9,9 +9,8 @@ import numpy as np
 
 from lit_loaders.errors import DataError, listing
 from lit_loaders.sources.base import UNLABELLED, composed
+from lit_loaders.sources.limits import MOST_CLASSES
 from lit_loaders.sources.samples import LabelMap, SourceSubset
-
-_MOST_CLASSES = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -142,9 +141,10 @@ def _used(targets: np.ndarray | None, own: list[str] | None) -> list[int] | None
 
 def _counting_names(part: SourceSubset, targets: np.ndarray) -> list[str]:
     count = targets.shape[1] if targets.ndim == 2 else int(targets.max(initial=-1)) + 1
-    if count > _MOST_CLASSES:
+    if count > MOST_CLASSES:
         raise DataError(
-            f"{part.origin} has the label {count - 1}, which is no class index. If it is an id, pass as_names=True."
+            f"{part.origin} has the label {count - 1}, and the limit is {MOST_CLASSES:,} classes. "
+            "If it is an id, pass as_names=True."
         )
     return list(map(str, range(count)))
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from lit_loaders.sources.archives import ArchiveSource
 from lit_loaders.sources.arrays import ArraySource
 from lit_loaders.sources.base import Indexable, Source
 from lit_loaders.sources.datasets import is_hugging_face
-from lit_loaders.sources.files import FolderSource, missing
+from lit_loaders.sources.files import FolderSource, is_dangling, missing
 from lit_loaders.sources.huggingface import HuggingFaceSource, ParquetSource, holds_images
 from lit_loaders.sources.lmdb import LmdbSource, is_lmdb
 from lit_loaders.sources.manifest import ManifestSource, table
@@ -172,7 +173,11 @@ def split_paths(root: str, storage: Storage) -> dict[str, str]:
     """The folder of each split in `root`. Where it has none, all of it is training data."""
     if not storage.is_folder(root):
         return {"train": root}
-    folders = [name for name, is_folder in storage.entries(root).items() if is_folder and not is_clutter(name)]
+    entries = storage.entries(root)
+    for link in (Path(root, name) for name in entries if split_named(name) and not is_url(root)):
+        if is_dangling(link):
+            raise FileNotFoundError(f"{link} is a link to {link.readlink()}, which does not exist.")
+    folders = [name for name, is_folder in entries.items() if is_folder and not is_clutter(name)]
     found = split_folders(root, folders)
     others = sorted(set(folders) - set(found.values()))
     if found and others and "train" not in found:

@@ -16,9 +16,9 @@ from lit_loaders.errors import DataError, listing
 from lit_loaders.sources.base import Indexable, traits_of
 from lit_loaders.sources.datasets import is_hugging_face
 from lit_loaders.sources.samples import SourceSubset
-from lit_loaders.sources.stamps import Stamp, settled_stamp
 from lit_loaders.sources.storage import Storage, as_location, is_url
 from lit_loaders.splits import SPLITS
+from lit_loaders.stamps import Stamp, settled_stamp
 
 T = TypeVar("T")
 # A hook may name other data in every epoch, and each source holds descriptors, so only the latest are kept.

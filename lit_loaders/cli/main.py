@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import lit_loaders
-from lit_loaders.errors import SampleError
+from lit_loaders.errors import USER_ERRORS
 
 _DATA_HELP = "a folder, manifest, archive, LMDB, pack or URL"
 _HYDRA_COMMANDS = {
@@ -89,7 +89,7 @@ def _parser() -> argparse.ArgumentParser:
     for reader in (check, pack, predict):
         reader.add_argument("--workers", type=int, help="worker processes (default: by the cores)")
     for reader in (pack, predict):
-        reader.add_argument("--skip-bad", action="store_true", help="carry on past images that cannot be read")
+        reader.add_argument("--skip-bad", action="store_true", help="carry on past bad images")
     for reader in (check, pack):
         reader.add_argument("--channels", type=int, choices=[1, 3], default=3, help="1 for grey (default: 3)")
         reader.add_argument("--value-range", type=float, nargs=2, metavar=("BLACK", "WHITE"), help="for 16-bit images")
@@ -105,7 +105,7 @@ def main() -> int:
         arguments = _parser().parse_args(words or ["--help"])
     try:
         status: int = importlib.import_module(f"lit_loaders.cli.{arguments.command}").run(arguments)
-    except (ValueError, TypeError, OSError, ImportError, SampleError) as error:
+    except USER_ERRORS as error:
         if os.environ.get("HYDRA_FULL_ERROR") == "1":
             raise
         print(f"lit-loaders: {error}\n(HYDRA_FULL_ERROR=1 shows the traceback.)", file=sys.stderr)

@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
 from lit_loaders import cache_folder
 from lit_loaders.cli import opening
@@ -39,9 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
     fingerprint = alone.source_fingerprint() if alone is not None else None
     contents = PackContents(samples, encoding, stamp, class_map.names, class_map.heads, fingerprint, columns)
     out.parent.mkdir(parents=True, exist_ok=True)
-    lock = cache_folder.entry("packs", str(out)).with_suffix(".lock")
-    lock.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(lock):
+    with cache_folder.exclusive(str(out)):
         build_pack(contents, out, workers, opening.new_pool, arguments.skip_bad)
     print(printable(f"Wrote {len(samples)} samples to {out} ({out.stat().st_size / 1e6:,.1f} MB)."))
     return 0

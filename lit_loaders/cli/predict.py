@@ -12,6 +12,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import BasePredictionWriter
 
 from lit_loaders.cli.classifier import Classifier
+from lit_loaders.cli.job import EndsCleanly
 from lit_loaders.datamodules.checkpoints import find_state, preprocessing_arguments
 from lit_loaders.datamodules.image import ImageDataModule
 from lit_loaders.errors import printable
@@ -61,7 +62,9 @@ def run(arguments: argparse.Namespace) -> int:
     )
     data.setup("predict")  # bad data is reported before further ranks are started
     collector = _Collector(model.hparams["multi_label"])
-    trainer = Trainer(devices=arguments.devices, logger=False, enable_checkpointing=False, callbacks=[collector])
+    trainer = Trainer(
+        devices=arguments.devices, logger=False, enable_checkpointing=False, callbacks=[EndsCleanly(False), collector]
+    )
     trainer.predict(model, datamodule=data, return_predictions=False)
     names = data.sample_names("predict")
     found = collector.gathered()

@@ -13,9 +13,10 @@ from lightning.pytorch.loggers import CSVLogger
 from omegaconf import DictConfig
 
 from lit_loaders.cli.config import MODULE, NAME, instantiate, prepared
+from lit_loaders.cli.job import AtomicCheckpointIO, EndsCleanly
 from lit_loaders.datamodules.image import ImageDataModule, builder_of
 from lit_loaders.datamodules.monitor import LoaderMonitor
-from lit_loaders.errors import SampleError
+from lit_loaders.errors import USER_ERRORS
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -29,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
         try:
             if not mistakes:
                 _train(config)
-        except (ValueError, TypeError, OSError, ImportError, SampleError) as error:
+        except USER_ERRORS as error:
             mistakes.append(error)  # Hydra would bury the message in a traceback
 
     sys.argv = [original[0], *prepared(arguments.overrides)]
@@ -43,14 +44,13 @@ def _train(config: DictConfig) -> None:
     seed_everything(config.seed, verbose=False)
     folder = HydraConfig.get().runtime.output_dir
     data = instantiate(config, "data")
-    trainer, checkpoint = _trainer(config, folder)
+    trainer, checkpoint = _trainer(config, folder, data)
     if trainer.world_size > 1 and HydraConfig.get().mode == RunMode.MULTIRUN:
         raise ValueError(
             "A sweep (-m) cannot run on several devices, because each further rank would start the whole sweep "
             "again. Start each job on its own, or sweep with trainer.devices=1."
         )
-    if trainer.local_rank == 0:
-        data.prepare_data()
+    # The cache is built within fit, where the other ranks wait without a time limit.
     model = instantiate(config, "model", num_classes=data.num_classes, multi_label=_is_multi_label(data))
     say = print if trainer.is_global_zero else lambda *_: None
     say(f"{data.num_classes} classes; writing to {folder}")
@@ -70,13 +70,15 @@ def _train(config: DictConfig) -> None:
         say(f"Checkpoint: {checkpoint.last_model_path or 'none was saved'}")
 
 
-def _trainer(config: DictConfig, folder: str) -> tuple[Trainer, ModelCheckpoint]:
+def _trainer(config: DictConfig, folder: str, data: ImageDataModule) -> tuple[Trainer, ModelCheckpoint]:
     checkpoint = ModelCheckpoint(f"{folder}/checkpoints", save_last=True, save_top_k=0, save_on_exception=True)
     saves = config.trainer.get("enable_checkpointing", True)
     defaults = {"default_root_dir": folder, "logger": CSVLogger(folder, name="", version="")}
+    defaults["plugins"] = [AtomicCheckpointIO()]
     defaults = {name: value for name, value in defaults.items() if name not in config.trainer}
     make = instantiate(config, "trainer", _partial_=True)
-    callbacks = [*(make.keywords.get("callbacks") or []), LoaderMonitor(), *([checkpoint] if saves else [])]
+    ending = EndsCleanly(validates_in_step=data.on_error == "raise" and data.batch_size > 1)
+    callbacks = [ending, *(make.keywords.get("callbacks") or []), LoaderMonitor(), *([checkpoint] if saves else [])]
     return make(**defaults, callbacks=callbacks), checkpoint
 
 

@@ -16,7 +16,7 @@ from lit_loaders.cli.config import compose, instantiate, prepared
 from lit_loaders.datamodules.image import ImageDataModule, builder_of
 from lit_loaders.images.lazy import Buffer
 from lit_loaders.images.pillow import to_pil
-from lit_loaders.pool.cores import rank_cores
+from lit_loaders.pool.cores import core_share
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.transforms.pipeline import Pipeline, run_step
 
@@ -86,7 +86,8 @@ def run(arguments: argparse.Namespace) -> int:
     data = instantiate(config, "data")
     data.prepare_data()
     devices = config.trainer.devices
-    cores = rank_cores(devices if isinstance(devices, int) and devices > 0 else max(1, torch.cuda.device_count()))
+    ranks = devices if isinstance(devices, int) and devices > 0 else max(1, torch.cuda.device_count())
+    cores = core_share(ranks).cores
     counts = sorted({0, cores, *(1 << power for power in range(cores.bit_length()))} - ({0} if cores > 4 else set()))
     print(f"Images a second with no model, on this rank's {cores} core(s).\n")
     print("split    workers  lit_loaders  DataLoader   ratio")

@@ -20,10 +20,10 @@ from lit_loaders.loading.environment import Environment
 from lit_loaders.loading.fetcher import Fetcher
 from lit_loaders.loading.group import LoaderGroup
 from lit_loaders.loading.loader import Loader
-from lit_loaders.loading.runner import LoaderRunner, LoaderSpec, worker_count
+from lit_loaders.loading.runner import LoaderRunner, LoaderSpec
 from lit_loaders.loading.state import LoaderState, Seed
 from lit_loaders.loading.worker.job import BatchJob
-from lit_loaders.pool.cores import auto_workers, rank_cores
+from lit_loaders.pool.cores import core_share
 from lit_loaders.pool.pool import Pool
 from lit_loaders.samplers.planner import Planner
 from lit_loaders.splits import SPLITS
@@ -94,14 +94,13 @@ class LoaderBuilder:
         return [self._loader(job, split, number) for number, job in enumerate(self.refresh().jobs(split))]
 
     def report(self) -> Report:
-        config, ranks = self.snapshot.config, self.group.environment.placement().local_ranks
-        workers = {split: worker_count(config, split, ranks) for split in SPLITS}
+        """The report on the loaders as they last ran, since the Trainer that placed them may have finished."""
+        config, placements = self.snapshot.config, [runner.last_placement for _, runner, _ in self._loaders.values()]
+        share = core_share(max((placement.local_ranks for placement in placements), default=1))
+        on_cpu = all(placement.device.type == "cpu" for placement in placements)
         cache = config.cache.mode if config.cache else None
-        on_cpu = all(
-            runner.transfer().device.type == "cpu" for _, runner, _ in self._loaders.values() if runner.last_indices
-        )
         self.group.idle_timer.collect()
-        return make_report(self.stats.values(), workers, auto_workers(rank_cores(ranks)), cache, on_cpu)
+        return make_report(self.stats.values(), config.num_workers, share, cache, on_cpu)
 
     def register_all_splits(self) -> None:
         """A pool that starts with every split's job need not restart for one. This also finds a bad test set early."""

@@ -131,6 +131,11 @@ class HyperparametersBase(LightningDataModule):
         for name in ignore_list:
             super().hparams.pop(name, None)
 
+    def _state_for_checkpoint(self) -> dict[str, Any]:
+        """The arguments, for Lightning only: otherwise a state is the same whatever the workers or the cache."""
+        record = self._saved() if lightning.is_collecting_state() else None
+        return {"arguments": vars(record)} if record else {}
+
     def _saved(self) -> SavedArguments | None:
         """None where a subclass has saved one config object, which Lightning passes back to it whole."""
         own = super().hparams

@@ -340,8 +340,7 @@ class ImageDataModule(HyperparametersBase):
 
     def state_dict(self) -> dict[str, Any]:
         """The classes, the preprocessing and the training position, as plain values. Lightning saves these."""
-        record = self._saved()
-        return checkpoints.save(builder_of(self)) | {"arguments": record and vars(record)}
+        return checkpoints.save(builder_of(self)) | self._state_for_checkpoint()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Restores the class numbers, and for training the seed and position. Lightning calls this on resume.

@@ -1,6 +1,6 @@
 """Everything that touches Lightning's internals. The tests in tests/datamodules pin each assumption.
 
-Queries change nothing. Only `TrainerEnvironment.start_pass` and `end_run` write to a Trainer.
+Queries change nothing. Only TrainerEnvironment's `start_pass`, `on_error` and `end_run` write to a Trainer.
 """
 
 import contextlib
@@ -52,6 +52,11 @@ def is_requesting_loader() -> bool:
 def is_saving_checkpoint() -> bool:
     """Whether the caller's own caller is Lightning, as it collects the hyperparameters for a checkpoint."""
     return sys._getframe(2).f_code.co_name == "dump_checkpoint"
+
+
+def is_collecting_state() -> bool:
+    """Whether Lightning is putting a checkpoint together, however many of a subclass's methods lie between."""
+    return any(frame.f_code.co_name == "dump_checkpoint" for _, frame in _lightning_frames())
 
 
 def checkpoint_of_run(trainer: Any) -> dict[str, Any]:
@@ -128,6 +133,13 @@ class TrainerEnvironment(Environment):
             fetcher.fetched = 0
         recorder = _index_recorder(loop) if loop is trainer.predict_loop else None
         return StepRange(trainer.current_epoch, 0, stop, from_trainer=True, index_recorder=recorder)
+
+    def on_error(self) -> None:
+        """Only this rank has the error, so saving a checkpoint for it would wait for the others for ever."""
+        loop, fetcher = _calling_loop()
+        if fetcher and loop.trainer.world_size > 1:
+            for callback in loop.trainer.checkpoint_callbacks:
+                callback.save_on_exception = False
 
     def is_ending_run(self) -> bool:
         return any(frame.f_code.co_name == "_teardown" for _, frame in _lightning_frames())

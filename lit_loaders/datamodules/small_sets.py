@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from torchvision import datasets
 
+from lit_loaders.cache_folder import exclusive
 from lit_loaders.datamodules.image import Data, ImageDataModule, Transform, builder_of
 from lit_loaders.sources.arrays import ArraySource
 from lit_loaders.transforms.crops import EvalCrop, PadCrop
@@ -67,7 +68,8 @@ class _TorchvisionSet(ImageDataModule):
 
     def _read(self, split: str) -> ArraySource:
         def read() -> ArraySource:
-            dataset = self.reader(self.root, train=split == "train", download=self.download)
+            with exclusive("download", os.path.abspath(self.root)):  # ranks that a launcher started come here at once
+                dataset = self.reader(self.root, train=split == "train", download=self.download)
             return ArraySource(dataset.data, dataset.targets, classes=dataset.classes)
 
         return builder_of(self).snapshot.store.remembered((self.reader, split), [os.fspath(self.root)], read)

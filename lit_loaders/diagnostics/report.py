@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lit_loaders.diagnostics.stats import SLOWEST, LoaderStats, Span
 from lit_loaders.errors import printable
+from lit_loaders.pool.cores import CoreShare, auto_workers
 from lit_loaders.splits import SPLITS
 
 _WORTH_ACTING_ON = 0.1
@@ -25,12 +26,14 @@ class Report:
         verdict: A sentence that names the cause, and the override to try.
         splits: Each split's counts and seconds, by name.
         slowest: The name and the seconds of each of the slowest samples.
+        workers: A sentence that gives each split's worker count, and how "auto" is reached.
     """
 
     bottleneck: str | None
     verdict: str
     splits: dict[str, dict[str, float]]
     slowest: list[tuple[str, float]]
+    workers: str
     _spans: dict[str, list[Span]] = field(repr=False)
 
     def __str__(self) -> str:
@@ -44,7 +47,7 @@ class Report:
                 f"{reading:>8.0%} {decoding:>9.0%} {transforming:>13.0%}"
             )
         lines += [f"slow: {seconds * 1000:7.1f} ms  {printable(name)}" for name, seconds in self.slowest]
-        return "\n".join([*lines, self.verdict] if self.splits else [self.verdict])
+        return "\n".join([*lines, self.workers, self.verdict] if self.splits else [self.verdict])
 
     def write_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes the latest waits and tasks as a trace for chrome://tracing or Perfetto.
@@ -79,29 +82,33 @@ def _figures(stats: list[LoaderStats]) -> dict[str, float]:
 
 
 def make_report(
-    stats: Iterable[LoaderStats], workers: Mapping[str, int], auto: int, cache: str | None, on_cpu: bool
+    stats: Iterable[LoaderStats], asked: Mapping[str, int | None], share: CoreShare, cache: str | None, on_cpu: bool
 ) -> Report:
-    """The report on some loaders. `on_cpu` says whether their batches are delivered to the CPU."""
+    """The report on some loaders. `asked` has their worker counts, and None for "auto"."""
     everything = [one for one in stats if one.batches]
     used = {split: found for split in SPLITS if (found := [one for one in everything if one.split == split])}
     splits = {split: _figures(found) for split, found in used.items()}
     slowest = sorted((pair for one in everything for pair in one.slowest.items()), key=lambda pair: -pair[1])[:SLOWEST]
     spans = {split: [span for one in found for span in one.spans] for split, found in used.items()}
+    auto = auto_workers(share.cores)
+    workers = {split: auto if count is None else count for split, count in asked.items()}
+    counts = ", ".join(f"{split} {workers[split]}" + " (auto)" * (asked[split] is None) for split in splits)
+    counted = f"Workers: {counts}. Auto is {auto}, since this rank has {share.cores} core(s), from {share.reason}."
     if not any(figures["consuming"] for figures in splits.values()):
-        return Report(None, "Too few batches have been loaded to judge.", splits, slowest, spans)
+        return Report(None, "Too few batches have been loaded to judge.", splits, slowest, counted, spans)
     total = _figures(everything)
     on_gpu = total["device_busy"] > 0
     waiting = f"Waiting {total['waiting_share']:.0%} of the " + ("GPU's time" if on_gpu else "time")
     if total["waiting_share"] < _WORTH_ACTING_ON:
         verdict = f"{waiting}; the loader keeps up, and the model is the bottleneck."
-        return Report("model", verdict, splits, slowest, spans)
+        return Report("model", verdict, splits, slowest, counted, spans)
     split = max(splits, key=lambda name: lost_and_used(splits[name])[0])
     if splits[split]["delivering"] > splits[split]["waiting"]:
         bottleneck, advice = "delivering", _delivery_advice(on_cpu, on_gpu)
     else:
         bottleneck, advice = _diagnose(splits[split], any(one.is_opaque for one in used[split]), cache)
         advice += f", and data.num_workers.{split}={auto}" if workers[split] < auto else ""
-    return Report(bottleneck, f"{waiting}, mostly in {split}; {advice}.", splits, slowest, spans)
+    return Report(bottleneck, f"{waiting}, mostly in {split}; {advice}.", splits, slowest, counted, spans)
 
 
 def _delivery_advice(on_cpu: bool, on_gpu: bool) -> str:

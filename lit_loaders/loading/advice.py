@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from lit_loaders.loading.environment import Placement
 from lit_loaders.loading.runner import LoaderSpec
-from lit_loaders.pool.cores import rank_cores
+from lit_loaders.pool.cores import core_share
 
 _ABANDONED_BEFORE_WARNING = 3
 
@@ -13,10 +13,10 @@ def on_pass(spec: LoaderSpec, placement: Placement, abandoned_passes: int) -> It
     """The warnings for a pass that is starting."""
     split, size, ranks = spec.planner.split, spec.planner.size, placement.shard.world_size
     workers = max(count or 0 for count in spec.config.num_workers.values())
-    if workers and workers > (cores := rank_cores(placement.local_ranks)):
+    if workers and workers > (share := core_share(placement.local_ranks)).cores:
         yield (
-            f"{workers} workers were asked for, but this rank has {cores} core(s) ({placement.local_ranks} rank(s) "
-            "share this machine). That helps only if loading waits on storage; num_workers='auto' fits the cores."
+            f"{workers} workers were asked for, but this rank has {share.cores} core(s), from {share.reason}. "
+            "That helps only if loading waits on storage; num_workers='auto' fits the cores."
         )
     if abandoned_passes >= _ABANDONED_BEFORE_WARNING:
         yield (

@@ -63,6 +63,9 @@ class Environment:
         """The range that a Trainer asks of `loader`, or None where the loader keeps its own position."""
         return None
 
+    def on_error(self) -> None:
+        """Runs before a batch's error is raised."""
+
     def is_ending_run(self) -> bool:
         """Whether the caller is a Trainer that is cleaning up. It asks for lengths then, but loads nothing more."""
         return False

@@ -54,6 +54,7 @@ class LoaderIterator:
                 self._move_to(step + isinstance(error, Exception))
             elif not self._started:
                 self._runner.state.start_next_at(*next_start)
+            self._runner.group.environment.on_error()
             if isinstance(error, StopIteration):
                 raise RuntimeError("User code raised StopIteration, which would end the epoch early.") from error
             raise

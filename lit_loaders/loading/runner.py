@@ -54,7 +54,7 @@ class RunningPass(Protocol):
 
 def worker_count(config: LoaderConfig, split: str, local_ranks: int) -> int:
     count = config.num_workers[split]
-    return cores.auto_workers(cores.rank_cores(local_ranks)) if count is None else count
+    return cores.auto_workers(cores.core_share(local_ranks).cores) if count is None else count
 
 
 class LoaderRunner:
@@ -73,7 +73,7 @@ class LoaderRunner:
         self._recent: deque[weakref.ref[RunningPass]] = deque(maxlen=_RECENT_STEPS)
         self._expected: StepRange | None = None
         self._next_id = self._workers = 0
-        self._placement = self.placement()
+        self.last_placement = self.placement()
         self._transfer: DeviceTransfer | None = None
         group.add(self)
 
@@ -149,8 +149,8 @@ class LoaderRunner:
         self.open()
         self._locate()
         steps = self.group.environment.start_pass(loader) or self._own_range()
-        self.group.start_pass(steps.from_trainer or self._placement.in_fit)
-        current = self._pass(self.plan(steps.epoch, self._placement, starting=True), self._next_id)
+        self.group.start_pass(steps.from_trainer or self.last_placement.in_fit)
+        current = self._pass(self.plan(steps.epoch, self.last_placement, starting=True), self._next_id)
         ordering = self.spec.planner.ordering
         if steps.is_saved and ordering is not None and ordering.is_users and not ordering.presharded:
             self.state.record_order(steps.epoch, steps.start, array_digest(current.plan.order))
@@ -162,7 +162,7 @@ class LoaderRunner:
         self.state.start_next_at(steps.epoch + self.training, 0)
         following = steps.following() if steps.from_trainer else self._own_range()
         self._expected = following if self.spec.config.persistent_workers else None
-        return current, steps, self._placement
+        return current, steps, self.last_placement
 
     def start_step(self, running: RunningPass) -> bool:
         """Notes that a pass is in use. Returns whether this is the loader's first step since it was opened."""
@@ -176,8 +176,8 @@ class LoaderRunner:
             steps.index_recorder.seen_batch_indices.append(indices)
 
     def transfer(self) -> DeviceTransfer:
-        if self._transfer is None or self._transfer.device != self._placement.device:
-            spec, placement = self.spec, self._placement
+        if self._transfer is None or self._transfer.device != self.last_placement.device:
+            spec, placement = self.spec, self.last_placement
             self._transfer = DeviceTransfer(
                 placement.device, spec.normalization, spec.config.pin_memory, placement.may_use_cuda
             )
@@ -206,12 +206,12 @@ class LoaderRunner:
         return self.state.seed.get(among_ranks=shared and is_distributed())
 
     def _locate(self) -> None:
-        self._placement = self.placement()
-        self._workers = worker_count(self.spec.config, self.split, self._placement.local_ranks)
+        self.last_placement = self.placement()
+        self._workers = worker_count(self.spec.config, self.split, self.last_placement.local_ranks)
 
     def _own_range(self) -> StepRange:
         # A pass that a callback makes is no part of the run that a checkpoint saves.
-        stride, is_saved = 1 if self.training else None, not self._placement.in_fit
+        stride, is_saved = 1 if self.training else None, not self.last_placement.in_fit
         return StepRange(*self.state.next_start, stride=stride, is_saved=is_saved)
 
     def _pass(self, plan: EpochPlan, pass_id: int) -> Pass:
@@ -224,7 +224,7 @@ class LoaderRunner:
     def _upcoming(self) -> Iterator[tuple[Pass, range]]:
         steps, ids = self._expected, itertools.count(self._next_id)
         while steps:
-            plan = self.plan(steps.epoch, self._placement)
+            plan = self.plan(steps.epoch, self.last_placement)
             yield self._pass(plan, next(ids)), range(plan.layout.steps)[steps.start : steps.stop]
             steps = steps.following()
 

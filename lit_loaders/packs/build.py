@@ -71,8 +71,13 @@ class PackContents:
         return value.astype(np.int64) if value.dtype.kind in "iu" and not value.ndim else value
 
 
-def build_pack(contents: PackContents, path: Path, workers: int, new_pool: Callable[[], Pool], skip: bool) -> None:
-    """Writes a pack, or finishes a draft. With `skip`, a bad sample is stored empty, and fails when it is read."""
+def build_pack(
+    contents: PackContents, path: Path, workers: int, new_pool: Callable[[], Pool], skip: bool, is_cache: bool = False
+) -> None:
+    """Writes a pack, or finishes a draft. With `skip`, a bad sample is stored empty.
+
+    A failure to read may pass, so it is skipped only in a cache, which goes back to the source for an empty sample.
+    """
     facts = {
         "samples": len(contents.samples),
         "classes": contents.classes,
@@ -86,7 +91,7 @@ def build_pack(contents: PackContents, path: Path, workers: int, new_pool: Calla
     try:
         with preserved_globals():
             blank = _probe(contents, writer, workers, new_pool())
-            _fill(contents, writer, blank, workers, new_pool(), skip)
+            _fill(contents, writer, blank, workers, new_pool(), skip, is_cache)
         writer.finish()
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -134,7 +139,9 @@ class _Picked:
         return self.contents(self.picks[row])
 
 
-def _fill(contents: PackContents, writer: PackWriter, blank: np.ndarray, workers: int, pool: Pool, skip: bool) -> None:
+def _fill(
+    contents: PackContents, writer: PackWriter, blank: np.ndarray, workers: int, pool: Pool, skip: bool, is_cache: bool
+) -> None:
     samples, remaining = contents.samples, range(writer.rows, len(contents.samples))
     results = map_samples(contents, remaining, samples.name, workers, pool)
     images: list[bytes] = []
@@ -145,7 +152,7 @@ def _fill(contents: PackContents, writer: PackWriter, blank: np.ndarray, workers
     ) as progress:
         for index, result in zip(remaining, progress, strict=True):
             if isinstance(result, Failure):
-                if not skip or result.fatal or not result.permanent:
+                if not skip or result.fatal or not (result.permanent or is_cache):
                     raise result.error(samples.name(index), "The pack's build goes on from here next time.")
                 log.warning(printable(f"Skipped {samples.name(index)} while packing: {result.summary}."))
                 known = samples.targets is not None and samples.targets.dtype.kind != "U"

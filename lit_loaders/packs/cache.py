@@ -6,10 +6,11 @@ import dataclasses
 import os
 from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
-from filelock import FileLock
 
 from lit_loaders import cache_folder
 from lit_loaders.errors import DataError, log
@@ -22,10 +23,26 @@ from lit_loaders.packs.reader import PackSource
 from lit_loaders.pool.failures import Failure
 from lit_loaders.pool.mapping import map_samples
 from lit_loaders.pool.pool import Pool
+from lit_loaders.seeding import preserved_globals
 from lit_loaders.sources.base import SourceTraits
 from lit_loaders.sources.samples import ConcatSource, SourceSubset
 from lit_loaders.transforms.crops import EvalCrop
 from lit_loaders.transforms.pipeline import Pipeline
+
+
+class CachedSource(PackSource):
+    """A pack in the cache. A sample that could not be read for the build is read from its source each time."""
+
+    def __init__(self, path: Path, contents: PackContents) -> None:
+        super().__init__(path)
+        self._contents = contents
+
+    def __getitem__(self, index: int) -> tuple[memoryview, Any]:
+        if self.has_image(index):
+            return super().__getitem__(index)
+        with preserved_globals():
+            image, label, _ = self._contents(index)
+        return memoryview(image), self.label(index) if label.dtype.names else label if label.ndim else label.item()
 
 
 @dataclass(frozen=True)
@@ -62,29 +79,31 @@ class Cache:
         original = SourceSubset(part.source, part.rows if finished else None)
         stamp = self.stamp(original, label)
         # A source on disk replaces its outdated packs. Others have no lasting name to go by.
-        identity = [part.origin, original.fingerprint() if original.rows is not None else None]
+        identity: list[object] = [part.origin, original.fingerprint() if original.rows is not None else None]
         if not (os.path.isabs(part.origin) or "://" in part.origin):
-            identity.append(stamp)
+            identity += [stamp, original.fingerprint()]
+        elif part.traits.variant:
+            identity.append(part.traits.variant)
         stem = cache_folder.entry("packs", layout.VERSION, identity, repr(encoding))
         path = stem.with_name(f"{stem.name}-{cache_folder.digest(stamp, original.fingerprint())[:16]}.arrow")
         heads = part.traits.heads
         contents = PackContents(
             ConcatSource([original]), encoding, stamp, part.source_classes, heads, None, {}, part.origin
         )
-        stem.parent.mkdir(parents=True, exist_ok=True)
-        with contextlib.nullcontext() if path.exists() else FileLock(stem.with_suffix(".lock")):
+        with contextlib.nullcontext() if path.exists() else cache_folder.locked(stem):
             if not path.exists():
                 for outdated in cache_folder.versions(stem):
                     if not outdated.name.startswith(path.name):
-                        outdated.unlink(missing_ok=True)
-                build_pack(contents, path, self.workers, self.new_pool, self.skip)
+                        with contextlib.suppress(OSError):  # Windows keeps a file that a job has mapped
+                            outdated.unlink()
+                build_pack(contents, path, self.workers, self.new_pool, self.skip, is_cache=True)
         try:
-            pack = PackSource(path)
+            pack = CachedSource(path, contents)
         except DataError as error:
             log.warning("%s It is a cache, so it is built again.", error)
-            with FileLock(stem.with_suffix(".lock")):
-                build_pack(contents, path, self.workers, self.new_pool, self.skip)
-            pack = PackSource(path)
+            with cache_folder.locked(stem):
+                build_pack(contents, path, self.workers, self.new_pool, self.skip, is_cache=True)
+            pack = CachedSource(path, contents)
         return dataclasses.replace(part, pack=pack, finished=finished)
 
     def stamp(self, part: SourceSubset, label: str) -> str:

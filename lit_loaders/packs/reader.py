@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from lit_loaders.errors import DataError, SampleError
+from lit_loaders.mapped_files import MappedFile
 from lit_loaders.packs import layout
 from lit_loaders.sources.base import StringArray, array_digest
 from lit_loaders.sources.files import NamedSource, missing
@@ -22,7 +23,7 @@ class PackSource(NamedSource):
     """A source that reads a pack. Each image is checked against its checksum the first time that it is read."""
 
     concurrent_reads = False
-    has_fixed_classes = True
+    has_fixed_classes = is_mapped = True
     takes_hints = hasattr(mmap, "MADV_WILLNEED")
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -36,17 +37,18 @@ class PackSource(NamedSource):
         self.targets, self.groups, self.split_codes = map(index.arrays.get, ("label", "group", "split"))
         self._bounds, self._checksums = index.arrays["bounds"], index.arrays["checksum"]
         self._fingerprint = index.facts["fingerprint"]
+        self._file = MappedFile(self.root, self.watched[self.root])
         self._open()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_map", "_checked")}
+        return {name: value for name, value in vars(self).items() if name not in ("_bytes", "_checked")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._open()
 
     def __getitem__(self, index: int) -> tuple[memoryview, Any]:
-        image = memoryview(self._map)[self._bounds.item(index, 0) : self._bounds.item(index, 1)]
+        image = self._bytes[self._bounds.item(index, 0) : self._bounds.item(index, 1)]
         if not self._checked[index]:
             if layout.checksum(image) != self._checksums.item(index):
                 raise SampleError(f"the pack {self.root} is damaged at this image. Delete the pack, and build it again")
@@ -54,6 +56,9 @@ class PackSource(NamedSource):
                 raise SampleError("it could not be read when the pack was built")
             self._checked[index] = 1
         return image, self.label(index)
+
+    def has_image(self, index: int) -> bool:
+        return bool(self._bounds.item(index, 1) > self._bounds.item(index, 0))
 
     def fingerprint(self) -> str:
         """The fingerprint of the original source, so that a checkpoint made on that resumes on the pack."""
@@ -66,18 +71,17 @@ class PackSource(NamedSource):
         # What has been read once is still in memory, unless the pack is too large for that.
         for index in indices:
             if self._exceeds_memory or not self._checked[index]:
-                start, stop = self._bounds.item(index, 0), self._bounds.item(index, 1)
-                with contextlib.suppress(OSError, ValueError):
-                    self._map.madvise(mmap.MADV_WILLNEED, start - start % mmap.PAGESIZE, stop - start + mmap.PAGESIZE)
+                self._file.advise("MADV_WILLNEED", self._bounds.item(index, 0), self._bounds.item(index, 1))
+
+    def check_unchanged(self) -> None:
+        self._file.check_unchanged()
 
     def _open(self) -> None:
-        with open(self.root, "rb") as file:
-            self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._bytes = self._file.array().data
         self._checked = mmap.mmap(-1, len(self))  # forked workers share it
-        self._exceeds_memory = len(self._map) > _memory() // 2
-        if self.takes_hints:
-            # The hints say exactly what is needed; the kernel's own guesses would read the neighbours too.
-            self._map.madvise(mmap.MADV_RANDOM)
+        self._exceeds_memory = self._file.size > _memory() // 2
+        # The hints say exactly what is needed; the kernel's own guesses would read the neighbours too.
+        self._file.advise("MADV_RANDOM")
 
     def _scan(self, _: Path | None) -> Index:
         index = Index()
@@ -90,7 +94,7 @@ class PackSource(NamedSource):
                 _read_columns(reader, whole.address, index)
         except DataError:
             raise
-        except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+        except (pa.ArrowException, OSError, ValueError, KeyError, TypeError, IndexError, AttributeError) as error:
             raise DataError(
                 f"{self.root} is not a whole pack: it is cut off or damaged ({error}). Build or copy it again."
             ) from None

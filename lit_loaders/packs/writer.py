@@ -77,9 +77,12 @@ class PackWriter:
         self._sink.file.close()
 
     def _valid_batches(self) -> Iterator[Any]:
-        with contextlib.suppress(pa.ArrowException, OSError, ValueError, KeyError, StopIteration):
-            with pa.memory_map(str(self.draft)) as file:
-                stream = pa.ipc.open_stream(file.read_buffer()[layout.STREAM_AT :])
+        unreadable = pa.ArrowException, OSError, ValueError, KeyError, MemoryError, StopIteration
+        with contextlib.suppress(*unreadable), contextlib.ExitStack() as opened:
+            # The draft is read and not mapped, since Windows cannot shorten a file that is mapped.
+            file = opened.enter_context(self.draft.open("rb"))
+            file.seek(layout.STREAM_AT)
+            stream = pa.ipc.open_stream(file)
             saved = layout.facts_of(str(self.draft), stream.schema)
             while saved == self._facts | {"version": layout.VERSION}:
                 batch, metadata = stream.read_next_batch_with_custom_metadata()

@@ -5,7 +5,7 @@ import pickle
 import traceback
 from typing import NamedTuple
 
-from lit_loaders.errors import ImageError, SampleError, SetupError, printable
+from lit_loaders.errors import DataChangedError, SampleError, SetupError, printable
 from lit_loaders.pool.messages import FailedRow
 from lit_loaders.pool.scheduler import TRIES
 
@@ -37,8 +37,10 @@ class Failure(NamedTuple):
                 kind = pickle.dumps(type(error))
         summary = str(error) if ours else f"{type(error).__name__}: {error}"
         details = "".join(traceback.format_exception(error))
-        permanent = isinstance(error, ImageError | FileNotFoundError) or not isinstance(error, OSError | MemoryError)
-        return cls(summary, details, kind, fatal or isinstance(error, ImportError | SetupError), permanent)
+        permanent = not isinstance(error, OSError | MemoryError)
+        return cls(
+            summary, details, kind, fatal or isinstance(error, ImportError | SetupError | DataChangedError), permanent
+        )
 
     @classmethod
     def of_failed_row(cls, failed: FailedRow) -> "Failure":

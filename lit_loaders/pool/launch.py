@@ -17,7 +17,9 @@ from typing import Any
 from lit_loaders.pool.arena import nameless_file
 
 # Terminals and schedulers send these to the whole job, and the trainer must live to save its checkpoint.
-_JOB_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
+_JOB_SIGNALS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU") if hasattr(signal, name)
+]
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -51,7 +53,7 @@ class ChildProcess:
                 self._process = multiprocessing.get_context("fork").Process(
                     target=_enter_forked, args=(self.connection, target, theirs, *files, *arguments), daemon=True
                 )
-                with warnings.catch_warnings():
+                with warnings.catch_warnings(), _may_have_children():
                     warnings.filterwarnings("ignore", ".*multi-?threaded.*fork")
                     self._process.start()
             else:
@@ -99,6 +101,17 @@ def _signals_held() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextlib.contextmanager
+def _may_have_children() -> Iterator[None]:
+    """multiprocessing forbids children to a daemon, as they would be orphaned. Ours end with their parent."""
+    process = multiprocessing.current_process()
+    was_daemon, process.daemon = process.daemon, False
+    try:
+        yield
+    finally:
+        process.daemon = was_daemon
 
 
 def _spawn(

@@ -10,14 +10,19 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from lit_loaders.mapped_files import MappedFile, file_behind
 from lit_loaders.pool.messages import Job
+from lit_loaders.stamps import stamp
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """A cloudpickle pickler that sends read-only memory maps by their path."""
 
     def reducer_override(self, value: Any) -> Any:
-        # A mapped index travels as its path, so that all workers share one copy.
+        # A mapped array travels as its path, so that all workers share one copy.
+        file = file_behind(value) if isinstance(value, np.ndarray) and value.flags.c_contiguous else None
+        if file is not None and stamp(file.path) == file.stamp:
+            return MappedFile.array, (file, value.dtype, value.shape, file.offset_of(value))
         if isinstance(value, np.memmap) and value.mode == "r" and isinstance(value.base, mmap.mmap):
             path = str(value.filename)
             if os.path.exists(path):

@@ -21,7 +21,7 @@ class _ItemProgress:
     running: int = 0
     wanted: bool = True
     retries: deque[Task] = field(default_factory=deque)
-    failures: Counter[int] = field(default_factory=Counter)
+    failures: Counter[tuple[int, int]] = field(default_factory=Counter)
     results: list[tuple[int, bytes]] = field(default_factory=list)
     failed_rows: list[FailedRow] = field(default_factory=list)
 
@@ -68,24 +68,34 @@ class Scheduler:
         self._complete_if_idle(progress)
 
     def lose_worker(self, worker: int, row: int, reason: str) -> None:
-        """Requeues the tasks of a worker that ended while it was on `row` of its oldest task."""
-        tasks = list(self.queues.pop(worker, ()))
-        affected = [self._items[task.item.id] for task in tasks]
-        for position, (task, progress) in enumerate(zip(tasks, affected, strict=True)):
-            progress.running -= 1
-            progress.retries.extend(self._count_failure(progress, task, row, reason) if position == 0 else [task])
-        for progress in affected:
-            self._complete_if_idle(progress)
+        """Requeues the tasks of a worker that failed while it was on `row` of its oldest task."""
+        if self.queues[worker]:
+            task = self.queues[worker].popleft()
+            self._put_back(task, self._count_failure(self._items[task.item.id], task, row, reason))
+        self.requeue(worker)
+
+    def requeue(self, worker: int) -> None:
+        """Requeues the tasks of a worker that has ended through no fault of theirs."""
+        for task in self.queues.pop(worker, ()):
+            self._put_back(task, [task])
 
     def take_finished(self) -> list[WorkResult]:
         finished, self._finished = self._finished, []
         return finished
 
+    def _put_back(self, task: Task, retries: list[Task]) -> None:
+        progress = self._items[task.item.id]
+        progress.running -= 1
+        progress.retries.extend(retries)
+        self._complete_if_idle(progress)
+
     def _count_failure(self, progress: _ItemProgress, task: Task, row: int, reason: str) -> list[Task]:
         """Counts a failure against a row, and returns what should be run again."""
         row = row if task.start <= row < task.stop else NO_ROW
-        progress.failures[row] += 1
-        if progress.failures[row] < TRIES:
+        # Failures outside any row count for each task, or several workers that die at once would use up the tries.
+        suspect = row, task.start if row == NO_ROW else 0
+        progress.failures[suspect] += 1
+        if progress.failures[suspect] < TRIES:
             return [task._replace(retry=True)]
         progress.failed_rows.append(FailedRow(row, reason))
         if row == NO_ROW or task.item.whole:

@@ -24,6 +24,8 @@ TICK = 0.1
 # Importing torch from a cold network disk can take this long, whatever the timeout.
 START_SECONDS = 60.0
 _START_TRIES = 5
+# The seconds by which a job's SIGTERM may reach this process after a worker, and before one.
+_SIGNAL_SPREAD, _SIGNAL_MEMORY = 0.1, 10.0
 
 
 class SupervisorSetup(NamedTuple):
@@ -171,6 +173,17 @@ class _Supervisor:
             stack = stack or "It gave no Python stack: it is stopped, or stuck in the kernel."
             self._replace(worker, f"made no progress for {limit:g} s (the timeout), so it was killed\n{stack}")
 
+    def _ended_with_job(self, worker: _Worker) -> bool:
+        """Whether a SIGTERM to the whole job ended the worker. A scheduler may signal it before this process."""
+        if worker.child.wait(0) != -signal.SIGTERM:
+            return False
+        deadline = time.monotonic() + _SIGNAL_SPREAD
+        while time.monotonic() - self._job_signalled_at > _SIGNAL_MEMORY:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.005)
+        return True
+
     def _replace(self, worker: _Worker, cause: str = "") -> None:
         exit_reason = worker.child.end(0 if cause else 0.5)
         self._receive(worker)
@@ -182,11 +195,12 @@ class _Supervisor:
         os.close(worker.stack_file)
         queue = self._scheduler.queues[worker.number]
         row = self._table.progress(worker.number)[0]
-        # After a SIGTERM to the whole job, workers are replaced without a message: the trainer may need more batches.
-        if time.monotonic() - self._job_signalled_at > 2:
+        if self._ended_with_job(worker):  # the trainer may need more batches before it can save a checkpoint
+            self._scheduler.requeue(worker.number)
+        else:
             self._trainer.send(WorkerRestarted(queue[0].item.id if queue else None, row, reason))
-        self._scheduler.lose_worker(worker.number, row, reason)
-        self._failed_starts[worker.number] += not worker.ready
+            self._scheduler.lose_worker(worker.number, row, reason)
+            self._failed_starts[worker.number] += not worker.ready
         if self._failed_starts[worker.number] >= _START_TRIES:
             self._trainer.send(StartupFailed(reason))
             self._workers.remove(worker)

@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -25,6 +24,7 @@ Paths = Sequence[str | os.PathLike[str]] | str | os.PathLike[str]
 _LABEL_SUFFIXES = ("cls", "class", "label", "cls2", "index")
 _LABEL_FIELDS = ("label", "cls", "class", "target")
 
+_File = tuple[str, Member]
 # An archive's number, a name in it, and where its bytes lie.
 _Found = tuple[int, str, Member]
 
@@ -72,15 +72,17 @@ class ArchiveSource(NamedSource):
         key = ["archive", self._paths, image, label, as_names, self._versions if self.remote else None]
         index = saved_index(self.origin, key, self._scan)
         self.use_index(index)
+        self.variant = [self._paths, image, label, as_names] if image or label or as_names or self._paths[1:] else None
         self._archives, self._members = index.arrays["archives"], index.arrays["members"]
 
     def __getitem__(self, index: int) -> tuple[bytes, Any]:
         member = Member(*self._members[index].tolist())
-        span = self._storage.read(self._paths[self._archives.item(index)], member.offset, member.span)
+        archive = self._archives.item(index)
+        span = self._storage.read(self._paths[archive], member.offset, member.span, self._versions[archive])
         return unpack(span, member), self.label(index)
 
     def name(self, index: int) -> str:
-        return join(self._paths[self._archives.item(index)], self.names[index])
+        return f"{self._paths[self._archives.item(index)]}/{self.names[index]}"
 
     def content_stamp(self) -> str:
         return digest(self._versions)
@@ -94,13 +96,14 @@ class ArchiveSource(NamedSource):
             if not self.remote:
                 index.watch(path)
             with self._storage.open(path) as file:
-                # A later member replaces an earlier one of its name, as it would when unpacked.
-                found = {name: at for name, at in members(path, file) if not any(map(is_clutter, name.split("/")))}
-                samples = self._samples(path, found, file)
-            others += [name for name in found if not is_image_name(name)] if not samples else []
-            samples = samples or [(name, None) for name in found if is_image_name(name)]
-            images += [(number, name, found[name]) for name, _ in samples]
-            labels += [label for _, label in samples]
+                listed = [(name, at) for name, at in members(path, file) if not any(map(is_clutter, name.split("/")))]
+                samples = self._samples(path, listed, file)
+            if not samples:
+                found = dict(listed)  # a later member replaces an earlier one of its name, as it would when unpacked
+                others += [name for name in found if not is_image_name(name)]
+                samples = [(name, at, None) for name, at in found.items() if is_image_name(name)]
+            images += [(number, name, at) for name, at, _ in samples]
+            labels += [label for _, _, label in samples]
         facts: dict[str, Any] = FileTree.of(others).finish()[2] | {"empty": []}
         if not images:
             raise no_images(self.origin, facts)
@@ -118,46 +121,70 @@ class ArchiveSource(NamedSource):
         index.arrays["members"] = np.array([member for _, _, member in images], np.int64)
         return index
 
-    def _samples(self, path: str, found: dict[str, Member], file: IO[bytes]) -> list[tuple[str, Any]]:
+    def _samples(self, path: str, listed: list[_File], file: IO[bytes]) -> list[tuple[str, Member, Any]]:
         """Each image of a WebDataset shard, with its label. Empty where the archive has no label files."""
-        by_key: dict[str, dict[str, str]] = defaultdict(dict)
-        for name in found:
-            folder, _, base = name.rpartition("/")
-            stem, _, suffix = base.partition(".")
-            by_key[join(folder, stem)][suffix.lower()] = name
         suffix, _, field = (self._label or "").partition(":")
         suffixes = [suffix.lower()] if suffix else [*_LABEL_SUFFIXES, "json"]
 
-        def label_of(files: dict[str, str]) -> Any:
-            name = next((files[suffix] for suffix in suffixes if suffix in files), None)
-            if name is None:
+        def label_of(files: dict[str, _File]) -> Any:
+            name, at = next((files[suffix] for suffix in suffixes if suffix in files), ("", None))
+            if at is None:
                 return None
-            file.seek(found[name].offset)
-            data = unpack(file.read(found[name].span), found[name])
-            return _json_label(join(path, name), data, field) if name.lower().endswith("json") else data
+            file.seek(at.offset)
+            data = unpack(file.read(at.span), at)
+            return _json_label(f"{path}/{name}", data, field) if name.lower().endswith("json") else data
 
-        pictures = {key: [kind for kind in files if is_image_name("." + kind)] for key, files in by_key.items()}
-        labels = {
-            key: label_of(files) for key, files in by_key.items() if pictures[key] or files.keys() & _LABEL_SUFFIXES
-        }
-        if not (self._label or self._image) and all(label is None for label in labels.values()):
+        groups = [
+            (key, files) for key, files in _grouped(listed) if _images_in(files) or files.keys() & _LABEL_SUFFIXES
+        ]
+        labels = [label_of(files) for _, files in groups]
+        if not (self._label or self._image) and all(label is None for label in labels):
             return []
         samples = []
-        for key, label in labels.items():
-            kinds = [kind for kind in pictures[key] if kind == (self._image or kind).lower()]
+        for (key, files), label in zip(groups, labels, strict=True):
+            kinds = [kind for kind in _images_in(files) if kind == (self._image or kind).lower()]
             if len(kinds) != 1:
                 raise DataError(
-                    f"{join(path, key)} has the files {listing(by_key[key])}, where one image was expected. "
+                    f"{path}/{key} has the files {listing(files)}, where one image was expected. "
                     "If there are several, choose with ArchiveSource(..., image=EXTENSION)."
                 )
-            samples.append((by_key[key][kinds[0]], "" if label is None and self._label else label))
+            samples.append((*files[kinds[0]], "" if label is None and self._label else label))
         return samples
+
+
+def _images_in(files: dict[str, _File]) -> list[str]:
+    return [suffix for suffix in files if is_image_name("." + suffix)]
+
+
+def _grouped(listed: list[_File]) -> list[tuple[str, dict[str, _File]]]:
+    """The key of each sample, and its files by suffix. As in WebDataset, a key that comes again is another sample.
+
+    Archives that other tools made may hold a sample's files apart, or a corrected label at the end. So a run of files
+    joins the latest sample of its key, unless both have an image and a file beside it.
+    """
+    runs: list[tuple[str, dict[str, _File]]] = []
+    for name, at in listed:
+        folder, _, base = name.rpartition("/")
+        stem, _, suffix = base.partition(".")
+        key, suffix = f"{folder}/{stem}".lstrip("/"), suffix.lower()
+        if not runs or runs[-1][0] != key or suffix in runs[-1][1]:
+            runs.append((key, {}))
+        runs[-1][1][suffix] = name, at
+    samples = []
+    latest: dict[str, dict[str, _File]] = {}
+    for key, files in runs:
+        if key in latest and not all(0 < len(_images_in(one)) < len(one) for one in (files, latest[key])):
+            latest[key].update(files)
+        else:
+            latest[key] = files
+            samples.append((key, files))
+    return samples
 
 
 def _json_label(place: str, data: bytes, field: str) -> Any:
     try:
         record = json.loads(data)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise DataError(f"{place} is not valid JSON: {error}") from None
     if not isinstance(record, dict):
         return record if isinstance(record, str | int) else None

@@ -10,6 +10,7 @@ import torch
 
 from lit_loaders.cache_folder import digest
 from lit_loaders.errors import DataError, listing
+from lit_loaders.mapped_files import MappedFile, file_behind
 from lit_loaders.sources.base import BuiltInSource, Indexable, array_digest
 from lit_loaders.sources.manifest.labels import read_labels
 
@@ -50,6 +51,8 @@ class ArraySource(BuiltInSource):
                 raise DataError(f"Images of the shape {images.shape} have no axis of 1, 3 or 4 channels.")
             images = np.ascontiguousarray(images.transpose(0, 2, 3, 1))
         self.images = images if images.ndim == 4 else images[..., None]
+        self._file = file_behind(self.images)
+        self.is_mapped = self._file is not None
         self.classes = None if classes is None else [str(name) for name in classes]
         self.groups = None if groups is None else _as_array(groups)
         if labels is not None:
@@ -57,6 +60,12 @@ class ArraySource(BuiltInSource):
         for name, values in (("labels", self.targets), ("groups", self.groups)):
             if values is not None and len(values) != len(images):
                 raise DataError(f"There are {len(images)} images, but {len(values)} {name}.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_file": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _file=file_behind(state["images"]))
 
     def __len__(self) -> int:
         return len(self.images)
@@ -69,6 +78,10 @@ class ArraySource(BuiltInSource):
 
     def content_stamp(self) -> str:
         return array_digest(self.images)
+
+    def check_unchanged(self) -> None:
+        if self._file is not None:
+            self._file.check_unchanged()
 
     def stacked_images(self) -> np.ndarray:
         return self.images
@@ -87,6 +100,10 @@ class ArraySource(BuiltInSource):
 
 def _as_array(values: Any) -> np.ndarray:
     if isinstance(values, str | os.PathLike):
-        values = np.load(values, mmap_mode="r", allow_pickle=False)
+        header = np.load(values, mmap_mode="r", allow_pickle=False)
+        is_plain = isinstance(header, np.memmap) and header.flags.c_contiguous
+        values = (
+            MappedFile(os.path.abspath(values)).array(header.dtype, header.shape, header.offset) if is_plain else header
+        )
     array: np.ndarray = values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asanyarray(values)
     return array

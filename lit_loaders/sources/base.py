@@ -11,7 +11,7 @@ import xxhash
 from torch.utils.data import Dataset
 
 from lit_loaders.sources.datasets import is_hugging_face
-from lit_loaders.sources.stamps import Stamp, stamp
+from lit_loaders.stamps import Stamp, stamp
 
 UNLABELLED = -1
 
@@ -67,9 +67,11 @@ class SourceTraits:
     """
 
     origin = ""  # what messages call the source
+    variant: object = None  # the options by which it differs from other sources of the same origin
     concurrent_reads = True  # threads may call __getitem__
     remote = False  # reads are known to be slow
     takes_hints = False  # will_need does something
+    is_mapped = False  # a file is mapped into memory, where a change to it shows without an error
     in_memory = False  # the samples are in this process's memory, so workers hold a copy that can get outdated
     runs_user_code = False  # reading a sample may draw random numbers, or do anything else
     is_opaque = False  # it is a Dataset, whose items may be anything and whose labels are never renumbered
@@ -87,6 +89,9 @@ class SourceTraits:
     def is_outdated(self) -> bool:
         """Whether opening the source again could give other samples."""
         return any(stamp(path) != before for path, before in self.watched.items())
+
+    def check_unchanged(self) -> None:
+        """Raises a DataChangedError if a file that `is_mapped` has been written to. It runs around every task."""
 
     def content_stamp(self) -> str | None:
         """A text that changes when any sample's bytes may have. None if only reading them all can tell."""

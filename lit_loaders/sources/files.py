@@ -11,7 +11,7 @@ from lit_loaders.cache_folder import digest
 from lit_loaders.sources.base import BuiltInSource, StringArray, array_digest
 from lit_loaders.sources.saved_index import Index, saved_index
 from lit_loaders.sources.storage import Storage, as_location, is_url, join
-from lit_loaders.sources.tree import FileTree, is_clutter, left_out, no_images
+from lit_loaders.sources.tree import FileTree, is_clutter, is_image_name, left_out, no_images
 
 
 class NamedSource(BuiltInSource):
@@ -99,10 +99,15 @@ def _walk(root: str, index: Index) -> FileTree:
         files = []
         with os.scandir(path) as entries:
             for entry in entries:
-                if not _is_folder(entry):
-                    files.append(entry.name)
-                elif not is_clutter(entry.name):
+                if is_clutter(entry.name):
+                    continue
+                if _is_folder(entry):
                     pending.append((join(folder, entry.name), ancestors | {identity}))
+                elif not is_image_name(entry.name) and is_dangling(entry):
+                    index.watch(entry.path)  # its folder's times will not change when the target returns
+                    tree.dangling.append(f"{join(folder, entry.name)} -> {os.readlink(entry.path)}")
+                else:
+                    files.append(entry.name)
         tree.add(folder, files)
     return tree
 
@@ -114,9 +119,14 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return False
 
 
-def _identity(path: str) -> tuple[int, int]:
+def is_dangling(path: os.DirEntry[str] | Path) -> bool:
+    return path.is_symlink() and not os.path.exists(path)
+
+
+def _identity(path: str) -> object:
     status = os.stat(path)
-    return status.st_dev, status.st_ino
+    # Some network and cloud drives give every file the inode number 0.
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
 
 
 def missing(path: str, storage: Storage) -> OSError:

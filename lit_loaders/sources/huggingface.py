@@ -1,8 +1,10 @@
 """Hugging Face image datasets, as a `datasets.Dataset` or as Parquet files, with their bytes left undecoded."""
 
+import contextlib
+import errno
 import json
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +17,8 @@ from lit_loaders.sources.base import BuiltInSource, Indexable, StringArray, arra
 from lit_loaders.sources.files import NamedSource
 from lit_loaders.sources.manifest.labels import Labels, read_labels
 from lit_loaders.sources.saved_index import Index, saved_index
-from lit_loaders.sources.stamps import settled_stamp
 from lit_loaders.sources.storage import Storage, is_url
+from lit_loaders.stamps import settled_stamp
 
 _USUAL_LABELS = ("label", "labels", "class", "target")
 
@@ -40,7 +42,7 @@ class HuggingFaceSource(BuiltInSource):
             self.origin, dataset = str(dataset), datasets.load_from_disk(str(dataset))
         if not isinstance(dataset, datasets.Dataset):
             raise TypeError(f"{self.origin} is a {type(dataset).__name__}. Pass one split, such as dataset['train'].")
-        features = dataset.features.to_dict()
+        features, self.variant = dataset.features.to_dict(), [image, label] if image or label else None
         image, label = _choose_columns(self.origin, dataset.features.arrow_schema, features, image, label)
         self._images = dataset.select_columns([image]).with_format("arrow")
         self._content = dataset._fingerprint
@@ -96,11 +98,12 @@ class ParquetSource(NamedSource):
         key = ["parquet", self._paths, image, label, self._versions if is_url(self.origin) else None]
         index = saved_index(self.origin, key, self._copy)
         self.use_index(index)
+        self.variant = [self._paths, image, label] if image or label or self._paths[1:] else None
         self._blob, self._ends = index.facts["blob"], index.arrays["ends"]
 
     def __getitem__(self, index: int) -> tuple[bytes, Any]:
         start, end = self._ends[index : index + 2].tolist()
-        return self._storage.read(self._blob, start, end - start), self.label(index)
+        return self._storage.read(self._blob, start, end - start, str(self.watched[self._blob])), self.label(index)
 
     def content_stamp(self) -> str:
         return digest(self._versions)
@@ -117,9 +120,11 @@ class ParquetSource(NamedSource):
             for path in self._paths:
                 if not is_url(path):
                     index.watch(path)
-                with self._storage.open(path) as file:
+                with self._storage.open(path) as file, _reading(path):
                     if file.seek(0, 2) > shutil.disk_usage(stem.parent).free:
-                        raise OSError(f"{stem.parent} has no room for the images of {path}. Set LIT_LOADERS_CACHE.")
+                        raise OSError(
+                            errno.ENOSPC, f"{stem.parent} has no room for the images of {path}. Set LIT_LOADERS_CACHE."
+                        )
                     table = pq.ParquetFile(file)
                     features = _features(table.schema_arrow)
                     image, label = _choose_columns(path, table.schema_arrow, features, self._image, self._label)
@@ -148,14 +153,23 @@ class ParquetSource(NamedSource):
 
 def holds_images(path: str, storage: Storage) -> bool:
     """Whether a Parquet file holds the images themselves, and is not a manifest of their paths."""
-    import pyarrow as pa
     import pyarrow.parquet as pq
 
-    with storage.open(path) as file:
-        try:
-            return bool(_image_columns(pq.ParquetFile(file).schema_arrow))
-        except pa.ArrowException as error:
-            raise DataError(f"{path} is cut off, or is not a Parquet file: {error}") from None
+    with storage.open(path) as file, _reading(path):
+        return bool(_image_columns(pq.ParquetFile(file).schema_arrow))
+
+
+@contextlib.contextmanager
+def _reading(path: str) -> Iterator[None]:
+    """Names the file in pyarrow's errors. Those of the system, such as a full disk, have a number and pass through."""
+    import pyarrow as pa
+
+    try:
+        yield
+    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        if isinstance(error, DataError) or getattr(error, "errno", None):
+            raise
+        raise DataError(f"{path} is cut off, damaged, or not a Parquet file: {error}") from None
 
 
 def _features(schema: Any) -> dict[str, Any]:

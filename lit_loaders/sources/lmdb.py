@@ -1,14 +1,15 @@
 """Encoded images in an LMDB."""
 
+import contextlib
 import os
 import re
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 from lit_loaders.cache_folder import digest
-from lit_loaders.errors import DataError, SampleError, import_extra, listing
+from lit_loaders.errors import DataChangedError, DataError, SampleError, import_extra, listing
 from lit_loaders.images.opening import has_image_signature
 from lit_loaders.sources.base import StringArray
 from lit_loaders.sources.files import NamedSource, missing
@@ -16,9 +17,10 @@ from lit_loaders.sources.manifest.columns import Columns
 from lit_loaders.sources.manifest.labels import as_text, read_labels
 from lit_loaders.sources.manifest.source import Manifest, read_table
 from lit_loaders.sources.saved_index import Index, saved_index
-from lit_loaders.sources.stamps import stamp
 from lit_loaders.sources.storage import Storage, as_location
+from lit_loaders.stamps import stamp
 
+_MOST_OPEN = 64
 _BOOKKEEPING = re.compile(rb"__\w+__|num[-_]samples|length")
 
 
@@ -26,12 +28,14 @@ class _Handle:
     """An open LMDB that all sources of its file share, since a process cannot open one twice."""
 
     _shared: ClassVar["weakref.WeakValueDictionary[str, _Handle]"] = weakref.WeakValueDictionary()
+    # Each takes descriptors, so only the latest stay open. The oldest comes first.
+    _open_ones: ClassVar["weakref.WeakKeyDictionary[_Handle, None]"] = weakref.WeakKeyDictionary()
     _lock = threading.Lock()
 
     def __init__(self, path: str) -> None:
         self._path = path
         self._environment: Any = None
-        self._owner = 0
+        self._owner = self._readers = 0
 
     @classmethod
     def of(cls, path: str) -> "_Handle":
@@ -40,27 +44,46 @@ class _Handle:
     def __reduce__(self) -> tuple[Any, ...]:
         return _Handle.of, (self._path,)
 
-    def begin(self) -> Any:
+    @contextlib.contextmanager
+    def begin(self) -> Iterator[Any]:
         with self._lock:
             if self._owner != os.getpid():
                 self.close()
-                self._environment, self._owner = self._open(), os.getpid()
-        return self._environment.begin()
+                for idle in [handle for handle in self._open_ones if not handle._readers][:-_MOST_OPEN]:
+                    idle.close()
+                self._environment, self._owner, self._readers = self._open(), os.getpid(), 0
+            self._open_ones.pop(self, None)
+            self._open_ones[self] = None
+            self._readers += 1
+        try:
+            with self._environment.begin() as transaction:
+                yield transaction
+        finally:
+            with self._lock:
+                self._readers -= 1
 
     def close(self) -> None:
         if self._environment is not None:
             self._environment.close()
         self._environment, self._owner = None, 0
+        self._open_ones.pop(self, None)
 
     def _open(self) -> Any:
-        lmdb = import_extra("lmdb", "lmdb", "Reading an LMDB")
+        lmdb, is_folder = import_extra("lmdb", "lmdb", "Reading an LMDB"), os.path.isdir(self._path)
         try:
             # Without a lock nothing is written beside the data.
-            return lmdb.open(self._path, subdir=os.path.isdir(self._path), readonly=True, lock=False, readahead=False)
+            environment = lmdb.open(self._path, subdir=is_folder, readonly=True, lock=False, readahead=False)
         except lmdb.Error as error:
             raise DataError(
                 f"{self._path} cannot be opened as an LMDB: {error}. If this program has it open, close it first."
             ) from None
+        # Reading a page beyond the end of the file would crash the process.
+        needed = (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
+        size = os.path.getsize(os.path.join(self._path, "data.mdb") if is_folder else self._path)
+        if size < needed:
+            environment.close()
+            raise DataError(f"{self._path} is cut off: it has {size:,} of its {needed:,} bytes. Copy it again.")
+        return environment
 
 
 def is_lmdb(path: str) -> bool:
@@ -107,6 +130,8 @@ class LmdbSource(NamedSource):
         finally:
             self._handle.close()
         self.use_index(index)
+        given = [key_pattern, manifest if isinstance(manifest, str | None) else self.fingerprint(), as_names]
+        self.variant, self.is_mapped = given if any(given) else None, True
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         with self._handle.begin() as transaction:
@@ -117,6 +142,10 @@ class LmdbSource(NamedSource):
             return record, self.label(index)
         image, label = self._decode(record)
         return image, label if self.targets is None else self.label(index)
+
+    def check_unchanged(self) -> None:
+        if stamp(self._data_file) != self.watched[self._data_file]:
+            raise DataChangedError.of(self.root)
 
     def content_stamp(self) -> str | None:
         return None if self._decode else digest(stamp(self._data_file))

@@ -40,7 +40,15 @@ def members(path: str, file: IO[bytes]) -> Iterator[tuple[str, Member]]:
     try:
         for name, member in _zip_members(path, file) if is_zip else _tar_members(path, file):
             yield "/".join(part for part in name.replace("\\", "/").split("/") if part not in ("", ".")), member
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError, KeyError) as error:
+    except (
+        tarfile.TarError,
+        zipfile.BadZipFile,
+        EOFError,
+        KeyError,
+        NotImplementedError,
+        UnicodeError,
+        OverflowError,
+    ) as error:
         raise DataError(f"{path} is cut off, damaged, or no tar or zip file: {error}") from None
 
 
@@ -48,7 +56,13 @@ def _tar_members(path: str, file: IO[bytes]) -> Iterator[tuple[str, Member]]:
     with tarfile.open(fileobj=file, mode="r:") as archive:
         for entry in archive:
             if entry.islnk() or entry.issym():
-                linked = archive.extractfile(entry)
+                try:
+                    linked = archive.extractfile(entry)
+                except (KeyError, RecursionError):
+                    raise DataError(
+                        f"{path} has the link {entry.name} -> {entry.linkname}, which leads to no file within it. "
+                        "Make the tar with --dereference."
+                    ) from None
                 if linked is None:
                     continue
                 yield entry.name, Member(linked.raw.offset, linked.raw.size)  # type: ignore[attr-defined]
@@ -76,6 +90,8 @@ def _zip_members(path: str, file: IO[bytes]) -> Iterator[tuple[str, Member]]:
                 raise DataError(
                     f"{path} has {entry.filename} encrypted, or in an unusual compression. Unpack it first."
                 )
+            if not 0 <= entry.header_offset < end <= archive.start_dir:
+                raise zipfile.BadZipFile(f"its directory puts {entry.filename} outside the archive")
             span = end - entry.header_offset
             member = Member(
                 entry.header_offset, span, entry.compress_type, entry.compress_size, entry.file_size, entry.CRC

@@ -158,6 +158,7 @@ class ConcatSource:
     def __init__(self, parts: Sequence[SourceSubset]) -> None:
         self.parts = list(parts)
         self._ends = list(itertools.accumulate(map(len, self.parts)))
+        self._has_maps = any(part.reader_traits.is_mapped for part in self.parts)
         self._source_lengths = [len(part.source) for part in self.parts]
 
     @property
@@ -199,6 +200,11 @@ class ConcatSource:
     def will_need(self, indices: Sequence[int]) -> None:
         for part, _, inner in self.by_part(indices):
             part.reader_traits.will_need(inner)
+
+    def check_unchanged(self, indices: Sequence[int]) -> None:
+        if self._has_maps:
+            for part in self.parts if len(self.parts) == 1 else {self.locate(index)[0] for index in indices}:
+                part.reader_traits.check_unchanged()
 
     def name(self, index: int) -> str:
         part, row = self.locate(index)

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from lit_loaders import cache_folder
 from lit_loaders.errors import log
+from lit_loaders.mapped_files import MappedFile
 from lit_loaders.sources.base import StringArray
-from lit_loaders.sources.stamps import Stamp, settled_stamp, stamp
+from lit_loaders.stamps import Stamp, settled_stamp, stamp
 
-_LAYOUT = 1
+_LAYOUT = 2
 
 
 @dataclass
@@ -49,9 +49,8 @@ def saved_index(origin: str, key: object, build: Callable[[Path | None], Index])
         return index
     with contextlib.ExitStack() as stack:
         try:
-            stem.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(stem.with_suffix(".lock")))
-        except (OSError, NotImplementedError) as error:
+            stack.enter_context(cache_folder.locked(stem))
+        except cache_folder.CacheError as error:
             _log_unsaved(origin, error)
             return build(None)
         if index := _load(stem):
@@ -94,10 +93,10 @@ def _load(stem: Path) -> Index | None:
         path = stem.with_name(head["data"])
         if path.stat().st_size != head["size"] or any(stamp(name) != was for name, was in head["watched"].items()):
             return None
-        arrays = {}
+        arrays, file = {}, MappedFile(str(path))
         for name, (descr, shape, offset) in head["layout"].items():
             kind = np.dtype(descr if isinstance(descr, str) else [tuple(member) for member in descr])
-            arrays[name] = np.memmap(path, kind, "r", offset, tuple(shape)) if all(shape) else np.empty(shape, kind)
+            arrays[name] = file.array(kind, tuple(shape), offset)
         return Index(arrays, head["facts"], head["watched"])
     except (OSError, ValueError, KeyError, TypeError):
         return None

@@ -6,18 +6,21 @@ import io
 import itertools
 import os
 import re
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any, TypeVar
 
 from braceexpand import braceexpand
 
-from lit_loaders.errors import DataError, log
-from lit_loaders.sources.stamps import stamp
+from lit_loaders.errors import DataChangedError, DataError, log
+from lit_loaders.stamps import stamp
 
 T = TypeVar("T")
 _URL = re.compile(r"[a-zA-Z][\w+.-]+(://|::)")
 _PERMANENT = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, ImportError, TypeError)
+_CHAIN = re.compile(r"((?:[a-zA-Z][\w+]+::)*)((?:\[[^\]]*\]|(?!::).)*)(.*)", re.DOTALL)
+_MOST_SYSTEMS = 64
 _PAUSES = (0.05, 0.2, 1.0, 3.0)
 _VERSION_FIELDS = ("size", "ETag", "etag", "md5Hash", "generation", "LastModified", "last_modified", "mtime", "created")
 
@@ -33,18 +36,28 @@ def as_location(path: "str | os.PathLike[str]") -> str:
 
 
 def join(folder: str, name: str) -> str:
-    return f"{folder.rstrip('/')}/{name}" if folder else name
+    before, inner, after = _links(folder)
+    inner = inner if inner.endswith("://") else inner.rstrip("/") + "/"
+    return f"{before}{inner}{name}{after}" if folder else name
 
 
 def common_folder(paths: Sequence[str]) -> str:
     """The deepest folder that holds all of the paths or URLs; empty if there is none."""
+    if any(_links(path)[2] for path in paths):
+        return ""
     pairs = zip(min(paths).split("/")[:-1], max(paths).split("/")[:-1], strict=False)
     folder = "/".join(name for name, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
     return "" if folder.endswith(":/") else folder
 
 
 def parent(path: str) -> str:
-    return path.rpartition("/")[0] if is_url(path) else os.path.dirname(path)
+    before, inner, after = _links(path)
+    folder = inner.rpartition("/")[0]
+    return (
+        f"{before}{folder}{'/' * bool(after and folder.endswith(':/'))}{after}"
+        if is_url(path)
+        else os.path.dirname(path)
+    )
 
 
 class Storage:
@@ -52,7 +65,7 @@ class Storage:
 
     def __init__(self, options: Mapping[str, Any] | None = None) -> None:
         self.options = dict(options or {})
-        self._systems: dict[tuple[int, str], Any] = {}
+        self._systems: dict[tuple[object, ...], Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         # Checkpoints refuse any pickle that has this name in it.
@@ -61,15 +74,18 @@ class Storage:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.options, self._systems = state.get("storage_options") or state.get("_options", {}), {}
 
-    def read(self, path: str, start: int = 0, size: int | None = None) -> bytes:
-        if is_url(path):
-            span = {} if size is None else {"start": start, "end": start + size}
-            data: bytes = self._call(path, "cat_file", **span) if size != 0 else b""
-        else:
-            with io.FileIO(path) as file:
-                if start:
-                    file.seek(start)
-                data = file.read(-1 if size is None else size)
+    def read(self, path: str, start: int = 0, size: int | None = None, version: str | None = None) -> bytes:
+        """The bytes of a file, or `size` of them. With a `version`, the file must still have it afterwards."""
+        try:
+            data, found = (
+                self._read_remote(path, start, size, version) if is_url(path) else _read(path, start, size, version)
+            )
+        except FileNotFoundError:
+            if version is None:
+                raise
+            raise DataChangedError.of(path, "was deleted") from None
+        if found != version:
+            raise DataChangedError.of(path)
         if size is not None and len(data) != size:
             raise DataError(f"{path} gave {len(data)} bytes at {start}, not {size}. Has it changed, or been cut off?")
         return data
@@ -87,7 +103,7 @@ class Storage:
         """Each name in a folder, and whether it is a folder."""
         if not is_url(folder):
             with os.scandir(folder) as found:
-                return {entry.name: entry.is_dir() for entry in found}
+                return {entry.name: os.path.isdir(entry) if entry.is_symlink() else entry.is_dir() for entry in found}
         listed = [item for item in self._call(folder, "ls", detail=True) if self._relative(folder, item["name"])]
         return {item["name"].rstrip("/").rpartition("/")[2]: item["type"] == "directory" for item in listed}
 
@@ -108,7 +124,15 @@ class Storage:
             if not glob.has_magic(part) or (part.startswith("http") and "*" not in part):
                 matches = [part] if self.exists(part) else []
             elif is_url(part):
-                matches = [self._system(part).unstrip_protocol(name) for name in self._call(part, "glob")]
+                before, inner, after = _links(part)
+                scheme = inner.rpartition("://")[0]
+                names = self._call(part, "glob")
+                whole = [f"{scheme}://{name}" if scheme else name for name in names]
+                matches = (
+                    [before + url + after for url in whole]
+                    if before or after
+                    else list(map(self._system(part).unstrip_protocol, names))
+                )
             else:
                 matches = glob.glob(part, recursive=True)
             if not matches:
@@ -116,25 +140,63 @@ class Storage:
             paths += sorted(matches)
         return paths
 
+    def _read_remote(self, url: str, start: int, size: int | None, version: str | None) -> tuple[bytes, str | None]:
+        span = {} if size is None else {"start": start, "end": start + size}
+        return self._call(url, "cat_file", **span) if size != 0 else b"", version and self.version(url)
+
     def _system(self, url: str) -> Any:
-        # fsspec's asynchronous systems cannot cross a fork.
-        key = os.getpid(), url.partition("://")[0] + "".join(url.partition("://")[2].partition("/")[:1])
-        if key not in self._systems:
+        before, inner, after = _links(url)
+        scheme, _, rest = inner.rpartition("://")
+        # Within an archive, what follows the scheme is no host. fsspec's asynchronous systems cannot cross a fork.
+        key = os.getpid(), before, scheme, "" if after else rest.partition("/")[0], after
+        if (system := self._systems.get(key)) is None:
             from fsspec.core import url_to_fs
 
-            self._systems[key] = url_to_fs(url, **self.options)[0]
-        return self._systems[key]
+            if len(self._systems) >= _MOST_SYSTEMS:
+                self._systems = {}
+            # fsspec would keep an archive's system for good, with its descriptor, and share that across a fork.
+            system = self._systems[key] = url_to_fs(
+                url, **self.options, **({"skip_instance_cache": True} if after else {})
+            )[0]
+        return system
+
+    def _path_in_system(self, url: str) -> str:
+        return str(self._system(url)._strip_protocol(_links(url)[1]))
 
     def _relative(self, folder: str, name: str) -> str:
-        prefix = self._system(folder)._strip_protocol(folder).strip("/")
-        return str(name.strip("/").removeprefix(prefix).strip("/"))
+        return str(name.strip("/").removeprefix(self._path_in_system(folder).strip("/")).strip("/"))
 
     def _call(self, url: str, method: str, **arguments: Any) -> Any:
         system = self._system(url)
         if method in ("find", "ls", "glob", "info"):
             system.invalidate_cache()
-        path = system._strip_protocol(url.partition("::")[0])
-        return _retried(url, functools.partial(getattr(system, method), path, **arguments))
+        return _retried(url, functools.partial(getattr(system, method), self._path_in_system(url), **arguments))
+
+
+def _read(path: str, start: int, size: int | None, version: str | None) -> tuple[bytes, str | None]:
+    with io.FileIO(path) as file:
+        if start:
+            file.seek(start)
+        return file.read(-1 if size is None else size), version and str(stamp(file.fileno()))
+
+
+def _links(url: str) -> tuple[str, str, str]:
+    """A chained URL as the caches before its path, the link that holds the path, and what that lies within.
+
+    "simplecache::zip://1.jpg::s3://pets.zip" gives "simplecache::", "zip://1.jpg" and "::s3://pets.zip".
+    """
+    found = _CHAIN.fullmatch(url) if "::" in url and is_url(url) else None
+    return (found[1], found[2], found[3]) if found else ("", url, "")
+
+
+def _forget_event_loop() -> None:
+    """Older releases of fsspec keep the parent's loop in a forked child, where no thread runs it."""
+    if asynchronous := sys.modules.get("fsspec.asyn"):
+        asynchronous.reset_lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_event_loop)
 
 
 def _version(facts: Mapping[str, Any]) -> str:

@@ -51,6 +51,7 @@ class FileTree:
         self._top_folders: set[str] = set()
         self._others: list[str] = []
         self._other_count = 0
+        self.dangling: list[str] = []
 
     @classmethod
     def of(cls, paths: Iterable[str]) -> "FileTree":
@@ -92,7 +93,8 @@ class FileTree:
         codes = np.array([numbers[_top(folder)] for folder in folders], np.int32)
         targets = np.repeat(codes, [len(self._folders[folder]) for folder in folders])
         empty = sorted(self._top_folders - numbers.keys())
-        return names, targets, {"classes": classes, "empty": empty, "others": [self._other_count, self._others]}
+        facts = {"classes": classes, "empty": empty, "dangling": sorted(self.dangling)}
+        return names, targets, facts | {"others": [self._other_count, self._others]}
 
 
 def _top(folder: str) -> str:
@@ -105,6 +107,8 @@ def left_out(facts: dict[str, Any]) -> str:
     parts = [f"{count} file(s) that are not images, such as {listing(examples)}"] if count else []
     if facts["empty"]:
         parts.append(f"{len(facts['empty'])} folder(s) without images: {listing(facts['empty'])}")
+    if facts["dangling"]:
+        parts.append(f"{len(facts['dangling'])} link(s) whose target is missing: {listing(facts['dangling'])}")
     return " and ".join(parts)
 
 

@@ -103,7 +103,7 @@ def test_a_splits_count_caps_its_workers_and_each_has_one_thread():
 
 
 def test_too_many_workers_get_one_warning_with_the_numbers(monkeypatch):
-    monkeypatch.setattr("lit_loaders.pool.cores.usable_cores", lambda: 1)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0})
     loader = module(train=Draws(8), num_workers=2).train_dataloader()
     with pytest.warns(UserWarning, match="2 workers were asked for, but this rank has 1 core") as caught:
         list(loader), list(loader)

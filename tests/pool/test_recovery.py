@@ -1,4 +1,5 @@
 import ctypes
+import multiprocessing
 import os
 import signal
 import time
@@ -250,3 +251,28 @@ def test_nothing_is_left_and_nothing_is_said_after_any_end(ending, number, group
     assert "Traceback" not in errors
     assert "worker" not in errors
     assert os.path.exists("saved.ckpt") if ending == "fit" else errors in ("", "planned\n")
+
+
+def test_sigterms_to_the_whole_job_never_count_against_a_sample(caplog):
+    data = module(valid=Hooked(16, lambda _: time.sleep(0.3)), batch_size=8, num_workers=8)
+    batches = iter(data.val_dataloader())
+    next(batches)
+    for _ in range(4):
+        assert wait_until(lambda: len(workers_of(data)) == 8)
+        time.sleep(0.05)
+        ended = workers_of(data)
+        for process in (*ended, supervisor_of(data)):  # a scheduler goes through the processes in any order
+            process.terminate()
+        assert wait_until(lambda ended=ended: not any(map(is_alive, ended)))
+    assert next(batches)[1].tolist() == list(range(8, 16))
+    assert "worker" not in caplog.text
+
+
+def test_a_daemonic_process_can_have_workers():
+    def load():
+        assert len(evaluated(Draws(8), num_workers=1)[1]) == 8
+
+    process = multiprocessing.get_context("fork").Process(target=load, daemon=True)
+    process.start()
+    process.join()
+    assert process.exitcode == 0

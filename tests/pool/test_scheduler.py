@@ -74,3 +74,14 @@ def test_under_random_faults_each_item_ends_once_with_each_row_accounted_for():
             assert NO_ROW not in lost
             if not (items[done.id].whole and lost):
                 assert sorted(rows[done.id] + lost) == list(range(items[done.id].rows))
+
+
+def test_many_workers_that_end_at_once_use_up_no_tries():
+    for end in (Scheduler.requeue, lambda scheduler, worker: scheduler.lose_worker(worker, NO_ROW, "killed")):
+        scheduler = Scheduler()
+        scheduler.set_requests(RequestUpdate([item(0, workers=8)], [0]))
+        list(scheduler.assign(range(8)))
+        for worker in range(8):
+            end(scheduler, worker)
+        assert sorted(task.start for _, task in drain(scheduler, range(8))) == list(range(8))
+        assert scheduler.take_finished()[0].failed_rows == []

@@ -106,7 +106,7 @@ class BatchJob:
             loading = RowTask(spec, rows, pixels, result := TaskResult(), key, enter_row, BaseException)
             if task.retry and self._reads_many:
                 self._probe(loading)
-            self._load(loading)
+            self._checked_load(loading)
             result.ended = time.perf_counter()
             if pixels is None:
                 result.values = transport.serialize(result.values, memory)
@@ -119,7 +119,7 @@ class BatchJob:
         task = RowTask(spec, range(len(spec.indices)), pixels, TaskResult())
         with preserved_globals() if self.user_code.present else contextlib.nullcontext():
             self._start_reads(spec, task.rows, task.key)
-            self._load(task)
+            self._checked_load(task)
         task.result.ended = time.perf_counter()
         return task.result
 
@@ -135,6 +135,13 @@ class BatchJob:
             self.samples.will_need(indices + spec.upcoming[rows.start : rows.stop])
         elif not self._reads_many:
             self._reader.start(key, indices, spec.epoch)
+
+    def _checked_load(self, task: RowTask) -> None:
+        """Reading a map of a file that was cut would crash, and one that changes meanwhile gives other samples."""
+        indices = task.spec.indices[task.rows.start : task.rows.stop]
+        self.samples.check_unchanged(indices)
+        self._load(task)
+        self.samples.check_unchanged(indices)
 
     def _load(self, task: RowTask) -> None:
         spec, result = task.spec, task.result

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lit_loaders.errors import DataError, listing, suggestion
+from lit_loaders.sources.limits import MOST_GROUP_CHARACTERS
 from lit_loaders.sources.manifest.labels import as_number, as_text, read_labels, read_numbers
 from lit_loaders.sources.manifest.table import Table
 from lit_loaders.sources.saved_index import Index
@@ -78,6 +79,11 @@ class Columns:
             if "" in groups:
                 raise DataError(
                     f"{table.place(groups.index(''))} has an empty {group!r}. Fill it in, or pass group=False."
+                )
+            if len(longest := max(groups, key=len)) > MOST_GROUP_CHARACTERS:
+                raise DataError(
+                    f"{table.place(groups.index(longest))} has a {group!r} of {len(longest):,} characters; "
+                    f"the limit is {MOST_GROUP_CHARACTERS:,}. If that column holds no groups, pass group=False."
                 )
             index.arrays["groups"] = np.array(groups)
 

@@ -122,7 +122,7 @@ def _case_duplicates(classes: list[str]) -> list[str]:
 def _parse_list(text: str) -> list[Any]:
     try:
         return list(ast.literal_eval(text))
-    except (ValueError, SyntaxError, TypeError):
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         members = [member.strip(" '\"") for member in re.findall(r"'[^']*'|[^,\s]+", text[1:-1])]
         return [float(member) if "." in member and _DECIMAL.fullmatch(member) else member for member in members]
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
 
-from lit_loaders.errors import DataError, listing
+from lit_loaders.errors import DataError, MissingFileError, listing
 from lit_loaders.sources.base import composed
 from lit_loaders.sources.saved_index import Index
 from lit_loaders.sources.storage import Storage, is_url, join, parent
@@ -67,7 +67,7 @@ class PathFinder:
             found = [path for base in bases for path in self._find(base, cell)]
             if not found:
                 folder = bases[0] if len(bases) == 1 else self._base_folder
-                raise FileNotFoundError(
+                raise MissingFileError(
                     f"{place(row)} names {cell!r}, which is not in {folder}. "
                     "If the images lie elsewhere, pass ManifestSource(..., images=FOLDER)."
                 )
@@ -80,8 +80,10 @@ class PathFinder:
         return paths
 
     def _find(self, base: str, cell: str) -> list[str]:
-        if cell.startswith(("http://", "https://")):
-            return [cell]  # web servers do not list their folders
+        if cell.startswith(("http://", "https://")) or ("::" in cell and is_url(cell)):
+            return [cell]  # web servers do not list their folders, and a chained URL has none to search
+        if "\0" in cell:
+            return []
         cell = cell.replace("\\", "/")
         path = cell if is_url(cell) or os.path.isabs(cell) else join(base, cell)
         scheme, mark, rest = path.rpartition("://")

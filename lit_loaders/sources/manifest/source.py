@@ -60,6 +60,7 @@ class ManifestSource(FileSource):
         is_local_file = isinstance(manifest, str) and not is_url(manifest) and not is_url(folder or "")
         index = saved_index(str(manifest), [folder, columns], build) if is_local_file else build(None)
         self.use_index(index)
+        self.variant = None if (folder, columns) == (None, Columns()) else [folder, columns]
         self.root, self.origin = index.facts["root"], index.facts["origin"]
         self.remote = is_url(self.name(0))
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lit_loaders.errors import DataError
+from lit_loaders.sources.limits import MOST_CELL_CHARACTERS
 from lit_loaders.sources.manifest.labels import as_number, as_text
 from lit_loaders.sources.tree import IMAGE_SUFFIXES
 
@@ -23,6 +24,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _CAFFE_LINE = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))(?:\s+(.*))?", re.IGNORECASE)
+_IMAGE_SUFFIX = re.compile("|".join(map(re.escape, IMAGE_SUFFIXES)), re.IGNORECASE)
 _SAMPLE_LINES = 200
 
 Row = tuple[int, list[str]]
@@ -66,9 +68,9 @@ def table_of_file(path: str, data: bytes, is_header: Callable[[str], bool], is_f
 
         try:
             table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
-        except (pa.ArrowException, OSError) as error:
+            columns = [column.to_pylist() for column in table.columns]
+        except (pa.ArrowException, OSError, ValueError) as error:
             raise DataError(f"{path} is a damaged Parquet file: {error}") from None
-        columns = [column.to_pylist() for column in table.columns]
         return Table(path, _named(path, table.column_names, columns), range(1, len(table) + 1))
     text = _decode(path, data)
     if path.lower().endswith(("json", "jsonl")) or text.lstrip().startswith('{"'):
@@ -102,6 +104,8 @@ def _of_json(path: str, text: str) -> Table:
             records.append(json.loads(line))
         except ValueError as error:
             raise DataError(f"{path}, row {number} is not valid JSON: {error}") from None
+        except RecursionError:
+            raise DataError(f"{path}, row {number} is nested too deeply for a manifest.") from None
     records = records[0] if whole else records
     numbers = range(1, len(records) + 1) if whole else [number for number, _ in lines]
     for number, record in zip(numbers, records, strict=True):
@@ -117,6 +121,14 @@ def _of_records(origin: str, records: list[dict[str, Any]], numbers: Sequence[in
 
 def _split_rows(path: str, text: str, is_header: Callable[[str], bool]) -> list[Row]:
     lines = list(io.StringIO(text, newline=None))
+    for number, line in enumerate(lines, 1):
+        if (
+            len(line) > MOST_CELL_CHARACTERS
+            and (longest := max(map(len, re.split("[\t,;|]", line)))) > MOST_CELL_CHARACTERS
+        ):
+            raise DataError(
+                f"{path}, row {number} has a cell of {longest:,} characters; the limit is {MOST_CELL_CHARACTERS:,}."
+            )
     if lines and (hint := re.fullmatch(r'"?sep=(.)"?\n', lines[0])):
         lines[0], delimiter = "", hint[1]
     else:
@@ -133,7 +145,7 @@ def _split_rows(path: str, text: str, is_header: Callable[[str], bool]) -> list[
         reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
         try:
             for cells in reader:
-                if reader.line_num > start and _CAFFE_LINE.search("".join(cells).partition("\n")[2]):
+                if reader.line_num > start and _IMAGE_SUFFIX.search("".join(cells).partition("\n")[2]):
                     raise csv.Error("a quote that opens here swallows the rows below")
                 rows.append((start, [as_text(cell) for cell in cells]))
                 start = reader.line_num + 1

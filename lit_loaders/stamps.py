@@ -6,8 +6,8 @@ import time
 Stamp = list[int] | None
 
 
-def stamp(path: str) -> Stamp:
-    """None if there is no such file."""
+def stamp(path: str | int) -> Stamp:
+    """The stamp of a path or an open descriptor. None if there is no such file."""
     try:
         status = os.stat(path)
     except OSError:
