@@ -21,7 +21,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 soak: .venv/installed-dev
-	LIT_LOADERS_SOAK_FAULTS=500 $(BIN)/python -m pytest -s tests/test_soak.py
+	LIT_LOADERS_SOAK_FAULTS=500 $(BIN)/python -m pytest -s tests/pool/test_soak.py
 
 # DATA is a folder of JPEG photos. Without it, the benchmark draws its own.
 gpu-check: .venv/installed-dev

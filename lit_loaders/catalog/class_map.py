@@ -11,6 +11,7 @@ from lit_loaders.errors import DataError, listing
 from lit_loaders.sources.base import UNLABELLED, composed
 from lit_loaders.sources.limits import MOST_CLASSES
 from lit_loaders.sources.samples import LabelMap, SourceSubset
+from lit_loaders.sources.targets import MultiHot, Targets
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class ClassMap:
         own, targets = part.source_classes, part.source_targets
         if self.heads or part.traits.heads:
             return self._align_heads(part, split)
-        if part.traits.reads_labels and targets is not None and (targets != UNLABELLED).any():
+        if part.traits.reads_labels and targets is not None and _has_labels(targets):
             if self.fractional and not _is_fractional(part) and own is None and targets.ndim == 1:
                 return dataclasses.replace(part, as_floats=True)
             if self.fractional != _is_fractional(part):
@@ -94,7 +95,7 @@ class ClassMap:
         return dataclasses.replace(part, label_map={head: change for head, change in changes.items() if change})
 
     def _label_map(
-        self, part: SourceSubset, own: list[str] | None, targets: np.ndarray | None, names: list[str]
+        self, part: SourceSubset, own: list[str] | None, targets: Targets | None, names: list[str]
     ) -> LabelMap | None:
         numbers = {name: number for number, name in enumerate(names)}
         used = _used(targets, own)
@@ -123,12 +124,16 @@ class ClassMap:
         return LabelMap(table, by_name, len(names) if wide else None)
 
 
+def _has_labels(targets: Targets) -> bool:
+    return isinstance(targets, MultiHot) or bool((targets != UNLABELLED).any())
+
+
 def _is_fractional(part: SourceSubset) -> bool:
     targets = part.source_targets
     return part.traits.reads_labels and targets is not None and targets.ndim == 1 and targets.dtype.kind == "f"
 
 
-def _used(targets: np.ndarray | None, own: list[str] | None) -> list[int] | None:
+def _used(targets: Targets | None, own: list[str] | None) -> list[int] | None:
     """The class numbers that occur, or None where the targets do not tell."""
     if targets is None or targets.dtype.kind == "U" or (targets.ndim == 1 and targets.dtype.kind not in "iu"):
         return None
@@ -139,8 +144,8 @@ def _used(targets: np.ndarray | None, own: list[str] | None) -> list[int] | None
     return used
 
 
-def _counting_names(part: SourceSubset, targets: np.ndarray) -> list[str]:
-    count = targets.shape[1] if targets.ndim == 2 else int(targets.max(initial=-1)) + 1
+def _counting_names(part: SourceSubset, targets: Targets) -> list[str]:
+    count = targets.shape[1] if targets.ndim == 2 else int(np.asarray(targets).max(initial=-1)) + 1
     if count > MOST_CLASSES:
         raise DataError(
             f"{part.origin} has the label {count - 1}, and the limit is {MOST_CLASSES:,} classes. "
@@ -149,7 +154,7 @@ def _counting_names(part: SourceSubset, targets: np.ndarray) -> list[str]:
     return list(map(str, range(count)))
 
 
-def _names_of(part: SourceSubset, own: list[str] | None, targets: np.ndarray | None) -> list[str] | None:
+def _names_of(part: SourceSubset, own: list[str] | None, targets: Targets | None) -> list[str] | None:
     if own is None:
         countable = targets is not None and (targets.ndim == 2 or (targets.ndim == 1 and targets.dtype.kind in "iu"))
         return _counting_names(part, targets) or None if targets is not None and countable else None

@@ -9,6 +9,7 @@ from lit_loaders.errors import DataError, listing
 from lit_loaders.samplers.holdout import held_out
 from lit_loaders.sources.base import Indexable
 from lit_loaders.sources.samples import ConcatSource
+from lit_loaders.sources.targets import MultiHot, Targets
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +36,7 @@ class HoldOut:
     def mask(self, samples: ConcatSource) -> np.ndarray:
         """True for the samples that go to validation."""
         fold = None if self.fold is None else (self.fold, self.num_folds)
-        strata, groups = _strata(samples.targets), self.groups_of(samples, training=True)
+        strata, groups = _strata(samples.stored_targets), self.groups_of(samples, training=True)
         mask = held_out(len(samples), strata, groups, self.valid_fraction, fold, self.split_seed)
         if fold and (mask.all() or not mask.any()):
             raise DataError(f"There are too few samples or groups for {self.num_folds} folds.")
@@ -82,13 +83,15 @@ def _group_in(pattern: re.Pattern[str], name: str) -> str:
     return found[-1][1 if pattern.groups else 0]
 
 
-def _strata(targets: np.ndarray | None) -> np.ndarray | None:
+def _strata(targets: Targets | None) -> np.ndarray | None:
+    """Each sample's class. A sample with several labels goes with its rarest."""
+    if isinstance(targets, MultiHot):
+        return targets.largest(1 / np.maximum(targets.sum(axis=0), 1))[1]
     if targets is not None and targets.dtype.names:
         targets = targets[targets.dtype.names[0]]
     if targets is None or targets.ndim > 2 or (targets.ndim == 1 and targets.dtype.kind == "f"):
         return None
     if targets.ndim == 1:
         return targets
-    # A sample with several labels goes with its rarest.
     strata: np.ndarray = (targets / np.maximum(np.abs(targets).sum(axis=0), 1e-9)).argmax(axis=1)
     return strata

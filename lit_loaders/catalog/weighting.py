@@ -7,10 +7,11 @@ import numpy as np
 from lit_loaders.samplers.orders import Ordering, Sampling, SeededOrdering, checked_weights
 from lit_loaders.samplers.user_sampler import SamplerOrdering
 from lit_loaders.sources.samples import ConcatSource
+from lit_loaders.sources.targets import MultiHot
 
 
 def class_counts(samples: ConcatSource, classes: int, purpose: str) -> np.ndarray:
-    targets = samples.targets
+    targets = samples.stored_targets
     if targets is not None and targets.ndim == 2:
         totals: np.ndarray = targets.sum(axis=0, dtype=np.float64)
         return totals.astype(np.int64) if (totals % 1 == 0).all() else totals
@@ -19,7 +20,8 @@ def class_counts(samples: ConcatSource, classes: int, purpose: str) -> np.ndarra
             f"{purpose} needs every sample's class without loading it. "
             "Give the Dataset or Source a `targets` attribute of class indices."
         )
-    return np.bincount(targets[targets >= 0], minlength=classes)
+    numbers = np.asarray(targets)
+    return np.bincount(numbers[numbers >= 0], minlength=classes)
 
 
 def ordering_for(sampling: Sampling | Iterable[int], samples: ConcatSource, held_out: np.ndarray | None) -> Ordering:
@@ -43,7 +45,7 @@ def ordering_for(sampling: Sampling | Iterable[int], samples: ConcatSource, held
 
 
 def _balancing(samples: ConcatSource) -> np.ndarray:
-    counts, targets = class_counts(samples, 0, "Balanced sampling"), samples.targets
+    counts, targets = class_counts(samples, 0, "Balanced sampling"), samples.stored_targets
     assert targets is not None
     shares = np.divide(1, counts, out=np.zeros(len(counts)), where=counts > 0)
     if targets.ndim == 1:
@@ -51,6 +53,8 @@ def _balancing(samples: ConcatSource) -> np.ndarray:
             raise ValueError("Balanced sampling needs a label for every training sample, and some have none.")
         return np.take(shares, targets)
     # With several labels a sample weighs as its rarest, and those with none are a class of their own.
-    weights: np.ndarray = (targets * shares).max(axis=1)
+    weights: np.ndarray = (
+        targets.largest(shares)[0] if isinstance(targets, MultiHot) else (targets * shares).max(axis=1)
+    )
     weights[weights <= 0] = 1 / max(1, int((weights <= 0).sum()))
     return weights

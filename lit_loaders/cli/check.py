@@ -128,7 +128,7 @@ def _counts(parts: list[SourceSubset]) -> dict[str, Any]:
         targets, names = part.source_targets, part.source_classes
         if targets is None or (targets.ndim == 1 and targets.dtype.kind not in "iu"):
             continue
-        numbers, counts = np.unique(np.nonzero(targets)[1] if targets.ndim == 2 else targets, return_counts=True)
+        numbers, counts = np.unique(targets.nonzero()[1] if targets.ndim == 2 else targets, return_counts=True)
         for number, count in zip(numbers.tolist(), counts.tolist(), strict=True):
             classes["(no label)" if number < 0 else names[number] if names else str(number)] += count
     return {"samples": sum(map(len, parts)), "classes": dict(classes)}

@@ -17,6 +17,7 @@ from lit_loaders.cli.job import AtomicCheckpointIO, EndsCleanly
 from lit_loaders.datamodules.image import ImageDataModule, builder_of
 from lit_loaders.datamodules.monitor import LoaderMonitor
 from lit_loaders.errors import USER_ERRORS
+from lit_loaders.sources.targets import Targets
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -82,8 +83,8 @@ def _trainer(config: DictConfig, folder: str, data: ImageDataModule) -> tuple[Tr
     return make(**defaults, callbacks=callbacks), checkpoint
 
 
-def _targets(data: ImageDataModule, split: str) -> list[np.ndarray | None]:
-    return [samples.targets for samples in builder_of(data).refresh().catalog.samples(split)]
+def _targets(data: ImageDataModule, split: str) -> list[Targets | None]:
+    return [samples.stored_targets for samples in builder_of(data).refresh().catalog.samples(split)]
 
 
 def _is_multi_label(data: ImageDataModule) -> bool:

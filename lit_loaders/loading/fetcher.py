@@ -60,7 +60,8 @@ class BatchRequest(NamedTuple):
     def work_item(self) -> WorkItem:
         fetcher, spec = self.epoch_pass.fetcher, self.spec()
         sizes = len(spec.indices), self.epoch_pass.workers, fetcher.row_bytes(self.epoch_pass.pixel_shape) or 0
-        return WorkItem(fetcher.job_number, pickle.dumps(spec), *sizes, fetcher.job.whole)
+        payload, row_inputs = spec.to_bytes()
+        return WorkItem(fetcher.job_number, payload, *sizes, fetcher.job.whole, row_inputs)
 
     def describe(self, row: int) -> str:
         plan, indices, name = self.epoch_pass.plan, self.spec().indices, self.epoch_pass.fetcher.job.samples.name
@@ -152,7 +153,7 @@ class Fetcher:
         with self._pool.collect(request) as (item, work, memory):
             pixels = np.frombuffer(memory, np.uint8).reshape(item.rows, *shape) if shape else None
             failures = {failed.row: Failure.of_failed_row(failed) for failed in work.failed_rows}
-            rows = _Rows(pickle.loads(item.payload), pixels, [None] * item.rows, failures)
+            rows = _Rows(BatchSpec.of(item), pixels, [None] * item.rows, failures)
             for start, pickled in work.results:
                 result: TaskResult = pickle.loads(pickled)
                 if isinstance(sent := result.values, transport.SerializedBatch):
@@ -164,7 +165,7 @@ class Fetcher:
             yield rows
 
     def _add(self, rows: _Rows, start: int, result: TaskResult) -> None:
-        rows.failures |= result.failures
+        rows.failures |= {row if row == NO_ROW else start + row: failure for row, failure in result.failures.items()}
         if NO_ROW in result.failures:
             return
         if self.job.collates and not result.failures:

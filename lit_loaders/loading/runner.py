@@ -17,7 +17,7 @@ from lit_loaders.loading.state import STATE_VERSION, LoaderState, check_resumabl
 from lit_loaders.pool import cores
 from lit_loaders.samplers.plan import EpochPlan
 from lit_loaders.samplers.planner import Planner
-from lit_loaders.sources.base import array_digest
+from lit_loaders.sources.targets import array_digest
 from lit_loaders.transforms.normalization import Normalization
 
 # An iterator that has made none of a loader's latest steps is taken to be abandoned, and gets no look-ahead.

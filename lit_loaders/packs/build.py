@@ -155,8 +155,9 @@ def _fill(
                 if not skip or result.fatal or not (result.permanent or is_cache):
                     raise result.error(samples.name(index), "The pack's build goes on from here next time.")
                 log.warning(printable(f"Skipped {samples.name(index)} while packing: {result.summary}."))
-                known = samples.targets is not None and samples.targets.dtype.kind != "U"
-                result = b"", np.asarray(samples.targets[index], blank.dtype) if known else blank, ""  # type: ignore[index]
+                targets = samples.stored_targets
+                known = targets is not None and targets.dtype.kind != "U"
+                result = b"", np.asarray(targets[index], blank.dtype) if known else blank, ""  # type: ignore[index]
             image, label, warning = result
             if (label.shape, label.dtype) != (blank.shape, blank.dtype):
                 raise DataError(f"{samples.name(index)} has the label {label!r}, unlike others such as {blank!r}.")

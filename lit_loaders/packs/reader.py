@@ -13,10 +13,11 @@ import pyarrow as pa
 from lit_loaders.errors import DataError, SampleError
 from lit_loaders.mapped_files import MappedFile
 from lit_loaders.packs import layout
-from lit_loaders.sources.base import StringArray, array_digest
+from lit_loaders.sources.base import StringArray
 from lit_loaders.sources.files import NamedSource, missing
 from lit_loaders.sources.saved_index import Index, saved_index
 from lit_loaders.sources.storage import Storage, as_location, is_url
+from lit_loaders.sources.targets import array_digest
 
 
 class PackSource(NamedSource):

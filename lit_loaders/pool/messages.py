@@ -11,6 +11,7 @@ class WorkItem(NamedTuple):
     """A batch of rows for the pool to compute. Row r owns `row_bytes` of the arena, from `offset + r * row_bytes`.
 
     Workers 0 to `workers` - 1 share the rows, unless the item is `whole`, which makes it a single task.
+    `payload` is for all rows, and `row_inputs` holds a record of equal size for each.
     """
 
     job: int
@@ -19,6 +20,7 @@ class WorkItem(NamedTuple):
     workers: int
     row_bytes: int = 0
     whole: bool = False
+    row_inputs: bytes = b""
     id: int = 0
     offset: int = 0
 
@@ -33,6 +35,12 @@ class Task(NamedTuple):
     start: int
     stop: int
     retry: bool = False
+
+    def for_worker(self) -> "Task":
+        """This task, with the inputs of its own rows alone."""
+        size = len(self.item.row_inputs) // self.item.rows
+        item = self.item._replace(row_inputs=self.item.row_inputs[self.start * size : self.stop * size])
+        return Task(item, *self[1:])
 
 
 class Job(Protocol):

@@ -151,7 +151,7 @@ class _Supervisor:
 
     def _dispatch(self) -> None:
         for number, task in self._scheduler.assign(worker.number for worker in self._workers if worker.ready):
-            self._workers[number].channel.send(task)
+            self._workers[number].channel.send(task.for_worker())
         for done in self._scheduler.take_finished():
             self._trainer.send(done)
 

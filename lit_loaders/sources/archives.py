@@ -111,7 +111,7 @@ class ArchiveSource(NamedSource):
             read = read_labels(
                 labels, lambda row: join(self._paths[images[row][0]], images[row][1]), "label", False, self._as_names
             )
-            index.arrays["targets"] = read.targets
+            index.put_targets(read.targets)
             index.facts.update(classes=read.classes, notes=read.notes)
         else:
             images = _label_by_folder(self.origin, images, index)

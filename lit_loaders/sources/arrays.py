@@ -11,8 +11,9 @@ import torch
 from lit_loaders.cache_folder import digest
 from lit_loaders.errors import DataError, listing
 from lit_loaders.mapped_files import MappedFile, file_behind
-from lit_loaders.sources.base import BuiltInSource, Indexable, array_digest
+from lit_loaders.sources.base import BuiltInSource, Indexable
 from lit_loaders.sources.manifest.labels import read_labels
+from lit_loaders.sources.targets import array_digest
 
 # An array, a tensor, a list, or the path of a .npy file.
 Values = Sequence[Any] | str | Path | Indexable
@@ -92,7 +93,7 @@ class ArraySource(BuiltInSource):
             found, self.classes = read.classes or [], self.classes or read.classes or []
             if unknown := [name for name in found if name not in self.classes]:
                 raise DataError(f"The labels {listing(unknown)} are not among the classes {listing(self.classes)}.")
-            return np.take([self.classes.index(name) for name in found], read.targets)
+            return np.take([self.classes.index(name) for name in found], np.asarray(read.targets))
         if labels.dtype.kind in "iub" and labels.shape[1:] in ((), (1,)):
             return labels.reshape(-1).astype(np.int64)
         return labels.astype(np.float32)

@@ -3,6 +3,7 @@
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Protocol, runtime_checkable
 
@@ -11,6 +12,7 @@ import xxhash
 from torch.utils.data import Dataset
 
 from lit_loaders.sources.datasets import is_hugging_face
+from lit_loaders.sources.targets import MultiHot, Targets, array_digest
 from lit_loaders.stamps import Stamp, stamp
 
 UNLABELLED = -1
@@ -108,12 +110,27 @@ class SourceTraits:
 class BuiltInSource(SourceTraits, Source):
     """The base class of our own sources, which describe themselves."""
 
+    _multi_hot: MultiHot | None = None
+
+    @cached_property
+    def targets(self) -> Any:
+        """Every sample's label, as an array. Sparse labels become dense only if the user asks for this."""
+        return None if self._multi_hot is None else np.asarray(self._multi_hot)
+
+    @property
+    def stored_targets(self) -> Any:
+        """The labels as they are held. Once the user has `targets`, and so may have changed them, they count."""
+        return self.targets if self._multi_hot is None or "targets" in vars(self) else self._multi_hot
+
+    def store_targets(self, targets: Targets | None) -> None:
+        setattr(self, "_multi_hot" if isinstance(targets, MultiHot) else "targets", targets)
+
     def label(self, index: int) -> Any:
-        if self.targets is None:
+        if (targets := self.stored_targets) is None:
             return UNLABELLED
         if self.heads:
-            return {head: self.targets[head][index] for head in self.heads}
-        return self.targets.item(index) if self.targets.dtype.kind in "iu" else np.array(self.targets[index])
+            return {head: targets[head][index] for head in self.heads}
+        return targets.item(index) if targets.dtype.kind in "iu" else np.array(targets[index])
 
 
 class _UserTraits(SourceTraits):
@@ -170,11 +187,3 @@ Strings = StringArray  # its name in sources that were pickled with the first re
 def composed(text: str) -> str:
     """A text with its accents composed. macOS spells an accent as a character of its own, and other systems do not."""
     return text if text.isascii() else unicodedata.normalize("NFC", text)
-
-
-def array_digest(values: np.ndarray | None) -> str:
-    if values is None:
-        return ""
-    if values.dtype.kind in "iub" and values.dtype != np.uint8:
-        values = values.astype("<i8")
-    return xxhash.xxh3_128_hexdigest(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)

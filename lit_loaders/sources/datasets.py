@@ -10,21 +10,25 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
+from lit_loaders.sources.targets import MultiHot, Targets, concatenate
+
 
 def is_hugging_face(value: object) -> bool:
     """Whether an object comes from the `datasets` package, which need not be installed."""
     return type(value).__module__.startswith("datasets.")
 
 
-def targets_of(dataset: Any) -> np.ndarray | None:
+def targets_of(dataset: Any) -> Targets | None:
     if isinstance(dataset, Subset) and not hasattr(dataset, "targets"):
         inner = targets_of(dataset.dataset)
         return None if inner is None else inner[np.asarray(dataset.indices, np.int64)]
     if isinstance(dataset, ConcatDataset) and not hasattr(dataset, "targets"):
         pieces = [targets for targets in map(targets_of, dataset.datasets) if targets is not None]
         alike = len(pieces) == len(dataset.datasets) and len({piece.shape[1:] for piece in pieces}) == 1
-        return np.concatenate(pieces) if alike else None
-    values = getattr(dataset, "targets", None)
+        return concatenate(pieces) if alike else None
+    values = getattr(dataset, "stored_targets" if hasattr(type(dataset), "stored_targets") else "targets", None)
+    if isinstance(values, MultiHot):
+        return values if len(values) == len(dataset) else None
     if type(dataset) is TensorDataset and len(dataset.tensors) == 2 and dataset.tensors[1].dtype == torch.int64:
         values = dataset.tensors[1]
     if values is None or callable(values):

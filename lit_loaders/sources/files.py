@@ -8,9 +8,10 @@ from typing import Any
 import xxhash
 
 from lit_loaders.cache_folder import digest
-from lit_loaders.sources.base import BuiltInSource, StringArray, array_digest
+from lit_loaders.sources.base import BuiltInSource, StringArray
 from lit_loaders.sources.saved_index import Index, saved_index
 from lit_loaders.sources.storage import Storage, as_location, is_url, join
+from lit_loaders.sources.targets import array_digest
 from lit_loaders.sources.tree import FileTree, is_clutter, is_image_name, left_out, no_images
 
 
@@ -23,7 +24,8 @@ class NamedSource(BuiltInSource):
     def use_index(self, index: Index) -> None:
         """Takes the names from an index, and whichever labels, groups, splits and notes it has."""
         self.names, self.watched = index.strings("names"), index.watched
-        self.targets, self.groups, self.split_codes = map(index.arrays.get, ("targets", "groups", "splits"))
+        self.store_targets(index.targets())
+        self.groups, self.split_codes = index.arrays.get("groups"), index.arrays.get("splits")
         self.classes, self.heads = index.facts.get("classes") or None, index.facts.get("heads")
         self.notes, self.left_out = index.facts.get("notes", ()), index.facts.get("left_out", "")
 
@@ -34,7 +36,7 @@ class NamedSource(BuiltInSource):
         return join(self.root, self.names[index])
 
     def fingerprint(self) -> str:
-        return digest(self.names.digest(), array_digest(self.targets), self.classes, self.heads)
+        return digest(self.names.digest(), array_digest(self.stored_targets), self.classes, self.heads)
 
 
 class FileSource(NamedSource):

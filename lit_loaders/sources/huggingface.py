@@ -13,11 +13,12 @@ import numpy as np
 from lit_loaders.cache_folder import digest
 from lit_loaders.errors import DataError, SampleError, import_extra, listing, suggestion
 from lit_loaders.sources.archives import Paths, existing_files
-from lit_loaders.sources.base import BuiltInSource, Indexable, StringArray, array_digest
+from lit_loaders.sources.base import BuiltInSource, Indexable, StringArray
 from lit_loaders.sources.files import NamedSource
 from lit_loaders.sources.manifest.labels import Labels, read_labels
 from lit_loaders.sources.saved_index import Index, saved_index
 from lit_loaders.sources.storage import Storage, is_url
+from lit_loaders.sources.targets import MultiHot, array_digest
 from lit_loaders.stamps import settled_stamp
 
 _USUAL_LABELS = ("label", "labels", "class", "target")
@@ -50,7 +51,8 @@ class HuggingFaceSource(BuiltInSource):
         if label:
             cells = dataset.select_columns([label]).with_format("arrow")[:].column(0).to_pylist()
             labels = _read_labels(self.origin, cells, features[label])
-            self.targets, self.classes, self.notes = labels.targets, labels.classes, labels.notes
+            self.store_targets(labels.targets)
+            self.classes, self.notes = labels.classes, labels.notes
 
     def __len__(self) -> int:
         return len(self._images)
@@ -63,7 +65,7 @@ class HuggingFaceSource(BuiltInSource):
         return (cell.get("path") if isinstance(cell, dict) else None) or f"{self.origin}, row {index}"
 
     def fingerprint(self) -> str:
-        return digest(len(self), array_digest(self.targets), self.classes)
+        return digest(len(self), array_digest(self.stored_targets), self.classes)
 
     def content_stamp(self) -> str | None:
         cell = self._images[0].column(0)[0].as_py()
@@ -146,7 +148,7 @@ class ParquetSource(NamedSource):
         index.arrays["ends"] = np.array(ends, np.int64)
         if kinds[0][0]:
             labels = _read_labels(self.origin, cells, kinds[0][1])
-            index.arrays["targets"] = labels.targets
+            index.put_targets(labels.targets)
             index.facts.update(classes=labels.classes, notes=labels.notes)
         return index
 
@@ -214,10 +216,11 @@ def _class_names(feature: Any) -> list[str] | None:
 def _read_labels(origin: str, cells: Sequence[Any], feature: Any) -> Labels:
     classes = _class_names(feature)
     if classes and cells and isinstance(cells[0], list):
-        targets = np.zeros((len(cells), len(classes)), np.float32)
-        for row, numbers in enumerate(cells):
-            targets[row, numbers] = 1
-        return Labels(targets, classes)
+        pairs = np.array([(row, number) for row, numbers in enumerate(cells) for number in numbers or ()], np.int64)
+        rows, numbers = pairs.reshape(-1, 2)[pairs.reshape(-1, 2)[:, 1] >= 0].T
+        if (unknown := numbers >= len(classes)).any():
+            raise DataError(f"{origin}, row {rows[unknown][0]} has a label beyond its {len(classes)} classes.")
+        return Labels(MultiHot.of(rows, numbers, (len(cells), len(classes))), classes)
     if classes or all(cell == -1 for cell in cells):  # -1 is how the Hub hides a test set's labels
         return Labels(np.array([-1 if cell is None else cell for cell in cells], np.int64), classes)
     return read_labels(cells, lambda row: f"{origin}, row {row}", "label", False)

@@ -141,7 +141,7 @@ class LmdbSource(NamedSource):
         if self._decode is None:
             return record, self.label(index)
         image, label = self._decode(record)
-        return image, label if self.targets is None else self.label(index)
+        return image, label if self.stored_targets is None else self.label(index)
 
     def check_unchanged(self) -> None:
         if stamp(self._data_file) != self.watched[self._data_file]:
@@ -204,6 +204,7 @@ class LmdbSource(NamedSource):
             labels, as_names = [key.partition(b"/")[0] for key in keys], True
         if labels:
             read = read_labels(labels, lambda row: f"{self.root}, key {keys[row]!r}", "label", False, as_names)
-            index.arrays["targets"], index.facts["classes"] = read.targets, read.classes
+            index.put_targets(read.targets)
+            index.facts["classes"] = read.classes
             index.facts["notes"] += read.notes
         return keys

@@ -14,7 +14,8 @@ import numpy as np
 from lit_loaders.cache_folder import digest
 from lit_loaders.plain import is_users_class
 from lit_loaders.sources import datasets
-from lit_loaders.sources.base import UNLABELLED, BuiltInSource, SourceTraits, array_digest, traits_of
+from lit_loaders.sources.base import UNLABELLED, BuiltInSource, SourceTraits, traits_of
+from lit_loaders.sources.targets import MultiHot, Targets, array_digest, concatenate
 
 
 @dataclass(frozen=True)
@@ -35,16 +36,21 @@ class LabelMap:
         renumbered = self.all(np.asarray(label)[None])[0]
         return renumbered if renumbered.ndim else int(renumbered)
 
-    def all(self, targets: np.ndarray) -> np.ndarray:
+    def all(self, targets: Targets) -> Targets:
+        if isinstance(targets, MultiHot):
+            return self._multi_hot(len(targets), targets.nonzero()[0], self.table[targets.columns])
         if targets.dtype.kind == "U":
             return np.array([self.names[name] for name in targets.tolist()])
         if targets.ndim == 1:
             numbers = np.where(targets < 0, UNLABELLED, self.table[np.maximum(targets, 0)])
-            return numbers if self.width is None else (numbers[:, None] == np.arange(self.width)).astype(np.float32)
+            return numbers if self.width is None else self._multi_hot(len(numbers), np.arange(len(numbers)), numbers)
         multi_hot = np.zeros((len(targets), self.width or len(self.names)), np.float32)
         known = self.table >= 0
         multi_hot[:, self.table[known]] = targets[:, known]
         return multi_hot
+
+    def _multi_hot(self, count: int, rows: np.ndarray, numbers: np.ndarray) -> MultiHot:
+        return MultiHot.of(rows[numbers >= 0], numbers[numbers >= 0], (count, self.width or len(self.names)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,24 +96,25 @@ class SourceSubset:
         return is_users_class(type(self.reader)) or self.reader_traits.runs_user_code
 
     @cached_property
-    def source_targets(self) -> np.ndarray | None:
+    def source_targets(self) -> Targets | None:
         """The labels of these rows, in the source's own numbers."""
-        return None if self.unlabelled else self.of_rows(datasets.targets_of(self.source))
+        targets = None if self.unlabelled else datasets.targets_of(self.source)
+        return targets if targets is None or self.rows is None else targets[self.rows]
 
     @cached_property
     def source_classes(self) -> list[str] | None:
         """The names of the source's own numbers."""
         classes = datasets.classes_of(self.source)
         if classes is None and (targets := datasets.targets_of(self.source)) is not None and targets.dtype.kind == "U":
-            return sorted(set(targets.tolist()))
+            return sorted(set(np.asarray(targets).tolist()))
         return classes
 
     @property
-    def targets(self) -> np.ndarray | None:
+    def targets(self) -> Targets | None:
         if isinstance(self.label_map, LabelMap) and self.source_targets is not None:
             return self.label_map.all(self.source_targets)
         return (
-            self.source_targets.astype(np.float32)
+            np.asarray(self.source_targets, np.float32)
             if self.as_floats and self.source_targets is not None
             else self.source_targets
         )
@@ -139,7 +146,9 @@ class SourceSubset:
 
     def identity(self) -> list[object]:
         """Values that are equal for two subsets of a source on disk only if both give the same samples and labels."""
-        labels = array_digest(self.source_targets), pickle.dumps(self.label_map), self.unlabelled, self.as_floats
+        targets = self.source_targets
+        content = targets.digest if isinstance(targets, MultiHot) else array_digest(targets)
+        labels = content, pickle.dumps(self.label_map), self.unlabelled, self.as_floats
         return [self.source, self.reader_traits.watched, array_digest(self.rows), labels]
 
     def source_fingerprint(self) -> str | None:
@@ -211,8 +220,14 @@ class ConcatSource:
         return datasets.name_in(part.source, part.source_index(row))
 
     @cached_property
-    def targets(self) -> np.ndarray | None:
+    def stored_targets(self) -> Targets | None:
+        """Every sample's label, in the numbers that all splits share."""
         return _joined([part.targets for part in self.parts])
+
+    @cached_property
+    def targets(self) -> np.ndarray | None:
+        """The same as an array, for users."""
+        return None if self.stored_targets is None else np.asanyarray(self.stored_targets)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -223,8 +238,8 @@ class ConcatSource:
         return ConcatSource([part.select(piece) for part, piece in zip(self.parts, masks, strict=True)])
 
 
-def _joined(pieces: list[np.ndarray | None]) -> np.ndarray | None:
+def _joined(pieces: list[Targets | None]) -> Targets | None:
     arrays = [piece for piece in pieces if piece is not None]
     if len(arrays) < len(pieces) or len({(array.shape[1:], array.dtype.names) for array in arrays}) > 1:
         return None
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+    return arrays[0] if len(arrays) == 1 else concatenate(arrays)

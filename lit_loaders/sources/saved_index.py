@@ -15,9 +15,10 @@ from lit_loaders import cache_folder
 from lit_loaders.errors import log
 from lit_loaders.mapped_files import MappedFile
 from lit_loaders.sources.base import StringArray
+from lit_loaders.sources.targets import MultiHot, Targets
 from lit_loaders.stamps import Stamp, settled_stamp, stamp
 
-_LAYOUT = 2
+_LAYOUT = 3
 
 
 @dataclass
@@ -37,6 +38,18 @@ class Index:
 
     def strings(self, name: str) -> StringArray:
         return StringArray(self.arrays[f"{name}.blob"], self.arrays[f"{name}.ends"])
+
+    def put_targets(self, targets: Targets) -> None:
+        if isinstance(targets, MultiHot):
+            self.arrays.update({"targets.columns": targets.columns, "targets.starts": targets.starts})
+            self.facts["targets.width"] = targets.width
+        else:
+            self.arrays["targets"] = targets
+
+    def targets(self) -> Targets | None:
+        if "targets.width" in self.facts:
+            return MultiHot(self.arrays["targets.columns"], self.arrays["targets.starts"], self.facts["targets.width"])
+        return self.arrays.get("targets")
 
 
 def saved_index(origin: str, key: object, build: Callable[[Path | None], Index]) -> Index:

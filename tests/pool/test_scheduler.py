@@ -85,3 +85,10 @@ def test_many_workers_that_end_at_once_use_up_no_tries():
             end(scheduler, worker)
         assert sorted(task.start for _, task in drain(scheduler, range(8))) == list(range(8))
         assert scheduler.take_finished()[0].failed_rows == []
+
+
+def test_a_worker_is_sent_the_inputs_of_its_own_rows_alone():
+    scheduler = Scheduler()
+    scheduler.set_requests(RequestUpdate([item(0, 100, row_inputs=bytes(range(200)))], [0]))
+    for _, task in drain(scheduler, [0, 1]):
+        assert task.for_worker().item.row_inputs == bytes(range(2 * task.start, 2 * task.stop))

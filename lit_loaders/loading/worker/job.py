@@ -17,22 +17,38 @@ from lit_loaders.images.opening import open_image
 from lit_loaders.loading.worker.user_code import UserCode
 from lit_loaders.pool import transport
 from lit_loaders.pool.failures import Failure
-from lit_loaders.pool.messages import NO_ROW, Task
+from lit_loaders.pool.messages import NO_ROW, Task, WorkItem
 from lit_loaders.seeding import preserved_globals
 from lit_loaders.sources.base import UNLABELLED
 from lit_loaders.sources.reading import Reader
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.transforms.pipeline import Pipeline
 
+_ROW_INPUTS = np.dtype([("index", np.int64), ("seed", np.uint64), ("upcoming", np.int64)])
+
 
 class BatchSpec(NamedTuple):
-    """All that decides a batch's contents. `upcoming` lists samples of a later batch, as a hint to the source."""
+    """All that decides a batch, or some of its rows. `upcoming` tells the source of a later batch's samples."""
 
     epoch: int
     indices: list[int]
     seeds: list[int]
     batch_seed: int
     upcoming: list[int]
+
+    @classmethod
+    def of(cls, item: WorkItem) -> "BatchSpec":
+        """The rows that a work item has inputs for."""
+        (epoch, batch_seed), rows = pickle.loads(item.payload), np.frombuffer(item.row_inputs, _ROW_INPUTS)
+        upcoming = rows["upcoming"][rows["upcoming"] >= 0]
+        return cls(epoch, rows["index"].tolist(), rows["seed"].tolist(), batch_seed, upcoming.tolist())
+
+    def to_bytes(self) -> tuple[bytes, bytes]:
+        """A work item's `payload` and `row_inputs`."""
+        rows, upcoming = np.empty(len(self.indices), _ROW_INPUTS), self.upcoming[: len(self.indices)]
+        rows["index"], rows["seed"], rows["upcoming"] = self.indices, self.seeds, -1
+        rows["upcoming"][: len(upcoming)] = upcoming
+        return pickle.dumps((self.epoch, self.batch_seed)), rows.tobytes()
 
 
 @dataclass
@@ -45,10 +61,9 @@ class TaskResult(TaskTimes):
 
 
 class RowTask(NamedTuple):
-    """Some rows of a batch, as they are being loaded. `key` names the reads that were started for them."""
+    """Some rows of a batch, counted from 0, as they are being loaded. `key` names the reads that were started."""
 
     spec: BatchSpec
-    rows: range
     pixels: Array | None
     result: TaskResult
     key: tuple[int, int] = (-1, 0)
@@ -95,15 +110,19 @@ class BatchJob:
 
     def start_reads(self, task: Task) -> None:
         if (self.takes_hints or self._reader.overlaps) and not task.retry:
-            self._start_reads(pickle.loads(task.item.payload), range(task.start, task.stop), (task.item.id, task.start))
+            self._start_reads(BatchSpec.of(task.item), (task.item.id, task.start))
 
     def run(self, task: Task, worker: int, memory: memoryview, enter_row: Callable[[int], None]) -> bytes:
-        spec, rows, key = pickle.loads(task.item.payload), range(task.start, task.stop), (task.item.id, task.start)
+        spec, key = BatchSpec.of(task.item), (task.item.id, task.start)
+
+        def enter_own_row(row: int) -> None:
+            enter_row(row if row == NO_ROW else task.start + row)
+
         try:
             self.user_code.enter_worker(worker, task.item.workers, spec.batch_seed)
             shape = self.pixel_shape(spec.epoch)
-            pixels = np.frombuffer(memory, np.uint8).reshape(len(rows), *shape) if shape else None
-            loading = RowTask(spec, rows, pixels, result := TaskResult(), key, enter_row, BaseException)
+            pixels = np.frombuffer(memory, np.uint8).reshape(len(spec.indices), *shape) if shape else None
+            loading = RowTask(spec, pixels, result := TaskResult(), key, enter_own_row, BaseException)
             if task.retry and self._reads_many:
                 self._probe(loading)
             self._checked_load(loading)
@@ -116,9 +135,9 @@ class BatchJob:
 
     def run_here(self, spec: BatchSpec, pixels: Array | None) -> TaskResult:
         """Loads a whole batch in the calling process."""
-        task = RowTask(spec, range(len(spec.indices)), pixels, TaskResult())
+        task = RowTask(spec, pixels, TaskResult())
         with preserved_globals() if self.user_code.present else contextlib.nullcontext():
-            self._start_reads(spec, task.rows, task.key)
+            self._start_reads(spec, task.key)
             self._checked_load(task)
         task.result.ended = time.perf_counter()
         return task.result
@@ -129,19 +148,17 @@ class BatchJob:
     def _identify(self) -> list[object]:
         return [self.pipeline.crop, self.pipeline.sizes, *(part.identity() for part in self.samples.parts)]
 
-    def _start_reads(self, spec: BatchSpec, rows: range, key: tuple[int, int]) -> None:
-        indices = spec.indices[rows.start : rows.stop]
+    def _start_reads(self, spec: BatchSpec, key: tuple[int, int]) -> None:
         if self.takes_hints:
-            self.samples.will_need(indices + spec.upcoming[rows.start : rows.stop])
+            self.samples.will_need(spec.indices + spec.upcoming)
         elif not self._reads_many:
-            self._reader.start(key, indices, spec.epoch)
+            self._reader.start(key, spec.indices, spec.epoch)
 
     def _checked_load(self, task: RowTask) -> None:
         """Reading a map of a file that was cut would crash, and one that changes meanwhile gives other samples."""
-        indices = task.spec.indices[task.rows.start : task.rows.stop]
-        self.samples.check_unchanged(indices)
+        self.samples.check_unchanged(task.spec.indices)
         self._load(task)
-        self.samples.check_unchanged(indices)
+        self.samples.check_unchanged(task.spec.indices)
 
     def _load(self, task: RowTask) -> None:
         spec, result = task.spec, task.result
@@ -149,13 +166,13 @@ class BatchJob:
         futures, items = self._reader.claim(task.key), self._read_many(task)
         mark = time.perf_counter()
         result.reading += mark - result.began
-        for place, row in enumerate(task.rows):
+        for row, index in enumerate(spec.indices):
             task.enter_row(row)
-            index, value = spec.indices[row], None
+            value = None
             try:
                 if self.user_code.present:
                     self.user_code.seed(spec.seeds[row])
-                item = futures[place].result() if futures else items[place] if place in items else self._read(index)
+                item = futures[row].result() if futures else items[row] if row in items else self._read(index)
                 result.reading += time.perf_counter() - mark
                 value = self._transform(task, row, item)
             except task.caught as error:
@@ -172,15 +189,15 @@ class BatchJob:
         if self._reads_many:
             self.user_code.seed(task.spec.batch_seed ^ 1)
             with contextlib.suppress(Exception):  # reading one by one then finds the sample at fault
-                return self.samples.read_many(task.spec.indices[task.rows.start : task.rows.stop])
+                return self.samples.read_many(task.spec.indices)
         return {}
 
     def _probe(self, task: RowTask) -> dict[int, Failure]:
         """Reads each sample alone, so that a crash or an error within a read of many is traced to one sample."""
         failures = {}
-        for row in task.rows:
+        for row, index in enumerate(task.spec.indices):
             task.enter_row(row)
-            part, place = self.samples.locate(task.spec.indices[row])
+            part, place = self.samples.locate(index)
             try:
                 if part.read_many:
                     part.read_many([part.reader_index(place)])
@@ -200,7 +217,7 @@ class BatchJob:
 
     def _transform_image(self, task: RowTask, row: int, image: object) -> Any:
         lazy = open_image(image, self.pipeline.decode)
-        slot = None if task.pixels is None else task.pixels[row - task.rows.start]
+        slot = None if task.pixels is None else task.pixels[row]
         value = self.pipeline.apply(lazy, task.spec.seeds[row], task.spec.epoch, slot)
         task.result.decoding += lazy.seconds
         for warning in lazy.warnings:

@@ -36,7 +36,7 @@ class ArrayJob(BatchJob):
 
     def _load(self, task: RowTask) -> None:
         assert task.pixels is not None
-        indices, rows, targets = np.array(task.spec.indices), self.samples.parts[0].rows, self.samples.targets
+        indices, rows, targets = np.array(task.spec.indices), self.samples.parts[0].rows, self.samples.stored_targets
         images = np.broadcast_to(self._images[indices if rows is None else rows[indices]], task.pixels.shape)
         if self.pipeline.crop is None:
             task.pixels[:] = images

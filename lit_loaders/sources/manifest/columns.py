@@ -98,7 +98,7 @@ class Columns:
         read = {name: read_labels(table.columns[name], table.place, name, separator, self.as_names) for name in names}
         if len(names) == 1:
             (labels,) = read.values()
-            index.arrays["targets"] = labels.targets
+            index.put_targets(labels.targets)
             index.facts.update(classes=labels.classes, notes=labels.notes)
             return
         if any(labels.targets.ndim > 1 for labels in read.values()):

@@ -1,9 +1,11 @@
 """Label cells as targets: class indices, names, several labels in a cell, or numbers."""
 
+import array
 import ast
 import math
 import re
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,12 +13,13 @@ import numpy as np
 
 from lit_loaders.errors import DataError, listing
 from lit_loaders.sources.base import composed
+from lit_loaders.sources.limits import MOST_CLASSES
+from lit_loaders.sources.targets import MultiHot, Targets
 
 _INDEX = re.compile(r"(0|[1-9][0-9]{0,17})(\.0+)?")
 _DECIMAL = re.compile(r"[-+]?(\d+\.\d*|\.\d+|0|[1-9]\d*)([eE][-+]?\d+)?")
 _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _PLURALS = ("labels", "tags", "classes", "categories", "targets")
-_MOST_MULTI_HOT_CELLS = 1 << 33
 
 Place = Callable[[int], str]
 
@@ -25,7 +28,7 @@ Place = Callable[[int], str]
 class Labels:
     """The targets that a column of labels gives. Without `classes`, whole-number targets are class indices already."""
 
-    targets: np.ndarray
+    targets: Targets
     classes: list[str] | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -61,11 +64,11 @@ def read_labels(
     notes: list[str] = []
     if separator is None:
         separator = _guess_separator(texts, column, place(0), notes)
-    if separator in (" ", ",") and _are_flags([text.replace(",", " ").split() for text in texts]):
+    if separator in (" ", ",") and _are_flags(text.replace(",", " ").split() for text in texts):
         return Labels((np.array([str(value).replace(",", " ").split() for value in values]) == "1").astype(np.float32))
     if separator or not all(isinstance(value, str) for value in values):
         mark = separator if isinstance(separator, str) else "\0"
-        rows = [value.split(mark) if isinstance(value, str) else value for value in values]
+        rows = (value.split(mark) if isinstance(value, str) else value for value in values)
         labels = _multi_hot(rows, as_names)
     else:
         labels = _single([str(value) for value in values], texts, as_names)
@@ -141,28 +144,37 @@ def _from_lists(rows: list[list[Any]], place: Place, as_names: bool) -> Labels:
     return _multi_hot(rows, as_names)
 
 
-def _are_flags(rows: list[list[Any]]) -> bool:
+def _are_flags(rows: Iterable[list[Any]]) -> bool:
     """Whether rows hold a yes or no for each class. `0 1` alone could also be two labels, so it is not enough."""
-    values = {as_text(member) for row in rows for member in row}
-    only_pairs = all(list(map(as_text, row)) == ["0", "1"] for row in rows)
-    return len({len(row) for row in rows}) == 1 and len(rows[0]) > 1 and values <= {"0", "1", "-1"} and not only_pairs
+    lengths, only_pairs = set(), True
+    for row in rows:
+        texts = list(map(as_text, row))
+        if not {"0", "1", "-1"}.issuperset(texts):
+            return False
+        lengths.add(len(texts))
+        only_pairs = only_pairs and texts == ["0", "1"]
+    return len(lengths) == 1 and min(lengths) > 1 and not only_pairs
 
 
-def _multi_hot(rows: list[list[Any]], as_names: bool) -> Labels:
-    tags = [[text for text in map(as_text, row) if text] for row in rows]
-    distinct = {tag for row in tags for tag in row}
-    if not as_names and all(tag.isdigit() and _INDEX.fullmatch(tag) for tag in distinct):
-        numbers, classes = {tag: int(tag) for tag in distinct}, None
+def _multi_hot(rows: Iterable[list[Any]], as_names: bool) -> Labels:
+    # Each tag is numbered as it is first seen, so that no text is kept for a row.
+    seen: dict[str, int] = {}
+    tags, counts = array.array("i"), array.array("i")
+    for row in rows:
+        found = [seen.setdefault(text, len(seen)) for text in map(as_text, row) if text]
+        tags.extend(found)
+        counts.append(len(found))
+    if not as_names and all(tag.isdigit() and _INDEX.fullmatch(tag) for tag in seen):
+        numbers, classes = {tag: int(tag) for tag in seen}, None
     else:
-        classes = sorted(distinct)
+        classes = sorted(seen)
         numbers = {name: number for number, name in enumerate(classes)}
     width = max(numbers.values(), default=0) + 1
-    if width * len(rows) > _MOST_MULTI_HOT_CELLS:
-        raise DataError(
-            f"{len(rows)} rows of {width} classes are too many targets. If labels are ids, pass as_names=True."
-        )
-    targets = np.zeros((len(rows), width), np.float32)
-    targets[[row for row, found in enumerate(tags) for _ in found], [numbers[tag] for row in tags for tag in row]] = 1
+    if width > MOST_CLASSES:
+        advice = "If they are ids, pass as_names=True."
+        raise DataError(f"The labels give {width:,} classes, and the limit is {MOST_CLASSES:,}. {advice}")
+    columns = np.array([numbers[tag] for tag in seen], np.int32)[np.asarray(tags)]
+    targets = MultiHot.of(np.repeat(np.arange(len(counts)), counts), columns, (len(counts), width))
     return Labels(targets, classes, _case_duplicates(classes) if classes else _unused(set(numbers.values())))
 
 
@@ -172,7 +184,7 @@ def _guess_separator(texts: set[str], column: str, where: str, notes: list[str])
         if any(mark in text for text in texts):
             return mark
     for mark in ", ":
-        combined = [[tag.strip() for tag in text.split(mark) if tag.strip()] for text in texts if mark in text]
+        combined = [_tags_in(text, mark) for text in texts if mark in text]
         tags = {tag for row in combined for tag in row}
         if not tags:
             continue
@@ -194,6 +206,11 @@ def _guess_separator(texts: set[str], column: str, where: str, notes: list[str])
                 f"Pass ManifestSource(..., separator={mark!r}) for several, or separator=False for one."
             )
     return None
+
+
+def _tags_in(text: str, mark: str) -> tuple[str, ...]:
+    """A cell's tags, each shared with the other cells that have it."""
+    return tuple(sys.intern(tag.strip()) for tag in text.split(mark) if tag.strip())
 
 
 def read_numbers(columns: dict[str, Sequence[Any]], place: Place) -> np.ndarray | None:
