@@ -1,7 +1,8 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.10
 BIN := .venv/bin
 
-.PHONY: demo test quick lint reference soak gpu-check
+.PHONY: demo test quick lint reference soak lowest gpu-check
 
 demo: .venv/installed
 	$(BIN)/lit-loaders train
@@ -22,6 +23,9 @@ lint: .venv/installed-dev
 
 soak: .venv/installed-dev
 	LIT_LOADERS_SOAK_FAULTS=500 $(BIN)/python -m pytest -s tests/pool/test_soak.py
+
+lowest: .venv/installed-dev
+	$(BIN)/python scripts/lowest_versions.py $(OLDEST_PYTHON) .venv/lowest
 
 # DATA is a folder of JPEG photos. Without it, the benchmark draws its own.
 gpu-check: .venv/installed-dev

@@ -5,9 +5,9 @@ import importlib.metadata
 import re
 import runpy
 import sys
-import tomllib
 
 import pytest
+import tomli
 
 from tests.support import PROJECT
 
@@ -88,7 +88,7 @@ def test_the_dependencies_are_what_the_package_imports():
     def canonical(name):
         return re.match(r"[\w.-]+", name)[0].lower().replace("_", "-")
 
-    project = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
+    project = tomli.loads((PROJECT / "pyproject.toml").read_text())["project"]
     extras = [names for extra, names in project["optional-dependencies"].items() if extra not in ("dev", "bench")]
     modules = {name.split(".")[0] for tree in TREES.values() for name in imports(tree)} - sys.stdlib_module_names
     providers = importlib.metadata.packages_distributions()

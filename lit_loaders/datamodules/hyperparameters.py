@@ -3,7 +3,9 @@
 import os
 import warnings
 from collections.abc import MutableMapping
-from typing import IO, Any, Self
+from typing import IO, Any
+
+from typing_extensions import Self
 
 import torch
 from lightning.fabric.utilities.data import AttributeDict

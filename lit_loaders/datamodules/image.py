@@ -5,7 +5,9 @@ import copy
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
+
+from typing_extensions import Self
 
 import torch
 from PIL import Image

@@ -6,7 +6,9 @@ same moment unless the GPU has run out of work between them.
 """
 
 from collections import deque
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol
+
+from typing_extensions import Self
 
 from lit_loaders.diagnostics.stats import LoaderStats
 

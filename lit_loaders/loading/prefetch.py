@@ -4,7 +4,9 @@ import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
+
+from typing_extensions import NamedTuple
 
 from lit_loaders.options import PoolOptions
 

@@ -30,8 +30,9 @@ _THREAD_VARIABLES = (
 )
 _ONE_THREAD = dict.fromkeys(_THREAD_VARIABLES, "1")
 _PR_SET_PDEATHSIG = 1
+# The working directory goes off the path first, so that a pickle.py of the user's is not imported.
 _BOOT = (
-    "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
+    "import sys; sys.path[:] = filter(None, sys.path); import pickle; sys.path[:] = pickle.load(sys.stdin.buffer); "
     "from lit_loaders.pool.launch import _enter_fresh; _enter_fresh()"
 )
 
@@ -133,7 +134,7 @@ def _spawn(
         pickle.dump(sys.path, startup_file)
         pickle.dump((target, handles, arguments), startup_file)
         startup_file.seek(0)
-        command = [sys.executable, "-P", "-c", _BOOT]
+        command = [sys.executable, "-c", _BOOT]
         return subprocess.Popen(command, stdin=startup_file, env=os.environ | _ONE_THREAD, **inherit)
 
 
