@@ -8,6 +8,7 @@ import statistics
 import tarfile
 import time
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -17,6 +18,9 @@ from PIL import Image
 from benchmarks import datasets
 from benchmarks.race import in_child
 from lit_loaders import ImageDataModule, Source
+from lit_loaders.loading.worker.job import BatchSpec
+from lit_loaders.pool.messages import WorkItem
+from lit_loaders.pool.pool import Pool
 
 _PIXELS = np.zeros((8, 8, 3), np.uint8)
 
@@ -66,35 +70,65 @@ def many_labels(root, start):
     )
 
 
-class Sleeping(Source):
-    """A source that takes time and no CPU, so that 64 workers fit on any machine."""
-
-    def __init__(self, seconds):
-        self.seconds = seconds
-
+class Blank(Source):
     def __len__(self):
         return 1_000_000
 
     def __getitem__(self, index):
-        time.sleep(self.seconds)
         return _PIXELS, 0
 
 
-def supervisor(batch_size, seconds=0.002, images=100_000):
-    data = ImageDataModule(train=Sleeping(seconds), train_transform=False, batch_size=batch_size, num_workers=64)
-    batches = iter(data.train_dataloader())
-    list(itertools.islice(batches, 20_000 // batch_size))
+class SleepingJob:
+    """A job that takes 1 ms an image and no CPU, so that 64 workers reach their full rate on any machine."""
+
+    waits_on_reads = False
+
+    def start_reads(self, task):
+        pass
+
+    def run(self, task, worker, memory, enter_row):
+        time.sleep(0.001 * (task.stop - task.start))
+        return bytes(300 + 3 * (task.stop - task.start))  # as large as a real task's labels and times
+
+
+class Batch(NamedTuple):
+    job: int
+    step: int
+    rows: int
+
+    def work_item(self):
+        payload, row_inputs = BatchSpec(0, [0] * self.rows, [0] * self.rows, 0, []).to_bytes()
+        return WorkItem(self.job, payload, self.rows, workers=64, row_inputs=row_inputs)
+
+
+def pool_batches(batch_size):
+    pool, job = Pool(), SleepingJob()
+    for step in itertools.count():
+        requests = [Batch(pool.register(job), step + ahead, batch_size) for ahead in range(9)]
+        pool.set_requests(requests)
+        with pool.collect(requests[0]):
+            yield
+
+
+def loader_batches(batch_size):
+    return iter(ImageDataModule(train=Blank(), image_size=8, batch_size=batch_size, num_workers=64).train_dataloader())
+
+
+def supervisor(make_batches, batch_size, images=300_000):
+    batches = make_batches(batch_size)
+    list(itertools.islice(batches, 50_000 // batch_size))
     (process,), steps = psutil.Process().children(), images // batch_size
-    before = sum(process.cpu_times()[:2])
+    before, began = sum(process.cpu_times()[:2]), time.perf_counter()
     for _ in range(steps):
         next(batches)
     spent = (sum(process.cpu_times()[:2]) - before) / (steps * batch_size)
-    print(f"supervisor with 64 workers, batches of {batch_size}: {spent * 1e6:.1f} us an image")
+    rate = steps * batch_size / (time.perf_counter() - began)
+    print(f"supervisor, {make_batches.__name__} of {batch_size}: {spent * 1e6:.1f} us an image, at {rate:,.0f} a second")
 
 
 def float_copy(batch_size=256):
     image = torch.rand(3, 224, 224)
-    data = ImageDataModule(train=Sleeping(0), train_transform=lambda _: image, batch_size=batch_size, num_workers=2)
+    data = ImageDataModule(train=Blank(), train_transform=lambda _: image, batch_size=batch_size, num_workers=2)
     batches, source, ratios = iter(data.train_dataloader()), torch.rand(batch_size, 3, 224, 224), []
     target = source.clone()
     torch.set_num_threads(1)
@@ -116,8 +150,7 @@ def main():
             (write_tags, folder / "tags"),
             (many_labels, folder / "tags", "first"),
             (many_labels, folder / "tags", "second"),
-            (supervisor, 256),
-            (supervisor, 4096),
+            *itertools.product([supervisor], [pool_batches, loader_batches], [256, 4096]),
             (float_copy,),
         ]
         for step in steps:

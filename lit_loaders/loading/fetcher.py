@@ -61,7 +61,7 @@ class BatchRequest(NamedTuple):
         fetcher, spec = self.epoch_pass.fetcher, self.spec()
         sizes = len(spec.indices), self.epoch_pass.workers, fetcher.row_bytes(self.epoch_pass.pixel_shape) or 0
         payload, row_inputs = spec.to_bytes()
-        return WorkItem(fetcher.job_number, payload, *sizes, fetcher.job.whole, row_inputs)
+        return WorkItem(fetcher.job_number, payload, *sizes, fetcher.job.whole, row_inputs=row_inputs)
 
     def describe(self, row: int) -> str:
         plan, indices, name = self.epoch_pass.plan, self.spec().indices, self.epoch_pass.fetcher.job.samples.name

@@ -3,8 +3,8 @@
 import contextlib
 import pickle
 import select
+import selectors
 import socket
-from collections.abc import Sequence
 from typing import Any
 
 _PREFIX = 8
@@ -40,6 +40,14 @@ class Channel:
             del self._unread[:end]
         return messages
 
+    def wait(self, seconds: float) -> bool:
+        """Whether `receive` has something to do, after at most `seconds`."""
+        if not hasattr(select, "poll"):
+            return any(select.select([self.connection], [self.connection] if self.unsent else [], [], seconds))
+        poller = select.poll()
+        poller.register(self.connection, select.POLLIN | (select.POLLOUT if self.unsent else 0))
+        return bool(poller.poll(seconds * 1000))
+
     def close(self) -> None:
         # A shutdown reaches the peer even while forked processes hold copies of the descriptor.
         with contextlib.suppress(OSError):
@@ -70,14 +78,32 @@ class Channel:
         self.ended = True
 
 
-def wait(channels: Sequence[Channel], seconds: float) -> list[Channel]:
-    """The channels on which `receive` has something to do, after at most `seconds`."""
-    by_descriptor = {channel.connection.fileno(): channel for channel in channels}
-    if not hasattr(select, "poll"):
-        writers = [descriptor for descriptor, channel in by_descriptor.items() if channel.unsent]
-        readable, writable, _ = select.select(list(by_descriptor), writers, [], seconds)
-        return [by_descriptor[descriptor] for descriptor in {*readable, *writable}]
-    poller = select.poll()
-    for descriptor, channel in by_descriptor.items():
-        poller.register(descriptor, select.POLLIN | (select.POLLOUT if channel.unsent else 0))
-    return [by_descriptor[descriptor] for descriptor, _ in poller.poll(seconds * 1000)]
+class ChannelSet:
+    """Channels that are waited on together, at a cost that does not grow with their number."""
+
+    def __init__(self) -> None:
+        self._selector = selectors.DefaultSelector()
+        self._sending: set[Channel] = set()
+
+    def add(self, channel: Channel, owner: object) -> None:
+        self._selector.register(channel.connection, selectors.EVENT_READ, owner)
+
+    def remove(self, channel: Channel) -> None:
+        self._sending.discard(channel)
+        self._selector.unregister(channel.connection)
+
+    def send(self, channel: Channel, message: object) -> None:
+        channel.send(message)
+        if channel.unsent:
+            self._sending.add(channel)
+            self._wait_for(channel, selectors.EVENT_READ | selectors.EVENT_WRITE)
+
+    def wait(self, seconds: float) -> list[Any]:
+        """The owners of the channels on which `receive` has something to do, after at most `seconds`."""
+        for channel in [channel for channel in self._sending if not channel.unsent]:
+            self._sending.remove(channel)
+            self._wait_for(channel, selectors.EVENT_READ)
+        return [key.data for key, _ in self._selector.select(seconds)]
+
+    def _wait_for(self, channel: Channel, events: int) -> None:
+        self._selector.modify(channel.connection, events, self._selector.get_key(channel.connection).data)

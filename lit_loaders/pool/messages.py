@@ -1,7 +1,7 @@
 """The messages between the trainer's process, the supervisor and the workers."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 # Stands for a whole work item, where no single row is at fault or in progress.
 NO_ROW = -1
@@ -20,9 +20,9 @@ class WorkItem(NamedTuple):
     workers: int
     row_bytes: int = 0
     whole: bool = False
-    row_inputs: bytes = b""
     id: int = 0
     offset: int = 0
+    row_inputs: bytes = b""
 
 
 class Task(NamedTuple):
@@ -36,11 +36,15 @@ class Task(NamedTuple):
     stop: int
     retry: bool = False
 
-    def for_worker(self) -> "Task":
-        """This task, with the inputs of its own rows alone."""
-        size = len(self.item.row_inputs) // self.item.rows
-        item = self.item._replace(row_inputs=self.item.row_inputs[self.start * size : self.stop * size])
-        return Task(item, *self[1:])
+    def to_message(self) -> tuple[Any, ...]:
+        """This task with the inputs of its own rows alone, as a plain tuple, which pickles several times faster."""
+        item, start, stop, _ = self
+        size = len(item.row_inputs) // item.rows
+        return (*self[1:], *item[:-1], item.row_inputs[start * size : stop * size])
+
+    @classmethod
+    def from_message(cls, message: tuple[Any, ...]) -> "Task":
+        return cls(WorkItem(*message[3:]), *message[:3])
 
 
 class Job(Protocol):

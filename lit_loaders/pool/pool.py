@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from lit_loaders.errors import log
-from lit_loaders.pool import channel as channels
 from lit_loaders.pool.arena import Arena, ProgressTable
+from lit_loaders.pool.channel import Channel
 from lit_loaders.pool.launch import ChildProcess, default_start_method
 from lit_loaders.pool.messages import Job, RequestUpdate, StartupFailed, WorkerRestarted, WorkItem, WorkResult
 from lit_loaders.pool.pickling import pickle_jobs
@@ -62,7 +62,7 @@ class _Session:
         self._ids = itertools.count()
         with single_threaded():
             self.child = ChildProcess(fork, supervise, [self.arena.descriptor], setup)
-        self.channel = channels.Channel(self.child.connection)
+        self.channel = Channel(self.child.connection)
 
     def set_requests(self, requests: Sequence[Request], new_items: dict[Request, WorkItem]) -> None:
         self._receive()
@@ -86,7 +86,7 @@ class _Session:
                 self._timeout, _LEAST_SUPERVISOR_TIMEOUT if heartbeats else START_SECONDS
             ):
                 return False
-            if channels.wait([self.channel], TICK):
+            if self.channel.wait(TICK):
                 self._receive()
             elif self.child.wait(0) is not None:
                 return False

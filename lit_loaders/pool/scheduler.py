@@ -10,6 +10,8 @@ from lit_loaders.pool.messages import NO_ROW, FailedRow, RequestUpdate, Task, Ta
 TRIES = 3
 # Long enough that messages cost under 1% of a task, and short enough that an urgent batch soon overtakes look-ahead.
 TASK_SECONDS = 0.025
+# The supervisor keeps up with this many workers at any batch size. More of them get longer tasks for look-ahead.
+_FEW_WORKERS = 16
 
 
 @dataclass
@@ -50,10 +52,12 @@ class Scheduler:
 
     def assign(self, workers: Iterable[int]) -> Iterator[tuple[int, Task]]:
         """Hands out tasks, to the workers with the shortest queues first."""
-        available = list(workers)
+        ranked = enumerate(map(self._items.get, self._ranking))
+        unassigned = [(place, progress) for place, progress in ranked if progress and progress.has_tasks]
+        available = list(workers) if unassigned else []
         for depth in range(3):
             for worker in available:
-                if len(self.queues[worker]) == depth and (task := self._next_task(worker)):
+                if unassigned and len(self.queues[worker]) == depth and (task := self._next_task(worker, unassigned)):
                     self.queues[worker].append(task)
                     yield worker, task
 
@@ -103,19 +107,23 @@ class Scheduler:
         around = [(task.start, row), (row + 1, task.stop)]
         return [Task(task.item, start, stop, retry=True) for start, stop in around if start < stop]
 
-    def _next_task(self, worker: int) -> Task | None:
-        for item_id in self._ranking:
-            progress = self._items.get(item_id)
-            if progress is None or not progress.has_tasks or worker >= progress.item.workers:
+    def _next_task(self, worker: int, unassigned: list[tuple[int, _ItemProgress]]) -> Task | None:
+        """Takes a task of the first item that the worker may serve. An item leaves the list with its last task."""
+        for number, (place, progress) in enumerate(unassigned):
+            item = progress.item
+            if worker >= item.workers:
                 continue
-            if not self._may_queue(self.queues[worker], progress.item):
+            if not self._may_queue(self.queues[worker], item):
                 return None
             progress.running += 1
             if progress.retries:
-                return progress.retries.popleft()
-            start = progress.next_row
-            progress.next_row = min(start + self._task_rows(progress.item), progress.item.rows)
-            return Task(progress.item, start, progress.next_row)
+                task = progress.retries.popleft()
+            else:
+                task = Task(item, progress.next_row, min(progress.next_row + self._task_rows(item, place), item.rows))
+                progress.next_row = task.stop
+            if not progress.has_tasks:
+                del unassigned[number]
+            return task
         return None
 
     def _may_queue(self, queue: deque[Task], item: WorkItem) -> bool:
@@ -128,14 +136,16 @@ class Scheduler:
         expected = self._row_seconds.get(first.item.job, math.inf) * (first.stop - first.start)
         return len(queue) == 1 and expected < 2 * TASK_SECONDS
 
-    def _task_rows(self, item: WorkItem) -> int:
+    def _task_rows(self, item: WorkItem, place: int) -> int:
+        """All workers share the most urgent item. One that is further back in the ranking can do with fewer."""
         if item.whole:
             return item.rows
         seconds = self._row_seconds.get(item.job)
         if seconds is None:
             return 1
         rounds = max(1, math.ceil(item.rows * seconds / (TASK_SECONDS * item.workers)))
-        return math.ceil(item.rows / (rounds * item.workers))
+        sharing = max(item.workers / (1 + place / 2), min(item.workers, _FEW_WORKERS))
+        return math.ceil(item.rows / (rounds * sharing))
 
     def _complete_if_idle(self, progress: _ItemProgress) -> None:
         if progress.running == 0 and not progress.has_tasks and progress.item.id in self._items:

@@ -13,11 +13,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from lit_loaders.pool import channel as channels
 from lit_loaders.pool import worker as worker_module
 from lit_loaders.pool.arena import ProgressTable, nameless_file
+from lit_loaders.pool.channel import Channel, ChannelSet
 from lit_loaders.pool.launch import ChildProcess
-from lit_loaders.pool.messages import NO_ROW, Job, RequestUpdate, StartupFailed, WorkerRestarted
+from lit_loaders.pool.messages import NO_ROW, Job, RequestUpdate, StartupFailed, TaskReport, WorkerRestarted
 from lit_loaders.pool.scheduler import Scheduler
 
 TICK = 0.1
@@ -47,7 +47,7 @@ class _Worker:
         self.stack_file = nameless_file()
         files = [arena_file, self.stack_file]
         self.child = ChildProcess(setup.fork_workers, worker_module.serve, files, number, os.getpid(), setup.jobs)
-        self.channel = channels.Channel(self.child.connection)
+        self.channel = Channel(self.child.connection)
         self.ready = False
         self.progress = table.progress(number)
         self.stalled = 0.0
@@ -87,12 +87,16 @@ class _Supervisor:
     """The supervisor's event loop. It carries out the Scheduler's decisions."""
 
     def __init__(self, connection: socket.socket, arena_file: int, setup: SupervisorSetup) -> None:
-        self._trainer = channels.Channel(connection)
+        self._trainer = Channel(connection)
+        self._channels = ChannelSet()
+        self._channels.add(self._trainer, None)
         self._arena_file = arena_file
         self._table = ProgressTable(arena_file)
         self._setup = setup
         self._scheduler = Scheduler()
         self._workers: list[_Worker] = []
+        # The workers that may now get a task. To ask all of them after each report would cost more than the rest.
+        self._candidates: list[_Worker] = []
         self._failed_starts: Counter[int] = Counter()
         self._job_signalled_at = -math.inf
         signal.signal(signal.SIGTERM, self._note_job_signal)
@@ -124,21 +128,27 @@ class _Supervisor:
         self._job_signalled_at = time.monotonic()
 
     def _exchange(self) -> None:
-        active = channels.wait([self._trainer, *(worker.channel for worker in self._workers)], TICK)
-        for worker in list(self._workers):
-            if worker.channel in active:
-                self._receive(worker)
+        active = self._channels.wait(TICK)
+        for worker in filter(None, active):
+            self._receive(worker)
+            self._candidates.append(worker)
             if worker.channel.ended:
                 self._replace(worker)
-        if self._trainer in active:
+        if None in active:
             for update in self._trainer.receive():
                 self._accept(update)
 
     def _accept(self, update: RequestUpdate) -> None:
         self._scheduler.set_requests(update)
         while len(self._workers) < max((item.workers for item in update.items), default=0):
-            self._workers.append(_Worker(len(self._workers), self._arena_file, self._table, self._setup))
+            self._workers.append(self._start_worker(len(self._workers)))
             self._table.heartbeat()
+        self._candidates = list(self._workers)
+
+    def _start_worker(self, number: int) -> _Worker:
+        worker = _Worker(number, self._arena_file, self._table, self._setup)
+        self._channels.add(worker.channel, worker)
+        return worker
 
     def _receive(self, worker: _Worker) -> None:
         for message in worker.channel.receive():
@@ -147,19 +157,21 @@ class _Supervisor:
                 worker.ready = True
                 self._failed_starts[worker.number] = 0
             else:
-                self._scheduler.finish(worker.number, message)
+                self._scheduler.finish(worker.number, TaskReport(*message))
 
     def _dispatch(self) -> None:
-        for number, task in self._scheduler.assign(worker.number for worker in self._workers if worker.ready):
-            self._workers[number].channel.send(task.for_worker())
+        candidates, self._candidates = self._candidates, []
+        for number, task in self._scheduler.assign(worker.number for worker in candidates if worker.ready):
+            self._channels.send(self._workers[number].channel, task.to_message())
         for done in self._scheduler.take_finished():
-            self._trainer.send(done)
+            self._channels.send(self._trainer, done)
 
     def _watch(self, worker: _Worker, elapsed: float) -> None:
-        if worker.child.wait(0) is not None:  # a process that it started may keep its socket open
+        progress = self._table.progress(worker.number)
+        # A worker may be dead although its socket is open, if a process that it started holds that.
+        if progress == worker.progress and worker.child.wait(0) is not None:
             self._replace(worker)
             return
-        progress = self._table.progress(worker.number)
         waited_on = not worker.ready or bool(self._scheduler.queues[worker.number])
         worker.stalled = worker.stalled + elapsed if waited_on and progress == worker.progress else 0.0
         worker.progress = progress
@@ -191,6 +203,7 @@ class _Supervisor:
             cause or f"{exit_reason}\n{worker.read_stack()}"
         )
         reason = reason.strip()
+        self._channels.remove(worker.channel)
         worker.channel.close()
         os.close(worker.stack_file)
         queue = self._scheduler.queues[worker.number]
@@ -198,14 +211,15 @@ class _Supervisor:
         if self._ended_with_job(worker):  # the trainer may need more batches before it can save a checkpoint
             self._scheduler.requeue(worker.number)
         else:
-            self._trainer.send(WorkerRestarted(queue[0].item.id if queue else None, row, reason))
+            self._channels.send(self._trainer, WorkerRestarted(queue[0].item.id if queue else None, row, reason))
             self._scheduler.lose_worker(worker.number, row, reason)
             self._failed_starts[worker.number] += not worker.ready
         if self._failed_starts[worker.number] >= _START_TRIES:
             self._trainer.send(StartupFailed(reason))
             self._workers.remove(worker)
             raise SystemExit(0)
-        self._workers[worker.number] = _Worker(worker.number, self._arena_file, self._table, self._setup)
+        self._workers[worker.number] = self._start_worker(worker.number)
+        self._candidates = list(self._workers)
 
 
 def supervise(connection: socket.socket, arena_file: int, setup: SupervisorSetup) -> None:

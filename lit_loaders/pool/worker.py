@@ -13,8 +13,8 @@ import traceback
 from collections import deque
 from collections.abc import Mapping
 
-from lit_loaders.pool import channel as channels
 from lit_loaders.pool.arena import Arena, ProgressTable
+from lit_loaders.pool.channel import Channel
 from lit_loaders.pool.launch import die_with_parent
 from lit_loaders.pool.messages import NO_ROW, Job, Task, TaskReport
 from lit_loaders.pool.threads import limit_torch_threads
@@ -41,20 +41,20 @@ def serve(
     try:
         loaded: Mapping[int, Job] = pickle.loads(jobs) if isinstance(jobs, bytes) else jobs
         limit_torch_threads()
-        _work(channels.Channel(connection), Arena(arena_file), worker, loaded)
+        _work(Channel(connection), Arena(arena_file), worker, loaded)
     except Exception:
         os.write(stack_file, traceback.format_exc().encode(errors="backslashreplace"))
         os._exit(1)
 
 
-def _work(channel: channels.Channel, arena: Arena, worker: int, jobs: Mapping[int, Job]) -> None:
+def _work(channel: Channel, arena: Arena, worker: int, jobs: Mapping[int, Job]) -> None:
     enter_row = functools.partial(ProgressTable(arena.descriptor).enter_row, worker)
     tasks: deque[Task] = deque()
     channel.send(READY)
     while not channel.ended:
         if channel.unsent or not tasks:
-            channels.wait([channel], 60)
-        for task in channel.receive():
+            channel.wait(60)
+        for task in map(Task.from_message, channel.receive()):
             tasks.append(task)
             jobs[task.item.job].start_reads(task)
         if tasks and not channel.unsent and not channel.ended:
@@ -64,7 +64,7 @@ def _work(channel: channels.Channel, arena: Arena, worker: int, jobs: Mapping[in
             memory = arena.view(item.offset + task.start * item.row_bytes, (task.stop - task.start) * item.row_bytes)
             result = job.run(task, worker, memory, enter_row)
             enter_row(NO_ROW)
-            channel.send(TaskReport(result, time.perf_counter() - began, job.waits_on_reads))
+            channel.send(tuple(TaskReport(result, time.perf_counter() - began, job.waits_on_reads)))
 
 
 def _end_with(supervisor: int) -> None:

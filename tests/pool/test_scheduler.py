@@ -1,6 +1,8 @@
 import random
 
-from lit_loaders.pool.messages import NO_ROW, FailedRow, RequestUpdate, TaskReport, WorkItem
+import pytest
+
+from lit_loaders.pool.messages import NO_ROW, FailedRow, RequestUpdate, Task, TaskReport, WorkItem
 from lit_loaders.pool.scheduler import TRIES, Scheduler
 
 
@@ -91,4 +93,16 @@ def test_a_worker_is_sent_the_inputs_of_its_own_rows_alone():
     scheduler = Scheduler()
     scheduler.set_requests(RequestUpdate([item(0, 100, row_inputs=bytes(range(200)))], [0]))
     for _, task in drain(scheduler, [0, 1]):
-        assert task.for_worker().item.row_inputs == bytes(range(2 * task.start, 2 * task.stop))
+        assert Task.from_message(task.to_message()).item.row_inputs == bytes(range(2 * task.start, 2 * task.stop))
+
+
+@pytest.mark.parametrize(("rows", "seconds", "longest"), [(256, 0.0001, 16), (8, 0.0001, 1), (256, 1.0, 1)])
+def test_many_workers_get_longer_tasks_for_look_ahead_and_all_stay_busy(rows, seconds, longest):
+    scheduler = Scheduler()
+    scheduler.set_requests(RequestUpdate([item(9, 1)], [9]))
+    drain(scheduler, [0], seconds)
+    scheduler.set_requests(RequestUpdate([item(n, rows, workers=64) for n in range(9)], list(range(9))))
+    assert {worker for worker, _ in scheduler.assign(range(64))} == set(range(64))
+    tasks = [task for _, task in drain(scheduler, range(64), seconds * 4)]
+    assert max(task.stop - task.start for task in tasks) == longest
+    assert sum(task.item.id == 0 for task in tasks) >= min(rows, 64)
