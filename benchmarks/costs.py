@@ -123,7 +123,9 @@ def supervisor(make_batches, batch_size, images=300_000):
         next(batches)
     spent = (sum(process.cpu_times()[:2]) - before) / (steps * batch_size)
     rate = steps * batch_size / (time.perf_counter() - began)
-    print(f"supervisor, {make_batches.__name__} of {batch_size}: {spent * 1e6:.1f} us an image, at {rate:,.0f} a second")
+    print(
+        f"supervisor, {make_batches.__name__} of {batch_size}: {spent * 1e6:.1f} us an image, at {rate:,.0f} a second"
+    )
 
 
 def float_copy(batch_size=256):

@@ -70,6 +70,7 @@ class EndsCleanly(Callback):
     def _handle_signals(self, trainer: Trainer) -> None:
         counts = torch.tensor([number in self._received for number in self._handlers], dtype=torch.float32)
         if trainer.world_size > 1 and self._handlers:
+            # On a GPU the host waits here, as it does for Lightning's own broadcast of SIGTERM in the same step.
             counts = trainer.strategy.reduce(counts.to(trainer.strategy.root_device), reduce_op="sum")
         for number, count in zip(self._handlers, counts.tolist(), strict=True):
             if count and number == signal.SIGTERM:

@@ -5,11 +5,10 @@ import warnings
 from collections.abc import MutableMapping
 from typing import IO, Any
 
-from typing_extensions import Self
-
 import torch
 from lightning.fabric.utilities.data import AttributeDict
 from lightning.pytorch import LightningDataModule
+from typing_extensions import Self
 
 from lit_loaders.datamodules import checkpoints, lightning
 from lit_loaders.errors import listing

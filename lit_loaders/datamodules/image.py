@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
-from typing_extensions import Self
-
 import torch
 from PIL import Image
 from torch.utils.data import Dataset, Sampler
+from typing_extensions import Self
 
 from lit_loaders.catalog.catalog import Catalog
 from lit_loaders.catalog.store import SourceStore

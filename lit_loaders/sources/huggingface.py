@@ -3,7 +3,10 @@
 import contextlib
 import errno
 import json
+import math
+import os
 import shutil
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +15,7 @@ import numpy as np
 
 from lit_loaders.cache_folder import digest
 from lit_loaders.errors import DataError, SampleError, import_extra, listing, suggestion
+from lit_loaders.mapped_files import MappedFile
 from lit_loaders.sources.archives import Paths, existing_files
 from lit_loaders.sources.base import BuiltInSource, Indexable, StringArray
 from lit_loaders.sources.files import NamedSource
@@ -22,6 +26,7 @@ from lit_loaders.sources.targets import MultiHot, array_digest
 from lit_loaders.stamps import settled_stamp
 
 _USUAL_LABELS = ("label", "labels", "class", "target")
+_FEW_FILES, _CHECK_SECONDS = 32, 0.25
 
 
 class HuggingFaceSource(BuiltInSource):
@@ -48,6 +53,8 @@ class HuggingFaceSource(BuiltInSource):
         self._images = dataset.select_columns([image]).with_format("arrow")
         self._content = dataset._fingerprint
         self._storage = Storage()
+        self._files = [MappedFile(file["filename"]) for file in dataset.cache_files if os.path.exists(file["filename"])]
+        self.is_mapped, self._checked_at = bool(self._files), -math.inf
         if label:
             cells = dataset.select_columns([label]).with_format("arrow")[:].column(0).to_pylist()
             labels = _read_labels(self.origin, cells, features[label])
@@ -66,6 +73,13 @@ class HuggingFaceSource(BuiltInSource):
 
     def fingerprint(self) -> str:
         return digest(len(self), array_digest(self.stored_targets), self.classes)
+
+    def check_unchanged(self) -> None:
+        # A row's file is not known, so all are checked. With hundreds of them, that is too slow for every task.
+        if len(self._files) <= _FEW_FILES or abs(time.monotonic() - self._checked_at) > _CHECK_SECONDS:
+            for file in self._files:
+                file.check_unchanged()
+            self._checked_at = time.monotonic()
 
     def content_stamp(self) -> str | None:
         cell = self._images[0].column(0)[0].as_py()

@@ -68,9 +68,7 @@ def saved_index(origin: str, key: object, build: Callable[[Path | None], Index])
             return build(None)
         if index := _load(stem):
             return index
-        for outdated in cache_folder.versions(stem):
-            with contextlib.suppress(OSError):
-                outdated.unlink()
+        _remove_outdated(stem)
         version = stem.with_name(f"{stem.name}-{secrets.token_hex(8)}")
         index = build(version)
         try:
@@ -78,6 +76,17 @@ def saved_index(origin: str, key: object, build: Callable[[Path | None], Index])
         except OSError as error:
             _log_unsaved(origin, error)
         return _load(stem) or index
+
+
+def _remove_outdated(stem: Path) -> None:
+    """Deletes the files of earlier builds. Finding them lists the whole cache, so the draft marks that one began."""
+    draft = stem.with_suffix(".json.partial")
+    if draft.exists() or stem.with_suffix(".json").exists():
+        for outdated in cache_folder.versions(stem):
+            with contextlib.suppress(OSError):
+                outdated.unlink()
+    with contextlib.suppress(OSError):
+        draft.touch()
 
 
 def _log_unsaved(origin: str, error: Exception) -> None:

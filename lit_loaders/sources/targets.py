@@ -31,7 +31,8 @@ class MultiHot:
     @classmethod
     def of(cls, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> "MultiHot":
         """The matrix with ones at these places, which may repeat and come in any order."""
-        places = np.unique(rows.astype(np.int64) * shape[1] + columns)
+        places = np.sort(rows.astype(np.int64) * shape[1] + columns)
+        places = places[np.diff(places, prepend=-1) > 0]  # np.unique's hash table takes far more memory
         starts = np.searchsorted(places, np.arange(shape[0] + 1) * shape[1])
         return cls((places % shape[1]).astype(np.int32), starts, shape[1])
 

@@ -58,6 +58,7 @@ def test_two_torchrun_nodes(pets):
                 os.killpg(node.pid, 15)
     assert [node.returncode for node in nodes] == [0, 0], outputs
     check_everything(pets, 2)
+    assert sorted(torch.load("1.pt")["accelerate"]) == list(range(37))
 
 
 def test_two_ranks_under_ddp_spawn_with_a_lambda(pets):

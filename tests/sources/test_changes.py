@@ -38,12 +38,12 @@ def stored(kind, folder, root, command):
         np.save(folder / "a.npy", evaluated(root)[0].numpy().transpose(0, 2, 3, 1).copy())
         return ArraySource(folder / "a.npy", np.arange(36) // 12), folder / "a.npy"
     data = KINDS[kind](folder, root)
-    return data, data / "data.mdb" if kind == "lmdb" else data
+    return data, next(data.glob("data[-.]*")) if data.is_dir() else data
 
 
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize("change", ["replaced", "overwritten", "cut", "deleted"])
-@pytest.mark.parametrize("kind", ["tar", "zip", "lmdb", "pack", "npy"])
+@pytest.mark.parametrize("kind", ["tar", "zip", "lmdb", "pack", "npy", "save_to_disk"])
 def test_a_file_that_changes_gives_the_old_data_or_an_error(pets, tmp_path, command, kind, change, workers):
     data, file = stored(kind, tmp_path / "first", pets, command)
     other = stored(kind, tmp_path / "second", make_folder(tmp_path / "other", seed=1), command)[1]
@@ -59,7 +59,7 @@ def test_a_file_that_changes_gives_the_old_data_or_an_error(pets, tmp_path, comm
         os.truncate(file, 100)
     else:
         file.unlink()
-    if kind in ("pack", "npy") and change in ("replaced", "deleted"):
+    if kind in ("pack", "npy", "save_to_disk") and change in ("replaced", "deleted"):
         assert same([first, *batches], expected)
     else:
         with pytest.raises(DataError, match=r"first.* while it was in use"):

@@ -38,6 +38,15 @@ class Indices(BasePredictionWriter):
         self.indices = indices[0]
 
 
+def gathered_by_accelerate():
+    from accelerate import Accelerator
+
+    accelerator = Accelerator(cpu=True)
+    loader = accelerator.prepare(module(valid=Draws(37), batch_size=4).val_dataloader())
+    labels = [label for _, batch in loader for label in batch.tolist()]
+    return accelerator.gather_for_metrics(labels, use_gather_object=True)
+
+
 def everything(root, ranks, nodes):
     # Ranks that are seeded apart must still cut one order.
     seed_everything(int(os.environ.get("RANK", os.environ.get("LOCAL_RANK", 0))), verbose=False)
@@ -60,6 +69,8 @@ def everything(root, ranks, nodes):
     trainer(callbacks=[writer := Indices("epoch")], **flags).predict(model, module(predict=Draws(7), batch_size=2))
     results["predicted"] = writer.indices
     results["plain"] = list(module(root, batch_size=12 // ranks).train_dataloader())
+    if nodes > 1:
+        results["accelerate"] = gathered_by_accelerate()
     torch.save(results, f"{dist.get_rank()}.pt")
     dist.barrier()
 

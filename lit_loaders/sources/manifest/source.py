@@ -90,6 +90,7 @@ def _index(manifest: Any, images: str | None, columns: Columns, storage: Storage
     paths = finder.resolve(cells, table.place)
     root = common_folder(paths)
     index.put_strings("names", StringArray.of(path[len(root) + 1 :] if root else path for path in paths))
+    del cells, paths
     columns.fill(table, column, index)
     index.facts.update(root=root, origin=table.origin)
     return index

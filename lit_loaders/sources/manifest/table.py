@@ -1,12 +1,13 @@
 """CSV, TSV, JSON Lines, Parquet, DataFrames and lists, as columns with row numbers."""
 
+import array
 import codecs
 import csv
-import io
+import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,7 @@ _MARKS = (
 _CAFFE_LINE = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))(?:\s+(.*))?", re.IGNORECASE)
 _IMAGE_SUFFIX = re.compile("|".join(map(re.escape, IMAGE_SUFFIXES)), re.IGNORECASE)
 _SAMPLE_LINES = 200
+_TITLE_ROWS = 50
 
 Row = tuple[int, list[str]]
 
@@ -119,39 +121,43 @@ def _of_records(origin: str, records: list[dict[str, Any]], numbers: Sequence[in
     return Table(origin, {name: [record.get(name) for record in records] for name in names}, numbers)
 
 
-def _split_rows(path: str, text: str, is_header: Callable[[str], bool]) -> list[Row]:
-    lines = list(io.StringIO(text, newline=None))
-    for number, line in enumerate(lines, 1):
-        if (
-            len(line) > MOST_CELL_CHARACTERS
-            and (longest := max(map(len, re.split("[\t,;|]", line)))) > MOST_CELL_CHARACTERS
-        ):
+def _lines(path: str, text: str) -> Iterator[str]:
+    for number, found in enumerate(re.finditer(r"[^\n]*\n|[^\n]+", re.sub(r"\r\n?", "\n", text)), 1):
+        line = found[0]
+        longest = max(map(len, re.split("[\t,;|]", line))) if len(line) > MOST_CELL_CHARACTERS else 0
+        if longest > MOST_CELL_CHARACTERS:
             raise DataError(
                 f"{path}, row {number} has a cell of {longest:,} characters; the limit is {MOST_CELL_CHARACTERS:,}."
             )
-    if lines and (hint := re.fullmatch(r'"?sep=(.)"?\n', lines[0])):
-        lines[0], delimiter = "", hint[1]
+        yield line
+
+
+def _split_rows(path: str, text: str, is_header: Callable[[str], bool]) -> Iterator[Row]:
+    """The rows, one at a time: a list of them all would take several times the memory of the columns."""
+    rest = _lines(path, text)
+    top = list(itertools.islice(rest, _SAMPLE_LINES))
+    if top and (hint := re.fullmatch(r'"?sep=(.)"?\n', top[0])):
+        top[0], delimiter = "", hint[1]
     else:
-        sample = [line for line in lines[:_SAMPLE_LINES] if line.strip()]
+        sample = [line for line in top if line.strip()]
         scores = {mark: _fit(sample, mark, is_header) for mark in "\t,;|"}
         delimiter = max(scores, key=scores.__getitem__) if max(scores.values())[1] > 0.5 else ""
         # In `a.jpg 3,7` the comma belongs to the label.
         if delimiter and not scores[delimiter][0] and all(_is_caffe(line, delimiter) for line in sample):
             delimiter = ""
-    rows: list[Row] = []
+    lines = itertools.chain(top, rest)
     if not delimiter:
-        rows = [(number, _split_on_space(line.strip())) for number, line in enumerate(lines, 1)]
-    else:
-        reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
-        try:
-            for cells in reader:
-                if reader.line_num > start and _IMAGE_SUFFIX.search("".join(cells).partition("\n")[2]):
-                    raise csv.Error("a quote that opens here swallows the rows below")
-                rows.append((start, [as_text(cell) for cell in cells]))
-                start = reader.line_num + 1
-        except csv.Error as error:
-            raise DataError(f"{path}, row {start}: {error}") from None
-    return [(number, cells) for number, cells in rows if any(cells)]
+        yield from ((number, _split_on_space(line.strip())) for number, line in enumerate(lines, 1))
+        return
+    reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
+    try:
+        for cells in reader:
+            if reader.line_num > start and _IMAGE_SUFFIX.search("".join(cells).partition("\n")[2]):
+                raise csv.Error("a quote that opens here swallows the rows below")
+            yield start, [as_text(cell) for cell in cells]
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise DataError(f"{path}, row {start}: {error}") from None
 
 
 def _is_caffe(line: str, delimiter: str) -> bool:
@@ -187,23 +193,30 @@ def _split_on_space(line: str) -> list[str]:
     return [as_text(cell).strip('"') for cell in cells if cell]
 
 
-def _of_rows(path: str, rows: list[Row], is_header: Callable[[str], bool], is_file: Callable[[str], bool]) -> Table:
-    if not rows:
+def _of_rows(path: str, rows: Iterator[Row], is_header: Callable[[str], bool], is_file: Callable[[str], bool]) -> Table:
+    rows = (row for row in rows if any(row[1]))
+    top = list(itertools.islice(rows, _TITLE_ROWS))
+    if not top:
         raise DataError(f"{path} is empty.")
-    header, rows = _find_header(rows, is_header, is_file)
-    rows = [(number, cells) for number, cells in rows if cells != header and not _is_comment(cells, is_file)]
-    width = len(header) if header else max(_filled(cells) for _, cells in rows[:1])
-    for number, cells in rows:
-        if any(cells[width:]):
+    header, data = _find_header(top, rows, is_header, is_file)
+    numbers = array.array("q")
+    columns: list[list[str]] = [[] for _ in header or ()]
+    for number, cells in data:
+        if cells == header or _is_comment(cells, is_file):
+            continue
+        columns = columns or [[] for _ in range(_filled(cells))]
+        if any(cells[len(columns) :]):
             raise DataError(
-                f"{path}, row {number} has {_filled(cells)} cells, where {width} were expected. "
+                f"{path}, row {number} has {_filled(cells)} cells, where {len(columns)} were expected. "
                 "A cell that holds the delimiter needs quotes."
             )
-    columns = [[cells[position] if position < len(cells) else "" for _, cells in rows] for position in range(width)]
-    names = header or [f"column {position + 1}" for position in range(width)]
+        numbers.append(number)
+        for column, cell in zip(columns, itertools.chain(cells, itertools.repeat("")), strict=False):
+            column.append(cell)
+    names = header or [f"column {position + 1}" for position in range(len(columns))]
     guessed = header and not any(map(is_header, header))
     notes = [f"{path}: {header} is taken as the header. If it is a sample, its file is missing."] if guessed else []
-    return Table(path, _named(path, names, columns), [number for number, _ in rows], notes)
+    return Table(path, _named(path, names, columns), numbers, notes)
 
 
 def _is_comment(cells: list[str], is_file: Callable[[str], bool]) -> bool:
@@ -215,25 +228,25 @@ def _filled(cells: list[str]) -> int:
 
 
 def _find_header(
-    rows: list[Row], is_header: Callable[[str], bool], is_file: Callable[[str], bool]
-) -> tuple[list[str] | None, list[Row]]:
-    """The header, if there is one, and the data rows. What stands above both is a title."""
-    top = [cells for _, cells in rows[:50]]
+    rows: list[Row], rest: Iterable[Row], is_header: Callable[[str], bool], is_file: Callable[[str], bool]
+) -> tuple[list[str] | None, Iterable[Row]]:
+    """The header, if the first `rows` have one, and all data rows. What stands above both is a title."""
+    top = [cells for _, cells in rows]
     first = next((row for row, cells in enumerate(top) if any(map(is_file, filter(None, cells)))), None)
     known = [row for row, cells in enumerate(top[:first]) if any(map(is_header, cells))]
-    if known:
-        row = max(known, key=lambda row: (sum(map(bool, top[row])), row))
-        return top[row], rows[row + 1 :]
-    if first is None:
-        return top[0], rows[1:]
+    if known or first is None:
+        row = max(known, key=lambda row: (sum(map(bool, top[row])), row), default=0)
+        return top[row], itertools.chain(rows[row + 1 :], rest)
     # Full rows above the first file are data with a missing file, or a header with unusual names.
     start = first
     while start and _filled(top[start - 1]) >= _filled(top[first]) > 1:
         start -= 1
-    below = {cell for _, cells in rows[start + 1 :] for cell in cells}
-    if start < first and not any(cell and (cell in below or as_number(cell) is not None) for cell in top[start]):
-        return top[start], rows[start + 1 :]
-    return None, rows[start:]
+    if start < first and all(as_number(cell) is None for cell in top[start]):
+        rest, names = list(rest), set(filter(None, top[start]))
+        below = rows[start + 1 :] + rest
+        if all(names.isdisjoint(cells) for _, cells in below):
+            return top[start], below
+    return None, itertools.chain(rows[start:], rest)
 
 
 def _named(origin: str, names: list[str], columns: list[list[Any]]) -> dict[str, list[Any]]:
