@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from lit_loaders.cache_folder import digest
-from lit_loaders.errors import DataError, SampleError, import_extra, listing, suggestion
+from lit_loaders.errors import DataChangedError, DataError, SampleError, import_extra, listing, suggestion
 from lit_loaders.mapped_files import MappedFile
 from lit_loaders.sources.archives import Paths, existing_files
 from lit_loaders.sources.base import BuiltInSource, Indexable, StringArray
@@ -68,7 +68,11 @@ class HuggingFaceSource(BuiltInSource):
         return _image_bytes(self._images[index].column(0)[0].as_py(), self._storage), self.label(index)
 
     def name(self, index: int) -> str:
-        cell = self._images[index].column(0)[0].as_py()
+        try:
+            self.check_unchanged()
+            cell = self._images[index].column(0)[0].as_py()
+        except DataChangedError:  # Arrow would crash on the new bytes
+            cell = None
         return (cell.get("path") if isinstance(cell, dict) else None) or f"{self.origin}, row {index}"
 
     def fingerprint(self) -> str:
