@@ -24,7 +24,7 @@ class DataChangedError(DataError):
     def of(cls, path: str, event: str = "has changed") -> "DataChangedError":
         return cls(
             f"{path} {event} while it was in use, so its samples and labels can no longer be trusted. "
-            "Start again, or call data.close() to open the data as it is now"
+            "Start again, or call data.close() and pass the path anew, to open the data as it is now"
         )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lit_loaders.errors import DataChangedError
-from lit_loaders.stamps import Stamp, stamp
+from lit_loaders.stamps import FileVersion, stamp
 
 
 @functools.cache
@@ -26,25 +26,25 @@ def _libc() -> ctypes.CDLL:
 class MappedFile:
     """A whole file, mapped for as long as this object or an array of it lives.
 
-    It pickles as its path, so that spawned workers share one copy. With `expected`, the file must have that stamp.
+    It pickles as its path, so that spawned workers share one copy. With a `version`, the file must still have it.
     """
 
-    def __init__(self, path: str, expected: Stamp = None) -> None:
-        self.path = path
+    def __init__(self, path: str, version: FileVersion | None = None) -> None:
+        self.path, self.version = path, version or FileVersion(path)
         try:
             with open(path, "rb") as file:
                 status = os.fstat(file.fileno())
-                self.stamp, self.size, self._inode = stamp(file.fileno()), status.st_size, status.st_ino
+                if not self.version.has(stamp(file.fileno())):
+                    raise DataChangedError.of(path)
+                self.size, self._inode = status.st_size, status.st_ino
                 self._address = self._map(file.fileno()) if self.size else 0
         except FileNotFoundError:
-            if expected is None:
+            if version is None:
                 raise
             raise DataChangedError.of(path, "was deleted") from None
-        if expected not in (None, self.stamp):
-            raise DataChangedError.of(path)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MappedFile, (self.path, self.stamp)
+        return MappedFile, (self.path, self.version)
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
@@ -64,7 +64,7 @@ class MappedFile:
             is_same_file = os.stat(self.path).st_ino == self._inode
         except OSError:
             return
-        if is_same_file and stamp(self.path) not in (None, self.stamp):
+        if is_same_file and (found := stamp(self.path)) and not self.version.has(found):
             raise DataChangedError.of(self.path)
 
     def advise(self, advice: str, start: int = 0, stop: int | None = None) -> None:

@@ -3,7 +3,10 @@
 import os
 import time
 
+import xxhash
+
 Stamp = list[int] | None
+_SAMPLE_BYTES = 1 << 15
 
 
 def stamp(path: str | int) -> Stamp:
@@ -25,3 +28,30 @@ def settled_stamp(path: str) -> Stamp:
         if 0 < (wait := found[2] / 1e9 + tick - time.time()) <= 2 * tick:
             time.sleep(wait)
     return found
+
+
+class FileVersion:
+    """The contents that a local file had when it came into use."""
+
+    def __init__(self, path: str) -> None:
+        self.stamp = stamp(path)
+        self._path, self._sample = path, _sample(path)
+
+    def has(self, found: Stamp) -> bool:
+        """Whether the file, whose stamp is now `found`, still has these contents.
+
+        The ctime alone moves with chmod or a new hard link, but also with a copy that put the mtime back. A piece of
+        the file tells these apart.
+        """
+        if found != self.stamp and found and self.stamp and found[:2] == self.stamp[:2]:
+            self.stamp = found if _sample(self._path) == self._sample else self.stamp
+        return found == self.stamp
+
+
+def _sample(path: str) -> int | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _SAMPLE_BYTES) // 2)
+            return xxhash.xxh3_64_intdigest(file.read(_SAMPLE_BYTES))
+    except OSError:
+        return None

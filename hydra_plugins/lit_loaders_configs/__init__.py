@@ -52,26 +52,33 @@ class LitLoadersConfigSource(file_config_source.FileConfigSource):
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
         app = _calling_app(self)
-        return super().list(config_path, results_filter) if app is None or app.uses_ours else []
+        if app is None:  # Hydra is expanding a glob, or suggesting choices. It asks each source of a repository in turn
+            sources = getattr(sys._getframe(1).f_locals.get("self"), "sources", [])
+            has_own = any(one.scheme() != _SCHEME and one.is_group(config_path) for one in sources)
+            is_listed = "lit_loaders" in sys.modules or not config_path or not has_own
+        else:
+            is_listed = app.uses_ours
+        return super().list(config_path, results_filter) if is_listed else []
 
 
 class _App:
-    """What the app that Hydra is composing would load, apart from overrides that name one of our groups."""
+    """What the app that Hydra is composing would load, apart from overrides that name a group which only we have."""
 
     wants_help = False
 
     def __init__(self, source: LitLoadersConfigSource, repo: Any, name: str | None, overrides: list[Override]) -> None:
         self.overrides = overrides
-        others = [one for one in overrides if one.key_or_group not in os.listdir(source.path)]
+        theirs = [other for other in repo.get_sources() if other.scheme() != _SCHEME]
+        only_ours = [name for name in os.listdir(source.path) if not any(one.is_group(name) for one in theirs)]
+        others = [one for one in overrides if one.key_or_group not in only_ours]
         found = defaults_list.create_defaults_list(repo, name, others, prepend_hydra=True, skip_missing=True)
         self.groups = {key.partition("@")[0] for key in found.overrides.known_choices}
-        theirs = [other for other in repo.get_sources() if other.scheme() != _SCHEME]
         loaded = [default.config_path for default in found.defaults if default.config_path]
         self.uses_ours = (
             name is None
             or "lit_loaders" in sys.modules
             or any(source.is_config(path) and not any(one.is_config(path) for one in theirs) for path in loaded)
-            or any(source.is_group(group) and not any(one.is_group(group) for one in theirs) for group in self.groups)
+            or not self.groups.isdisjoint(only_ours)
         )
 
 

@@ -174,10 +174,9 @@ def split_paths(root: str, storage: Storage) -> dict[str, str]:
     if not storage.is_folder(root):
         return {"train": root}
     entries = storage.entries(root)
-    for link in (Path(root, name) for name in entries if split_named(name) and not is_url(root)):
-        if is_dangling(link):
-            raise FileNotFoundError(f"{link} is a link to {link.readlink()}, which does not exist.")
-    folders = [name for name, is_folder in entries.items() if is_folder and not is_clutter(name)]
+    # A split whose link leads nowhere is still a split, and opening it names the link.
+    links = [name for name in entries if split_named(name) and not is_url(root) and is_dangling(Path(root, name))]
+    folders = [name for name, is_folder in entries.items() if is_folder and not is_clutter(name)] + links
     found = split_folders(root, folders)
     others = sorted(set(folders) - set(found.values()))
     if found and others and "train" not in found:

@@ -31,13 +31,18 @@ from lit_loaders.version import __version__
 _BATCH_ROWS, _BATCH_BYTES = 256, 32 << 20
 _PROBES = 16
 _HEADROOM = 16 << 20
+_UNREAD = (
+    "--skip-bad leaves out damaged images, but not files that cannot be read, since that may pass. "
+    "Restore the file, or take it out of the data, and run again."
+)
 
 
 @dataclass(frozen=True)
 class PackContents:
     """What goes into a pack. Called with an index, it gives that sample's stored bytes, label and warning.
 
-    `stamp` changes when the samples' bytes do, and `columns` holds splits and groups.
+    `stamp` changes when the samples' bytes do, and `columns` holds splits and groups. A pack has a number for
+    every class of a multi-label row, so a cache leaves those labels with the source.
     """
 
     samples: ConcatSource
@@ -48,6 +53,7 @@ class PackContents:
     fingerprint: str | None
     columns: dict[str, np.ndarray]
     origin: str = ""
+    stores_labels: bool = True
 
     def __call__(self, index: int) -> tuple[bytes, Any, str]:
         if self.samples.locate(index)[0].runs_user_code:
@@ -58,7 +64,8 @@ class PackContents:
                 f"a pack holds (image, label) pairs with unconverted images, not this {type(item).__name__}"
             )
         lazy = open_image(item[0], self.encoding.decode)
-        return self.encoding(item[0], lazy), self._plain(item[1]), "".join(lazy.warnings[:1])
+        label = self._plain(item[1] if self.stores_labels else None)
+        return self.encoding(item[0], lazy), label, "".join(lazy.warnings[:1])
 
     def _plain(self, label: Any) -> np.ndarray:
         if isinstance(label, dict) and self.heads:
@@ -85,7 +92,9 @@ def build_pack(
         "fingerprint": contents.fingerprint,
         "origin": contents.origin,
         "settings": repr(contents.encoding),
-        "build": digest(contents.stamp, contents.samples.fingerprint, __version__, pa.__version__),
+        "build": digest(
+            contents.stamp, contents.samples.fingerprint, __version__, pa.__version__, contents.stores_labels
+        ),
     }
     writer = PackWriter(path, facts)
     try:
@@ -153,10 +162,11 @@ def _fill(
         for index, result in zip(remaining, progress, strict=True):
             if isinstance(result, Failure):
                 if not skip or result.fatal or not (result.permanent or is_cache):
-                    raise result.error(samples.name(index), "The pack's build goes on from here next time.")
+                    advice = _UNREAD if skip and not result.fatal else "The pack's build goes on from here next time."
+                    raise result.error(samples.name(index), advice)
                 log.warning(printable(f"Skipped {samples.name(index)} while packing: {result.summary}."))
                 targets = samples.stored_targets
-                known = targets is not None and targets.dtype.kind != "U"
+                known = contents.stores_labels and targets is not None and targets.dtype.kind != "U"
                 result = b"", np.asarray(targets[index], blank.dtype) if known else blank, ""  # type: ignore[index]
             image, label, warning = result
             if (label.shape, label.dtype) != (blank.shape, blank.dtype):

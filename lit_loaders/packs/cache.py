@@ -26,6 +26,7 @@ from lit_loaders.pool.pool import Pool
 from lit_loaders.seeding import preserved_globals
 from lit_loaders.sources.base import SourceTraits
 from lit_loaders.sources.samples import ConcatSource, SourceSubset
+from lit_loaders.sources.targets import MultiHot
 from lit_loaders.transforms.crops import EvalCrop
 from lit_loaders.transforms.pipeline import Pipeline
 
@@ -36,13 +37,17 @@ class CachedSource(PackSource):
     def __init__(self, path: Path, contents: PackContents) -> None:
         super().__init__(path)
         self._contents = contents
+        if not contents.stores_labels:
+            self.store_targets(contents.samples.stored_targets)
 
     def __getitem__(self, index: int) -> tuple[memoryview, Any]:
         if self.has_image(index):
             return super().__getitem__(index)
         with preserved_globals():
             image, label, _ = self._contents(index)
-        return memoryview(image), self.label(index) if label.dtype.names else label if label.ndim else label.item()
+        if label.dtype.names or not self._contents.stores_labels:
+            return memoryview(image), self.label(index)
+        return memoryview(image), label if label.ndim else label.item()
 
 
 @dataclass(frozen=True)
@@ -86,9 +91,12 @@ class Cache:
             identity.append(part.traits.variant)
         stem = cache_folder.entry("packs", layout.VERSION, identity, repr(encoding))
         path = stem.with_name(f"{stem.name}-{cache_folder.digest(stamp, original.fingerprint())[:16]}.arrow")
-        heads = part.traits.heads
+        heads, is_sparse = (
+            part.traits.heads,
+            isinstance(original.source_targets, MultiHot) and not original.runs_user_code,
+        )
         contents = PackContents(
-            ConcatSource([original]), encoding, stamp, part.source_classes, heads, None, {}, part.origin
+            ConcatSource([original]), encoding, stamp, part.source_classes, heads, None, {}, part.origin, not is_sparse
         )
         with contextlib.nullcontext() if path.exists() else cache_folder.locked(stem):
             if not path.exists():

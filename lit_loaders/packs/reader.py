@@ -18,6 +18,7 @@ from lit_loaders.sources.files import NamedSource, missing
 from lit_loaders.sources.saved_index import Index, saved_index
 from lit_loaders.sources.storage import Storage, as_location, is_url
 from lit_loaders.sources.targets import array_digest
+from lit_loaders.stamps import FileVersion
 
 
 class PackSource(NamedSource):
@@ -33,12 +34,13 @@ class PackSource(NamedSource):
             raise DataError(f"{self.root} is a pack, and packs are mapped into memory. Copy it to a local disk.")
         if not os.path.isfile(self.root):
             raise missing(self.root, Storage())
+        version = FileVersion(self.root)
         index = saved_index(self.root, "pack", self._scan)
         self.use_index(index)
         self.targets, self.groups, self.split_codes = map(index.arrays.get, ("label", "group", "split"))
         self._bounds, self._checksums = index.arrays["bounds"], index.arrays["checksum"]
         self._fingerprint = index.facts["fingerprint"]
-        self._file = MappedFile(self.root, self.watched[self.root])
+        self._file = MappedFile(self.root, version)
         self._open()
 
     def __getstate__(self) -> dict[str, Any]:

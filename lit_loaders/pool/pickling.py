@@ -21,7 +21,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         # A mapped array travels as its path, so that all workers share one copy.
         file = file_behind(value) if isinstance(value, np.ndarray) and value.flags.c_contiguous else None
-        if file is not None and stamp(file.path) == file.stamp:
+        if file is not None and file.version.has(stamp(file.path)):
             return MappedFile.array, (file, value.dtype, value.shape, file.offset_of(value))
         if isinstance(value, np.memmap) and value.mode == "r" and isinstance(value.base, mmap.mmap):
             path = str(value.filename)

@@ -69,6 +69,7 @@ class ArchiveSource(NamedSource):
         self.root = parent(self._paths[0])
         self.remote = is_url(self.root)
         self._versions = [self._storage.version(path) for path in self._paths]
+        self._in_use = list(map(self._storage.version_in_use, self._paths, self._versions))
         key = ["archive", self._paths, image, label, as_names, self._versions if self.remote else None]
         index = saved_index(self.origin, key, self._scan)
         self.use_index(index)
@@ -78,7 +79,7 @@ class ArchiveSource(NamedSource):
     def __getitem__(self, index: int) -> tuple[bytes, Any]:
         member = Member(*self._members[index].tolist())
         archive = self._archives.item(index)
-        span = self._storage.read(self._paths[archive], member.offset, member.span, self._versions[archive])
+        span = self._storage.read(self._paths[archive], member.offset, member.span, self._in_use[archive])
         return unpack(span, member), self.label(index)
 
     def name(self, index: int) -> str:

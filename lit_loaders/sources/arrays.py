@@ -52,7 +52,7 @@ class ArraySource(BuiltInSource):
                 raise DataError(f"Images of the shape {images.shape} have no axis of 1, 3 or 4 channels.")
             images = np.ascontiguousarray(images.transpose(0, 2, 3, 1))
         self.images = images if images.ndim == 4 else images[..., None]
-        self._file = file_behind(self.images)
+        self._file = _file_of(self.images)
         self.is_mapped = self._file is not None
         self.classes = None if classes is None else [str(name) for name in classes]
         self.groups = None if groups is None else _as_array(groups)
@@ -66,7 +66,7 @@ class ArraySource(BuiltInSource):
         return vars(self) | {"_file": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _file=file_behind(state["images"]))
+        vars(self).update(state, _file=_file_of(state["images"]))
 
     def __len__(self) -> int:
         return len(self.images)
@@ -97,6 +97,13 @@ class ArraySource(BuiltInSource):
         if labels.dtype.kind in "iub" and labels.shape[1:] in ((), (1,)):
             return labels.reshape(-1).astype(np.int64)
         return labels.astype(np.float32)
+
+
+def _file_of(images: np.ndarray) -> MappedFile | None:
+    """The file that the images are mapped from. For numpy's own map, a second one serves to watch the file."""
+    if isinstance(images, np.memmap) and images.mode == "r" and os.path.isfile(images.filename or ""):
+        return MappedFile(str(images.filename))
+    return file_behind(images)
 
 
 def _as_array(values: Any) -> np.ndarray:

@@ -123,6 +123,7 @@ class BuiltInSource(SourceTraits, Source):
         return self.targets if self._multi_hot is None or "targets" in vars(self) else self._multi_hot
 
     def store_targets(self, targets: Targets | None) -> None:
+        vars(self).pop("targets", None)
         setattr(self, "_multi_hot" if isinstance(targets, MultiHot) else "targets", targets)
 
     def label(self, index: int) -> Any:

@@ -134,6 +134,8 @@ def _identity(path: str) -> object:
 def missing(path: str, storage: Storage) -> OSError:
     if storage.exists(path):
         return NotADirectoryError(f"{path} is a file, where a folder of images was expected.")
+    if not is_url(path) and is_dangling(Path(path)):
+        return FileNotFoundError(f"{path} is a link to {os.readlink(path)}, which does not exist.")
     nearest = "" if is_url(path) else next((str(folder) for folder in Path(path).parents if folder.is_dir()), "")
     found = f" {nearest} holds: {', '.join(sorted(os.listdir(nearest))[:8]) or 'nothing'}." if nearest else ""
     return FileNotFoundError(

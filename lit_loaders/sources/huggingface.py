@@ -23,7 +23,7 @@ from lit_loaders.sources.manifest.labels import Labels, read_labels
 from lit_loaders.sources.saved_index import Index, saved_index
 from lit_loaders.sources.storage import Storage, is_url
 from lit_loaders.sources.targets import MultiHot, array_digest
-from lit_loaders.stamps import settled_stamp
+from lit_loaders.stamps import FileVersion, settled_stamp
 
 _USUAL_LABELS = ("label", "labels", "class", "target")
 _FEW_FILES, _CHECK_SECONDS = 32, 0.25
@@ -120,10 +120,11 @@ class ParquetSource(NamedSource):
         self.use_index(index)
         self.variant = [self._paths, image, label] if image or label or self._paths[1:] else None
         self._blob, self._ends = index.facts["blob"], index.arrays["ends"]
+        self._blob_version = FileVersion(self._blob)
 
     def __getitem__(self, index: int) -> tuple[bytes, Any]:
         start, end = self._ends[index : index + 2].tolist()
-        return self._storage.read(self._blob, start, end - start, str(self.watched[self._blob])), self.label(index)
+        return self._storage.read(self._blob, start, end - start, self._blob_version), self.label(index)
 
     def content_stamp(self) -> str:
         return digest(self._versions)

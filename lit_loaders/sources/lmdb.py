@@ -3,6 +3,8 @@
 import contextlib
 import os
 import re
+import subprocess
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -18,9 +20,15 @@ from lit_loaders.sources.manifest.labels import as_text, read_labels
 from lit_loaders.sources.manifest.source import Manifest, read_table
 from lit_loaders.sources.saved_index import Index, saved_index
 from lit_loaders.sources.storage import Storage, as_location
-from lit_loaders.stamps import stamp
+from lit_loaders.stamps import FileVersion, stamp
 
 _MOST_OPEN = 64
+_WALK = """
+import sys, lmdb
+with lmdb.open(sys.argv[1], subdir=False, readonly=True, lock=False).begin(buffers=True) as transaction:
+    for key, record in transaction.cursor():
+        bytes(record[-1:])
+"""
 _BOOKKEEPING = re.compile(rb"__\w+__|num[-_]samples|length")
 
 
@@ -72,18 +80,21 @@ class _Handle:
         lmdb, is_folder = import_extra("lmdb", "lmdb", "Reading an LMDB"), os.path.isdir(self._path)
         try:
             # Without a lock nothing is written beside the data.
-            environment = lmdb.open(self._path, subdir=is_folder, readonly=True, lock=False, readahead=False)
+            return lmdb.open(self._path, subdir=is_folder, readonly=True, lock=False, readahead=False)
         except lmdb.Error as error:
             raise DataError(
                 f"{self._path} cannot be opened as an LMDB: {error}. If this program has it open, close it first."
             ) from None
-        # Reading a page beyond the end of the file would crash the process.
-        needed = (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
-        size = os.path.getsize(os.path.join(self._path, "data.mdb") if is_folder else self._path)
-        if size < needed:
-            environment.close()
+
+    def check_whole(self, data_file: str) -> None:
+        """Raises if the file lacks a page that is in use, since reading that would crash the process."""
+        with self.begin():
+            page = self._environment.stat()["psize"]
+            needed, size = (self._environment.info()["last_pgno"] + 1) * page, os.path.getsize(data_file)
+        # LMDB does not write free pages at the end, so only reading every record tells a short file from a cut one.
+        walk = [sys.executable, "-c", _WALK, data_file]
+        if size < needed and (size % page or subprocess.run(walk, capture_output=True, check=False).returncode):
             raise DataError(f"{self._path} is cut off: it has {size:,} of its {needed:,} bytes. Copy it again.")
-        return environment
 
 
 def is_lmdb(path: str) -> bool:
@@ -118,7 +129,7 @@ class LmdbSource(NamedSource):
         if key_pattern is not None and re.compile(key_pattern).groups > 1 and "(?P<label>" not in key_pattern:
             raise ValueError(f"key_pattern has several groups: {key_pattern!r}. Mark the label as (?P<label>...).")
         self._data_file = os.path.join(self.root, "data.mdb") if os.path.isdir(self.root) else self.root
-        self._handle = _Handle.of(self.root)
+        self._handle, self._version = _Handle.of(self.root), FileVersion(self._data_file)
         self._pattern, self._decode, self._as_names = key_pattern, decode, as_names
         self.runs_user_code, self.concurrent_reads = decode is not None, decode is None
         manifest = as_location(manifest) if isinstance(manifest, os.PathLike | str) else manifest
@@ -144,7 +155,7 @@ class LmdbSource(NamedSource):
         return image, label if self.stored_targets is None else self.label(index)
 
     def check_unchanged(self) -> None:
-        if stamp(self._data_file) != self.watched[self._data_file]:
+        if not self._version.has(stamp(self._data_file)):
             raise DataChangedError.of(self.root)
 
     def content_stamp(self) -> str | None:
@@ -154,6 +165,7 @@ class LmdbSource(NamedSource):
         index = Index(facts={"classes": None, "heads": None, "notes": []})
         index.watch(self._data_file)
         self._handle.close()  # it may map an older file
+        self._handle.check_whole(self._data_file)
         with self._handle.begin() as transaction:
             keys = [key for key in transaction.cursor().iternext(values=False) if not _BOOKKEEPING.fullmatch(key)]
             if manifest is not None:

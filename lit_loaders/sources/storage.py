@@ -14,7 +14,7 @@ from typing import IO, Any, TypeVar
 from braceexpand import braceexpand
 
 from lit_loaders.errors import DataChangedError, DataError, log
-from lit_loaders.stamps import stamp
+from lit_loaders.stamps import FileVersion, stamp
 
 T = TypeVar("T")
 _URL = re.compile(r"[a-zA-Z][\w+.-]+(://|::)")
@@ -23,6 +23,10 @@ _CHAIN = re.compile(r"((?:[a-zA-Z][\w+]+::)*)((?:\[[^\]]*\]|(?!::).)*)(.*)", re.
 _MOST_SYSTEMS = 64
 _PAUSES = (0.05, 0.2, 1.0, 3.0)
 _VERSION_FIELDS = ("size", "ETag", "etag", "md5Hash", "generation", "LastModified", "last_modified", "mtime", "created")
+_HTTP_VERSION_FIELDS = ("Last-Modified", "Content-MD5", "Digest")
+
+# What tells whether a local file, or the file at a URL, has changed since it came into use.
+Version = FileVersion | str
 
 
 def is_url(path: str) -> bool:
@@ -74,17 +78,15 @@ class Storage:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.options, self._systems = state.get("storage_options") or state.get("_options", {}), {}
 
-    def read(self, path: str, start: int = 0, size: int | None = None, version: str | None = None) -> bytes:
+    def read(self, path: str, start: int = 0, size: int | None = None, version: Version | None = None) -> bytes:
         """The bytes of a file, or `size` of them. With a `version`, the file must still have it afterwards."""
         try:
-            data, found = (
-                self._read_remote(path, start, size, version) if is_url(path) else _read(path, start, size, version)
-            )
+            data, is_unchanged = (self._read_remote if is_url(path) else _read)(path, start, size, version)
         except FileNotFoundError:
             if version is None:
                 raise
             raise DataChangedError.of(path, "was deleted") from None
-        if found != version:
+        if not is_unchanged:
             raise DataChangedError.of(path)
         if size is not None and len(data) != size:
             raise DataError(f"{path} gave {len(data)} bytes at {start}, not {size}. Has it changed, or been cut off?")
@@ -115,6 +117,10 @@ class Storage:
     def version(self, path: str) -> str:
         return _version(self._call(path, "info")) if is_url(path) else str(stamp(path))
 
+    def version_in_use(self, path: str, version: str) -> Version:
+        """What `read` takes, for a file whose `version` was just asked for."""
+        return version if is_url(path) else FileVersion(path)
+
     def expand(self, pattern: str) -> list[str]:
         """The files that a brace or glob pattern stands for. A file of that very name wins."""
         if not re.search(r"[*?\[{]", pattern) or (not is_url(pattern) and os.path.exists(pattern)):
@@ -140,9 +146,18 @@ class Storage:
             paths += sorted(matches)
         return paths
 
-    def _read_remote(self, url: str, start: int, size: int | None, version: str | None) -> tuple[bytes, str | None]:
+    def _read_remote(self, url: str, start: int, size: int | None, version: Version | None) -> tuple[bytes, bool]:
         span = {} if size is None else {"start": start, "end": start + size}
-        return self._call(url, "cat_file", **span) if size != 0 else b"", version and self.version(url)
+        self._system(url)
+
+        def read() -> tuple[bytes, bool]:
+            data = self._call_once(url, "cat_file", **span) if size != 0 else b""
+            try:
+                return data, version is None or version == _version(self._call_once(url, "info"))
+            except FileNotFoundError as error:  # over HTTP, fsspec reports any failure of `info` like this
+                raise ConnectionError(f"The version of {url} cannot be read: {error.__cause__ or error}") from None
+
+        return _retried(url, read)
 
     def _system(self, url: str) -> Any:
         before, inner, after = _links(url)
@@ -167,17 +182,22 @@ class Storage:
         return str(name.strip("/").removeprefix(self._path_in_system(folder).strip("/")).strip("/"))
 
     def _call(self, url: str, method: str, **arguments: Any) -> Any:
+        self._system(url)  # a mistake in the URL or the options is no reason to try again
+        return _retried(url, functools.partial(self._call_once, url, method, **arguments))
+
+    def _call_once(self, url: str, method: str, **arguments: Any) -> Any:
         system = self._system(url)
         if method in ("find", "ls", "glob", "info"):
             system.invalidate_cache()
-        return _retried(url, functools.partial(getattr(system, method), self._path_in_system(url), **arguments))
+        return getattr(system, method)(self._path_in_system(url), **arguments)
 
 
-def _read(path: str, start: int, size: int | None, version: str | None) -> tuple[bytes, str | None]:
+def _read(path: str, start: int, size: int | None, version: Version | None) -> tuple[bytes, bool]:
     with io.FileIO(path) as file:
         if start:
             file.seek(start)
-        return file.read(-1 if size is None else size), version and str(stamp(file.fileno()))
+        data = file.read(-1 if size is None else size)
+        return data, not isinstance(version, FileVersion) or version.has(stamp(file.fileno()))
 
 
 def _links(url: str) -> tuple[str, str, str]:
@@ -200,7 +220,8 @@ if hasattr(os, "register_at_fork"):
 
 
 def _version(facts: Mapping[str, Any]) -> str:
-    return str([facts.get(name) for name in _VERSION_FIELDS])
+    from_web_server = [] if facts.get("ETag") else [facts[name] for name in _HTTP_VERSION_FIELDS if name in facts]
+    return str([facts.get(name) for name in _VERSION_FIELDS] + from_web_server)
 
 
 def _retried(url: str, action: Callable[[], T]) -> T:

@@ -52,6 +52,24 @@ def test_an_apps_own_group_of_the_same_name_works(compose):
     assert config == {"model": {"size": 2}, "data": "y"}
 
 
+def test_overrides_of_an_apps_own_group_may_bring_in_further_groups(compose):
+    files = {
+        "model__a": "size: 1",
+        "model__b": "defaults: [{head: x}]",
+        "model__head__x": "h: 1",
+        "model__head__y": "h: 2",
+    }
+    config = compose("defaults: [{model: a}, _self_]\ndata: x", "model=b", "model/head=y", "data=y", **files)
+    assert config == {"model": {"head": {"h": 2}}, "data": "y"}
+    config = compose("defaults: [{model: '???'}, {opt: '${model}'}]\nworkers: 2", "model=a", "workers=3", opt__a="o: 1")
+    assert config == {"model": {"size": 1}, "opt": {"o": 1}, "workers": 3}
+
+
+def test_an_app_that_chooses_our_data_beside_its_own_can_add_our_other_groups(compose):
+    config = compose("defaults: [{data: mine}]", "data=folder", "+transform=finetune", data__mine="k: 1")
+    assert config["data"]["train_transform"]["scale"] == [0.5, 1]
+
+
 def test_an_app_may_use_some_of_our_groups_beside_plain_keys(compose):
     app = "defaults: [{data: folder}, {workers: null}, _self_]\nmodel: resnet"
     config = compose(app, "data=mnist", "workers=laptop", "model=vit", "+transform=finetune", "+trainer=mine")
@@ -95,3 +113,7 @@ def test_sweeps_and_help_in_real_apps(tmp_path):
     (tmp_path / "app.yaml").write_text("defaults: [{workers: laptop}]")
     assert python(tmp_path / "app.py", "-m", "workers=glob(*gpu)").stdout.count("num_workers") == 2
     assert "transform: basic, finetune" in python(tmp_path / "app.py", "--help").stdout
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/mine.yaml").write_text("k: 1")
+    (tmp_path / "app.yaml").write_text("defaults: [{data: mine}]")
+    assert python(tmp_path / "app.py", "-m", "data=glob(*)").stdout.count("{'data'") == 1

@@ -1,16 +1,22 @@
 """Storage never lies: data that changes while it is in use gives the old samples, or an error that says so."""
 
 import errno
+import http.server
 import os
+import random
+import re
 import resource
 import shutil
+import threading
+import time
 
 import filelock
 import fsspec
+import lmdb
 import numpy as np
 import pytest
 
-from lit_loaders import ArraySource, DataError, FolderSource, ManifestSource
+from lit_loaders import ArchiveSource, ArraySource, DataError, FolderSource, LmdbSource, ManifestSource
 from lit_loaders.packs import build
 from tests.support import (
     KINDS,
@@ -66,6 +72,91 @@ def test_a_file_that_changes_gives_the_old_data_or_an_error(pets, tmp_path, comm
             next(batches)
 
 
+@pytest.mark.parametrize("kind", ["tar", "lmdb", "pack", "npy", "save_to_disk"])
+def test_chmod_and_hard_links_are_no_change_but_a_copy_that_puts_the_mtime_back_is(pets, tmp_path, command, kind):
+    data, file = stored(kind, tmp_path / "first", pets, command)
+    loader = module(valid=data).val_dataloader()
+    expected, before = list(loader), file.stat()
+    file.chmod(0o660)
+    os.link(file, tmp_path / "snapshot")
+    assert same(list(loader), expected)
+    time.sleep(0.02)
+    with file.open("r+b") as opened:
+        opened.seek(before.st_size // 2)
+        opened.write(b"other bytes")
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(DataError, match="has changed while it was in use"):
+        list(loader)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_numpys_own_map_is_watched_too(tmp_path, order):
+    np.save(tmp_path / "a.npy", np.zeros((4, 8, 8, 3), np.uint8, order))
+    loader = module(valid=ArraySource(np.load(tmp_path / "a.npy", mmap_mode="r"), [0, 1, 0, 1])).val_dataloader()
+    time.sleep(0.02)
+    np.save(tmp_path / "a.npy", np.ones((4, 8, 8, 3), np.uint8, order))
+    with pytest.raises(DataError, match="has changed while it was in use"):
+        list(loader)
+
+
+def test_over_http_a_brief_fault_passes_and_a_new_date_is_a_change(pets, tmp_path):
+    served = {"bytes": KINDS["tar"](tmp_path, pets).read_bytes(), "date": "Mon, 05 Jan 2026 10:00:00 GMT", "faults": 0}
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            span = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+            if not span and served["faults"]:
+                served["faults"] -= 1
+                self.send_error(503)
+                return
+            body = served["bytes"][int(span[1]) : int(span[2]) + 1] if span else served["bytes"]
+            self.send_response(206 if span else 200)
+            self.send_header("Content-Length", len(body))
+            self.send_header("Last-Modified", served["date"])
+            self.end_headers()
+            self.wfile.write(body * (self.command == "GET"))
+
+        do_HEAD = do_GET
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        source = ArchiveSource(f"http://127.0.0.1:{server.server_port}/a.tar")
+        first, served["faults"] = source[0], 2
+        assert source[0] == first
+        assert served["faults"] == 0
+        served["date"] = "Tue, 06 Jan 2026 10:00:00 GMT"
+        with pytest.raises(DataError, match="has changed"):
+            source[0]
+        server.shutdown()
+
+
+def test_an_lmdb_that_ends_in_free_pages_is_whole(tmp_path):
+    short = 0
+    for seed in range(12):
+        dice, path = random.Random(seed), tmp_path / f"db{seed}"
+        with lmdb.open(str(path), map_size=1 << 28, sync=False) as database:
+            for step in range(4):
+                with database.begin(write=True) as transaction:
+                    keys = [b"ant/%d_%d.png" % (step, number) for number in range(40)]
+                    for key in keys:
+                        transaction.put(key, b"\x89PNG" + bytes(dice.choice([100, 20_000])))
+                    for key in dice.sample(keys, 30):
+                        transaction.delete(key)
+            short += (path / "data.mdb").stat().st_size < (database.info()["last_pgno"] + 1) * database.stat()["psize"]
+        assert len(LmdbSource(path)) == 40
+    assert short
+
+
+def test_a_dangling_test_link_does_not_stop_training(tmp_path):
+    make_folder(tmp_path / "root/train")
+    (tmp_path / "root/test").symlink_to(tmp_path / "absent")
+    data = module(tmp_path / "root")
+    data.setup("fit")
+    assert next(iter(data.train_dataloader()))
+    with pytest.raises(FileNotFoundError, match=r"test is a link to .*absent"):
+        data.test_dataloader()
+
+
 def test_a_remote_tar_that_is_replaced_is_an_error(pets, tmp_path):
     store, url = fsspec.filesystem("memory"), f"memory://{tmp_path.name}/a.tar"
     store.pipe(url, KINDS["tar"](tmp_path, pets).read_bytes())
@@ -77,7 +168,7 @@ def test_a_remote_tar_that_is_replaced_is_an_error(pets, tmp_path):
 
 def test_a_half_copied_lmdb_is_named(pets, tmp_path):
     database = KINDS["lmdb"](tmp_path, pets)
-    os.truncate(database / "data.mdb", (database / "data.mdb").stat().st_size // 2)
+    os.truncate(database / "data.mdb", (database / "data.mdb").stat().st_size // 8192 * 4096)
     with pytest.raises(DataError, match="db is cut off"):
         evaluated(database)
 

@@ -5,6 +5,8 @@ import pytest
 from PIL import Image
 
 from lit_loaders import ImageDataModule, ManifestSource
+from lit_loaders.cache_folder import cache_root
+from lit_loaders.packs.reader import PackSource
 from lit_loaders.sources.targets import MultiHot, array_digest, concatenate
 
 
@@ -70,3 +72,15 @@ def test_memory_follows_the_labels_given_and_not_the_classes(tmp_path):
         tracemalloc.stop()
     assert labels.shape == (4, data.num_classes)
     assert peak < 20_000 * data.num_classes * 4 / 20
+
+
+@pytest.mark.parametrize("cache", ["disk", "raw"])
+def test_a_cache_leaves_sparse_labels_with_the_source(tmp_path, cache):
+    def labels(**options):
+        data = ImageDataModule(train=path, image_size=8, batch_size=20, num_workers=0, valid_fraction=0.3, **options)
+        return [batch.tolist() for loader in (data.train_dataloader(), data.val_dataloader()) for _, batch in loader]
+
+    path = manifest(tmp_path, 200, 500)
+    assert labels(cache=cache) == labels()
+    for pack in (cache_root() / "packs").glob("*.arrow"):
+        assert set(PackSource(pack).targets.tolist()) == {-1}
