@@ -19,7 +19,6 @@ def lowest_pins() -> set[str]:
     project = tomli.loads((PROJECT / "pyproject.toml").read_text())["project"]
     extras = {name: listed for name, listed in project["optional-dependencies"].items() if name not in ("dev", "bench")}
     requirements = sum(extras.values(), project["dependencies"])
-    requirements.remove(next(one for one in requirements if "typing-extensions" in one))  # test tools need a later one
     return {"==".join(re.match(r"([\w-]+)>=([\d.]+)", requirement).groups()) for requirement in requirements}
 
 
@@ -28,8 +27,9 @@ def main(python: str, folder: str, *arguments: str) -> int:
     subprocess.run([python, "-m", "venv", root], check=True)
     (root / "pins.txt").write_text("\n".join(sorted(lowest_pins())))
     run = [root / "bin" / "python", "-m"]
-    for words in (["--upgrade", "pip"], ["-c", root / "pins.txt", "-e", ".[dev]"]):
-        subprocess.run([*run, "pip", "install", *words], cwd=PROJECT, check=True)
+    # pip's resolver takes far too long to fit the test tools around old versions.
+    subprocess.run([*run, "pip", "install", "uv"], check=True)
+    subprocess.run([*run, "uv", "pip", "install", "-c", root / "pins.txt", "-e", ".[dev]"], cwd=PROJECT, check=True)
     return subprocess.run([*run, "pytest", "-n", "2", "-m", "not slow", *arguments], cwd=PROJECT).returncode
 
 

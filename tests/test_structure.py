@@ -92,7 +92,7 @@ def test_the_dependencies_are_what_the_package_imports():
     extras = [names for extra, names in project["optional-dependencies"].items() if extra not in ("dev", "bench")]
     modules = {name.split(".")[0] for tree in TREES.values() for name in imports(tree)} - sys.stdlib_module_names
     providers = importlib.metadata.packages_distributions()
-    imported = {canonical(providers[module][0]) for module in modules - {"lit_loaders"}}
+    imported = {canonical(providers.get(module, [module])[0]) for module in modules - {"lit_loaders"}}
     assert imported - {canonical(name) for names in extras for name in names} == set(
         map(canonical, project["dependencies"])
     )

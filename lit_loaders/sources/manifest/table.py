@@ -28,6 +28,8 @@ _CAFFE_LINE = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))(
 _IMAGE_SUFFIX = re.compile("|".join(map(re.escape, IMAGE_SUFFIXES)), re.IGNORECASE)
 _SAMPLE_LINES = 200
 _TITLE_ROWS = 50
+# Python 3.10's csv refuses NUL, so it gets a character that no decoded text holds.
+_NUL = "\udc00"
 
 Row = tuple[int, list[str]]
 
@@ -149,15 +151,19 @@ def _split_rows(path: str, text: str, is_header: Callable[[str], bool]) -> Itera
     if not delimiter:
         yield from ((number, _split_on_space(line.strip())) for number, line in enumerate(lines, 1))
         return
-    reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
+    reader, start = _csv_reader(lines, delimiter), 1
     try:
         for cells in reader:
             if reader.line_num > start and _IMAGE_SUFFIX.search("".join(cells).partition("\n")[2]):
                 raise csv.Error("a quote that opens here swallows the rows below")
-            yield start, [as_text(cell) for cell in cells]
+            yield start, [as_text(cell.replace(_NUL, "\0")) for cell in cells]
             start = reader.line_num + 1
     except csv.Error as error:
         raise DataError(f"{path}, row {start}: {error}") from None
+
+
+def _csv_reader(lines: Iterable[str], delimiter: str) -> Any:
+    return csv.reader((line.replace("\0", _NUL) for line in lines), delimiter=delimiter, skipinitialspace=True)
 
 
 def _is_caffe(line: str, delimiter: str) -> bool:
@@ -168,7 +174,7 @@ def _is_caffe(line: str, delimiter: str) -> bool:
 def _fit(lines: list[str], delimiter: str, is_header: Callable[[str], bool]) -> tuple[bool, float, int]:
     """How well a delimiter explains the lines: it finds a header, it splits most lines, and evenly."""
     try:
-        rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+        rows = list(_csv_reader(lines, delimiter))
     except csv.Error:
         return False, 0, 0
     split = [row for row in rows if len(row) > 1]
