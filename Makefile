@@ -1,16 +1,18 @@
 PYTHON ?= python3
 OLDEST_PYTHON ?= python3.10
+FUZZ_SECONDS ?= 1200
 BIN := .venv/bin
+KERNEL := $(wildcard lit_loaders/kernel/*.[ch])
 
-.PHONY: demo test quick lint reference soak lowest gpu-check
+.PHONY: demo test quick lint reference soak lowest gpu-check kernel fuzz arm-check
 
 demo: .venv/installed
 	$(BIN)/lit-loaders train
 
-test: .venv/installed-dev
+test: kernel
 	$(BIN)/python -m pytest -n 2 --dist worksteal
 
-quick: .venv/installed-dev
+quick: kernel
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow"
 
 reference: .venv/installed-dev
@@ -20,15 +22,25 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(KERNEL) tests/kernel/*.c
 
-soak: .venv/installed-dev
+soak: kernel
 	LIT_LOADERS_SOAK_FAULTS=500 $(BIN)/python -m pytest -s tests/pool/test_soak.py
 
 lowest: .venv/installed-dev
 	$(BIN)/python scripts/lowest_versions.py $(OLDEST_PYTHON) .venv/lowest
 
+kernel: .venv/kernel-built
+
+# These two need clang with its sanitizers, and qemu-user.
+fuzz: kernel
+	$(BIN)/python -m scripts.fuzz $(FUZZ_SECONDS)
+
+arm-check: kernel
+	LIT_LOADERS_TEST_ARM=1 $(BIN)/python -m pytest tests/kernel/test_builds.py -k aarch64
+
 # DATA is a folder of JPEG photos. Without it, the benchmark draws its own.
-gpu-check: .venv/installed-dev
+gpu-check: kernel
 	$(BIN)/python -m pytest tests/loading/test_cuda.py
 	$(BIN)/python -m benchmarks.gpu $(DATA)
 
@@ -42,3 +54,7 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -e ".[dev]"
 	touch $@ .venv/installed
+
+.venv/kernel-built: $(KERNEL) lit_loaders/kernel/build.py .venv/installed-dev
+	$(BIN)/python lit_loaders/kernel/build.py
+	touch $@

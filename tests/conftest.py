@@ -55,3 +55,8 @@ def command(monkeypatch, capsys):
 
     yield run
     HydraConfig.instance().cfg = None
+
+
+@pytest.fixture(params=["auto", "portable"])
+def each_kernel(request, monkeypatch):
+    monkeypatch.setenv("LIT_LOADERS_KERNEL", request.param)

@@ -17,7 +17,7 @@ TREES = {path.relative_to(PACKAGE): ast.parse(path.read_text()) for path in sort
 LAYERS = [
     {"errors", "version", "cache_folder", "seeding", "stamps"},
     {"checks", "plain", "mapped_files"},
-    {"options", "splits", "saved_arguments"},
+    {"options", "splits", "saved_arguments", "kernel"},
     {"images", "samplers", "pool"},
     {"sources", "transforms"},
     {"diagnostics", "packs"},

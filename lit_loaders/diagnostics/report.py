@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lit_loaders.diagnostics.stats import SLOWEST, LoaderStats, Span
 from lit_loaders.errors import printable
+from lit_loaders.kernel.library import kernel, why_no_kernel
 from lit_loaders.pool.cores import CoreShare, auto_workers
 from lit_loaders.splits import SPLITS
 
@@ -27,6 +28,7 @@ class Report:
         splits: Each split's counts and seconds, by name.
         slowest: The name and the seconds of each of the slowest samples.
         workers: A sentence that gives each split's worker count, and how "auto" is reached.
+        kernel: A sentence that says whether the native kernel is in use, and how many JPEGs it declined.
     """
 
     bottleneck: str | None
@@ -34,6 +36,7 @@ class Report:
     splits: dict[str, dict[str, float]]
     slowest: list[tuple[str, float]]
     workers: str
+    kernel: str
     _spans: dict[str, list[Span]] = field(repr=False)
 
     def __str__(self) -> str:
@@ -47,7 +50,7 @@ class Report:
                 f"{reading:>8.0%} {decoding:>9.0%} {transforming:>13.0%}"
             )
         lines += [f"slow: {seconds * 1000:7.1f} ms  {printable(name)}" for name, seconds in self.slowest]
-        return "\n".join([*lines, self.workers, self.verdict] if self.splits else [self.verdict])
+        return "\n".join([*lines, self.workers, self.kernel, self.verdict] if self.splits else [self.verdict])
 
     def write_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes the latest waits and tasks as a trace for chrome://tracing or Perfetto.
@@ -72,7 +75,9 @@ def lost_and_used(figures: Mapping[str, float]) -> tuple[float, float]:
 
 
 def _figures(stats: list[LoaderStats]) -> dict[str, float]:
-    figures = {name: sum(getattr(one, name) for one in stats) for name in (*_TOTALS, *_DEVICE_TOTALS, *_STAGES)}
+    figures = {
+        name: sum(getattr(one, name) for one in stats) for name in (*_TOTALS, *_DEVICE_TOTALS, *_STAGES, "declined")
+    }
     lost, used = lost_and_used(figures)
     elapsed, batches = lost + used, figures["batches"]
     figures["waiting_share"] = lost / elapsed if elapsed else 0.0
@@ -94,21 +99,34 @@ def make_report(
     workers = {split: auto if count is None else count for split, count in asked.items()}
     counts = ", ".join(f"{split} {workers[split]}" + " (auto)" * (asked[split] is None) for split in splits)
     counted = f"Workers: {counts}. Auto is {auto}, since this rank has {share.cores} core(s), from {share.reason}."
+    native = _kernel_status(everything)
     if not any(figures["consuming"] for figures in splits.values()):
-        return Report(None, "Too few batches have been loaded to judge.", splits, slowest, counted, spans)
+        return Report(None, "Too few batches have been loaded to judge.", splits, slowest, counted, native, spans)
     total = _figures(everything)
     on_gpu = total["device_busy"] > 0
     waiting = f"Waiting {total['waiting_share']:.0%} of the " + ("GPU's time" if on_gpu else "time")
     if total["waiting_share"] < _WORTH_ACTING_ON:
         verdict = f"{waiting}; the loader keeps up, and the model is the bottleneck."
-        return Report("model", verdict, splits, slowest, counted, spans)
+        return Report("model", verdict, splits, slowest, counted, native, spans)
     split = max(splits, key=lambda name: lost_and_used(splits[name])[0])
     if splits[split]["delivering"] > splits[split]["waiting"]:
         bottleneck, advice = "delivering", _delivery_advice(on_cpu, on_gpu)
     else:
         bottleneck, advice = _diagnose(splits[split], any(one.is_opaque for one in used[split]), cache)
         advice += f", and data.num_workers.{split}={auto}" if workers[split] < auto else ""
-    return Report(bottleneck, f"{waiting}, mostly in {split}; {advice}.", splits, slowest, counted, spans)
+    return Report(bottleneck, f"{waiting}, mostly in {split}; {advice}.", splits, slowest, counted, native, spans)
+
+
+def _kernel_status(stats: list[LoaderStats]) -> str:
+    if (found := kernel()) is None:
+        return f"The native kernel is not in use, so decoding and resizing are slower: {why_no_kernel()}."
+    status = f"The native kernel is in use ({found.variant})."
+    if declined := sum(one.declined for one in stats):
+        status += (
+            f" It declined {declined:,} of {sum(one.samples for one in stats):,} samples, which are progressive, CMYK "
+            "or irregular JPEGs, and took the slower decoder. data.cache=disk converts most of those."
+        )
+    return status
 
 
 def _delivery_advice(on_cpu: bool, on_gpu: bool) -> str:

@@ -34,10 +34,14 @@ class Skip(NamedTuple):
 
 @dataclass
 class TaskTimes:
-    """The seconds that one task spent in each stage. `slowest` is the time and the index of its slowest sample."""
+    """The seconds that one task spent in each stage. `slowest` is the time and the index of its slowest sample.
+
+    `declined` counts the JPEGs that the native kernel left to the usual decoder.
+    """
 
     reading: float = 0.0
     decoding: float = 0.0
+    declined: int = 0
     slowest: tuple[float, int] = (0.0, 0)
     began: float = field(default_factory=time.perf_counter)
     ended: float = 0.0
@@ -68,6 +72,7 @@ class LoaderStats:
     reading: float = 0.0
     decoding: float = 0.0
     transforming: float = 0.0
+    declined: int = 0
     slowest: dict[str, float] = field(default_factory=dict)
     skipped: dict[tuple[int, str], Skip] = field(default_factory=dict)
     spans: deque[Span] = field(default_factory=lambda: deque(maxlen=_SPANS))
@@ -75,6 +80,7 @@ class LoaderStats:
     def record_task(self, result: TaskTimes, name_of: Callable[[int], str]) -> None:
         self.reading += result.reading
         self.decoding += result.decoding
+        self.declined += result.declined
         self.transforming += result.ended - result.began - result.reading - result.decoding
         self.spans.append(Span("load", result.process, result.began, result.ended))
         seconds, index = result.slowest

@@ -10,6 +10,7 @@ from lit_loaders.errors import ImageError
 from lit_loaders.images.jpeg_header import END, Header, read_header
 from lit_loaders.images.lazy import Array, Box, Buffer, LazyImage
 from lit_loaders.images.pillow import decode_stored_jpeg
+from lit_loaders.kernel.renderer import Jpeg
 from lit_loaders.options import DecodeOptions
 
 # After these warnings libjpeg carries on and invents pixels.
@@ -45,6 +46,7 @@ class JpegImage(LazyImage):
         self._stored_width = width
         self._flip_rows, self._flip_columns, self._transpose = _UNDO[orientation]
         self.height, self.width = (width, header.height) if self._transpose else (header.height, width)
+        self.jpeg = Jpeg(data, self.height, self.width, orientation)
 
     def can_shrink(self, factor: int) -> bool:
         # A flip would move the partial block at the far edge to the near one, and shift the whole grid.

@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from lit_loaders.errors import ImageError
+from lit_loaders.kernel.renderer import Jpeg
 from lit_loaders.options import DecodeOptions
 
 Array = npt.NDArray[np.uint8]
@@ -28,13 +29,16 @@ class LazyImage(ABC):
     """An image whose size is known, and whose pixels are decoded when a region is asked for.
 
     `height` and `width` are those of the upright image. `seconds` adds up the time spent decoding. `warnings` are for
-    the user, and whoever knows the sample's name shows them.
+    the user, and whoever knows the sample's name shows them. `jpeg` is the file, if the native kernel may be able to
+    decode it, and `is_declined` says that it is a JPEG which the kernel leaves to the usual decoder.
     """
 
     height: int
     width: int
     seconds = 0.0
     warnings: Sequence[str] = ()
+    jpeg: Jpeg | None = None
+    is_declined = False
 
     def can_shrink(self, factor: int) -> bool:
         """Whether the decoder can deliver the image `factor` times smaller, at a lower cost."""

@@ -48,7 +48,10 @@ def _open_bytes(data: Buffer, options: DecodeOptions) -> LazyImage:
             orientation = header.orientation if options.exif_orientation else None
             return JpegImage(data, header, options, header.width, orientation or 1)
         check_scan(data)
-    elif raw := _RAW_HEADER.match(data):
+        decoded = decode_with_pillow(data, options)
+        decoded.is_declined = True
+        return decoded
+    if raw := _RAW_HEADER.match(data):
         shape = int(raw[3]), int(raw[2]), 3 if raw[1] == b"6" else 1
         check_size(shape[0], shape[1], options)
         if shape[2] == options.channels and len(data) - raw.end() == shape[0] * shape[1] * shape[2]:

@@ -10,13 +10,14 @@ from PIL import JpegImagePlugin
 from lit_loaders.images.depth import is_deep
 from lit_loaders.images.jpeg import JpegImage
 from lit_loaders.images.jpeg_header import START, read_header
-from lit_loaders.images.lazy import Array, Buffer, LazyImage
+from lit_loaders.images.lazy import Array, Buffer, DecodedImage, LazyImage
 from lit_loaders.images.opening import encode_raw, open_image
 from lit_loaders.images.pillow import opened, orientation_of, to_pil
 from lit_loaders.images.tiles import TiledJpegImage, encode_tiled, retile
+from lit_loaders.kernel.renderer import Resampling
 from lit_loaders.options import CacheOptions, DecodeOptions
 from lit_loaders.transforms.crops import Crop
-from lit_loaders.transforms.resize import resize
+from lit_loaders.transforms.resize import resample
 
 _QUALITY_WHEN_RESIZED = 90
 _SUBSAMPLED = 2
@@ -71,7 +72,7 @@ class Encoding:
 
 def _capped(lazy: LazyImage, max_side: int) -> Array:
     scale = max_side / max(lazy.height, lazy.width)
-    whole = lazy.whole()
-    pixels = np.empty((max(1, round(lazy.height * scale)), max(1, round(lazy.width * scale)), whole.shape[2]), np.uint8)
-    resize(whole, pixels, "bicubic")
+    whole, size = lazy.whole(), (max(1, round(lazy.height * scale)), max(1, round(lazy.width * scale)))
+    pixels = np.empty((*size, whole.shape[2]), np.uint8)
+    resample(DecodedImage(whole), Resampling((0, 0, lazy.height, lazy.width), size, interpolation="bicubic"), pixels)
     return pixels

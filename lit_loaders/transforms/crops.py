@@ -8,16 +8,15 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from PIL import Image
 from torchvision import transforms
 
 from lit_loaders.errors import ImageError, SetupError, check_choice, check_integer, check_range
-from lit_loaders.images.jpeg import shrunk
 from lit_loaders.images.lazy import Array, Box, LazyImage
-from lit_loaders.images.pillow import to_pil
+from lit_loaders.kernel.renderer import Resampling
 from lit_loaders.plain import TARGET, from_plain, is_users_class, savable, to_plain
 from lit_loaders.seeding import Seeds, seeds_at
-from lit_loaders.transforms.resize import KERNELS, mirror, resize
+from lit_loaders.transforms.resize import INTERPOLATIONS, resample
+from lit_loaders.transforms.torch_resize import mirror
 
 Size = tuple[int, int]
 # A transform on PIL images, or one of Albumentations'. LightningCLI rejects classes where this has arguments.
@@ -59,6 +58,10 @@ class Crop(ABC):
     @abstractmethod
     def render(self, image: LazyImage, seed: int, out: Array) -> None:
         """Fills `out` (H x W x C) as a pure function of the seed."""
+
+    def plan(self, image: LazyImage, seed: int, size: Size) -> Resampling | None:
+        """What `render` does, if that is one resampling. The images of a task then go to the kernel together."""
+        return None
 
     def torchvision_steps(self, size: Size) -> list[Step]:
         """The torchvision transforms that do the same, for comparisons with a stock DataLoader."""
@@ -117,7 +120,7 @@ class TrainCrop(Crop):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("interpolation", self.interpolation, KERNELS)
+        check_choice("interpolation", self.interpolation, INTERPOLATIONS)
         check_range("flip", self.flip, 0, 1)
         for name in ("scale", "ratio"):
             bounds = tuple(getattr(self, name))
@@ -142,15 +145,13 @@ class TrainCrop(Crop):
         top, left = (height - rows) // 2, (width - columns) // 2
         return Box(top, left, top + rows, left + columns), flip
 
-    def render(self, image: LazyImage, seed: int, out: Array) -> None:
+    def plan(self, image: LazyImage, seed: int, size: Size) -> Resampling:
         box, flip = self.choose(image.height, image.width, seed)
-        reduction = min((box.bottom - box.top) / out.shape[0], (box.right - box.left) / out.shape[1])
-        shrink = _shrink_factor(image, reduction, 1.5) if reduction >= 3 else 1
-        if shrink > 1:
-            box = Box(*((edge + shrink // 2) // shrink for edge in box))
-        resize(image.region(box, shrink), out, self.interpolation)
-        if flip:
-            mirror(out)
+        reduction = min((box.bottom - box.top) / size[0], (box.right - box.left) / size[1])
+        return Resampling(box, size, (0, 0), self.interpolation, flip, _shrink_factor(image, reduction, 1.5))
+
+    def render(self, image: LazyImage, seed: int, out: Array) -> None:
+        resample(image, self.plan(image, seed, (out.shape[0], out.shape[1])), out)
 
     def torchvision_steps(self, size: Size) -> list[Step]:
         mode = transforms.InterpolationMode(self.interpolation)
@@ -178,7 +179,7 @@ class EvalCrop(Crop):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("interpolation", self.interpolation, KERNELS)
+        check_choice("interpolation", self.interpolation, INTERPOLATIONS)
         check_range("fraction", self.fraction, 0.01, 1)
         if self.resize is not None:
             sides = as_size("resize", self.resize)
@@ -197,30 +198,14 @@ class EvalCrop(Crop):
             raise SetupError(f"resize={self.resize} gives {rows} x {columns}, which is smaller than the crop {size}.")
         return rows, columns
 
-    def render(self, image: LazyImage, seed: int, out: Array) -> None:
-        size = out.shape[0], out.shape[1]
+    def plan(self, image: LazyImage, seed: int, size: Size) -> Resampling:
         rows, columns = self.resized(image.height, image.width, size)
-        top, left = round((rows - size[0]) / 2), round((columns - size[1]) / 2)
-        bottom, right = top + size[0], left + size[1]
-        if (rows, columns) == (image.height, image.width):
-            out[:] = image.region(Box(top, left, bottom, right))
-            return
+        offset = round((rows - size[0]) / 2), round((columns - size[1]) / 2)
         shrink = _shrink_factor(image, min(image.height / rows, image.width / columns), 2)
-        height, width = shrunk(image.height, shrink), shrunk(image.width, shrink)
-        down, across = rows * shrink / image.height, columns * shrink / image.width
-        # The kernel has no offset, so it resizes from the corner to the crop's far edges, and the filter's reach.
-        needed = Box(0, 0, min(height, _reach(bottom, down)), min(width, _reach(right, across)))
-        pixels = image.region(needed, shrink)
-        if top > size[0] or left > size[1]:
-            # For a long strip that would be mostly waste, and possibly gigabytes.
-            box = left / across, top / down, min(right / across, needed.right), min(bottom / down, needed.bottom)
-            strip = to_pil(pixels).resize(size[::-1], Image.Resampling[self.interpolation.upper()], box)
-            out[:] = np.asarray(strip).reshape(out.shape)
-            return
-        # The kernel skips an axis whose length stays the same, whatever its zoom.
-        corner = np.empty((bottom + (bottom == needed.bottom), right + (right == needed.right), out.shape[2]), np.uint8)
-        resize(pixels, corner, self.interpolation, (down, across))
-        out[:] = corner[top:bottom, left:right]
+        return Resampling((0, 0, image.height, image.width), (rows, columns), offset, self.interpolation, False, shrink)
+
+    def render(self, image: LazyImage, seed: int, out: Array) -> None:
+        resample(image, self.plan(image, seed, (out.shape[0], out.shape[1])), out)
 
     def torchvision_steps(self, size: Size) -> list[Step]:
         mode = transforms.InterpolationMode(self.interpolation)
@@ -235,10 +220,6 @@ class EvalCrop(Crop):
     def saved(self) -> dict[str, Any]:
         # Checkpoint state 1 knew no other crop, so it does not name this one.
         return {name: value for name, value in super().saved().items() if name != TARGET}
-
-
-def _reach(edge: int, zoom: float) -> int:
-    return math.ceil(edge / zoom + 2 * max(1 / zoom, 1)) + 1
 
 
 @dataclass(frozen=True, kw_only=True)

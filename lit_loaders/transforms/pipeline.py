@@ -15,6 +15,7 @@ from lit_loaders.images.pillow import from_pil, to_pil
 from lit_loaders.options import DecodeOptions
 from lit_loaders.transforms.crops import Crop, Size, as_size
 from lit_loaders.transforms.recognise import TransformParts, recognise
+from lit_loaders.transforms.resize import whole_pixels
 
 
 @dataclasses.dataclass
@@ -70,7 +71,7 @@ class Pipeline:
     def apply(self, image: LazyImage, seed: int, epoch: int, out: Array | None = None) -> Any:
         """Transforms one image into Pixels, or into whatever else the user's steps return. The crop fills `out`."""
         if self.crop is None:
-            pixels = image.whole()
+            pixels = whole_pixels(image, self.decode.channels)
         else:
             pixels = np.empty(self.crop_shape(epoch), np.uint8) if out is None else out
             self.crop.render(image, seed, pixels)

@@ -8,7 +8,7 @@ from torchvision.transforms import v2
 
 from lit_loaders.transforms.crops import Crop, EvalCrop, TrainCrop, as_size
 from lit_loaders.transforms.normalization import Normalization
-from lit_loaders.transforms.resize import KERNELS
+from lit_loaders.transforms.resize import INTERPOLATIONS
 
 
 class TransformParts(NamedTuple):
@@ -41,7 +41,7 @@ def _flatten(transform: Any) -> list[Any]:
 def _interpolation(step: Any) -> str | None:
     mode = step.interpolation
     name = {2: "bilinear", 3: "bicubic"}.get(mode) if isinstance(mode, int) else getattr(mode, "value", mode)
-    return name if name in KERNELS else None
+    return name if name in INTERPOLATIONS else None
 
 
 def _leading_crop(steps: list[Any]) -> tuple[Crop | None, list[Any]]:

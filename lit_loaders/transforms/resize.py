@@ -1,41 +1,86 @@
-"""Antialiased resizing that matches Pillow's, through torch's SIMD kernel for uint8."""
-
-from typing import Any
+"""Resamples images: with the native kernel where there is one, and after the usual decoder where it declines a file."""
 
 import numpy as np
-import torch
 
-from lit_loaders.images.lazy import Array
+from lit_loaders.images.jpeg import shrunk
+from lit_loaders.images.lazy import Array, Box, LazyImage
+from lit_loaders.kernel.library import kernel
+from lit_loaders.kernel.renderer import Renderer, Resampling
+from lit_loaders.transforms.torch_resize import resample_with_torch
 
-# `interpolate` runs the same kernels, but cannot write into the batch, and that costs a third more.
-KERNELS: dict[str, Any] = {
-    "bilinear": torch._C._nn._upsample_bilinear2d_aa,
-    "bicubic": torch._C._nn._upsample_bicubic2d_aa,
-}
-
-
-def _as_batch(pixels: Array) -> torch.Tensor:
-    """1 x C x H x W with the exact channels-last strides, which select the fast kernel."""
-    height, width, channels = pixels.shape
-    strides = (height * width * channels, 1, width * channels, channels)
-    return torch.from_numpy(pixels).as_strided((1, channels, height, width), strides)
+INTERPOLATIONS = ("bilinear", "bicubic")
 
 
-def _own(pixels: Array) -> Array:
-    return pixels if pixels.flags.c_contiguous and pixels.flags.writeable else pixels.copy()
+class ResampleQueue:
+    """Images that wait to be resampled, so that one call to the kernel serves them all.
+
+    `bytes_held` is the size of their files and pixels, which must not change before `run`.
+    """
+
+    def __init__(self) -> None:
+        found = kernel()
+        self._renderer = found and Renderer(found)
+        self._waiting: list[tuple[LazyImage, Resampling, Array]] = []
+        self.bytes_held = 0
+
+    def add(self, image: LazyImage, plan: Resampling, out: Array) -> None:
+        """Has `out` filled, now or by `run`."""
+        top, left, bottom, right = plan.box
+        if self._renderer and image.jpeg and not image.is_declined:
+            self._renderer.add(image.jpeg, plan, out)
+            self.bytes_held += len(image.jpeg.data)
+        elif plan.resized == (bottom - top, right - left) and not plan.flip:
+            top, left = top + plan.offset[0], left + plan.offset[1]
+            out[:] = image.region(Box(top, left, top + out.shape[0], left + out.shape[1]))
+            return
+        elif self._renderer:
+            shrink = plan.shrink
+            pixels = image.region(
+                Box(top // shrink, left // shrink, shrunk(bottom, shrink), shrunk(right, shrink)), shrink
+            )
+            box = top % shrink, left % shrink, top % shrink + bottom - top, left % shrink + right - left
+            self._renderer.add(pixels, Resampling(box, *plan[1:]), out)
+            self.bytes_held += image.height * image.width * out.shape[2]
+        else:
+            resample_with_torch(image, plan, out)
+            return
+        self._waiting.append((image, plan, out))
+
+    def run(self) -> dict[LazyImage, Exception]:
+        """Fills every output. Returns the error of each image that could not be decoded."""
+        errors: dict[LazyImage, Exception] = {}
+        waiting, self._waiting, self.bytes_held = self._waiting, [], 0
+        results = self._renderer.run() if self._renderer else []
+        for (image, plan, out), (is_done, seconds) in zip(waiting, results, strict=True):
+            from_file = image.jpeg is not None and not image.is_declined
+            image.seconds += seconds * from_file
+            if is_done:
+                continue
+            try:
+                if from_file:
+                    image.is_declined = True
+                    resample(image, plan, out)
+                else:  # the kernel had no memory
+                    resample_with_torch(image, plan, out)
+            except Exception as error:
+                errors[image] = error
+        return errors
 
 
-def resize(
-    pixels: Array, out: Array, interpolation: str, zoom: tuple[float, float] | tuple[None, None] = (None, None)
-) -> None:
-    """Fills `out`. With a `zoom` (down, across), both top left corners meet and the far edges need not."""
-    if pixels.shape == out.shape:
-        np.copyto(out, pixels)
-    else:
-        KERNELS[interpolation](_as_batch(_own(pixels)), out.shape[:2], False, *zoom, out=_as_batch(out))
+def resample(image: LazyImage, plan: Resampling, out: Array) -> None:
+    """Fills `out` (H x W x C) at once."""
+    queue, target = ResampleQueue(), out if out.flags.c_contiguous else np.empty(out.shape, np.uint8)
+    queue.add(image, plan, target)
+    if errors := queue.run():
+        raise errors[image]
+    if target is not out:
+        out[:] = target
 
 
-def mirror(pixels: Array) -> None:
-    """Flips in place. numpy takes ten times as long over three-byte pixels."""
-    batch = _as_batch(pixels)
-    batch.copy_(batch.flip(3))
+def whole_pixels(image: LazyImage, channels: int) -> Array:
+    """The same as `image.whole()`, and faster for a JPEG."""
+    if image.jpeg is None:
+        return image.whole()
+    pixels = np.empty((image.height, image.width, channels), np.uint8)
+    resample(image, Resampling((0, 0, image.height, image.width), (image.height, image.width)), pixels)
+    return pixels

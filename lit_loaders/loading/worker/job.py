@@ -12,7 +12,7 @@ import numpy as np
 
 from lit_loaders.diagnostics.stats import TaskTimes
 from lit_loaders.images.items import is_sample, map_images
-from lit_loaders.images.lazy import Array
+from lit_loaders.images.lazy import Array, LazyImage
 from lit_loaders.images.opening import open_image
 from lit_loaders.loading.worker.user_code import UserCode
 from lit_loaders.pool import transport
@@ -23,6 +23,7 @@ from lit_loaders.sources.base import UNLABELLED
 from lit_loaders.sources.reading import Reader
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.transforms.pipeline import Pipeline
+from lit_loaders.transforms.resize import ResampleQueue
 
 _ROW_INPUTS = np.dtype([("index", np.int64), ("seed", np.uint64), ("upcoming", np.int64)])
 
@@ -60,16 +61,20 @@ class TaskResult(TaskTimes):
     warnings: dict[str, int] = field(default_factory=dict)  # each with the first sample that gave it
 
 
-class RowTask(NamedTuple):
+@dataclass
+class RowTask:
     """Some rows of a batch, counted from 0, as they are being loaded. `key` names the reads that were started."""
 
     spec: BatchSpec
     pixels: Array | None
     result: TaskResult
     key: tuple[int, int] = (-1, 0)
-    enter_row: Callable[[int], None] = lambda _: None
+    enter_row: Callable[[int], None] = field(default=lambda _: None)
     # In the user's own process, Ctrl-C must get through.
     caught: type[BaseException] = Exception
+    is_retry: bool = False
+    queue: ResampleQueue = field(default_factory=ResampleQueue)
+    queued: dict[int, LazyImage] = field(default_factory=dict)  # the images in the queue, by row
 
 
 class BatchJob:
@@ -122,7 +127,7 @@ class BatchJob:
             self.user_code.enter_worker(worker, task.item.workers, spec.batch_seed)
             shape = self.pixel_shape(spec.epoch)
             pixels = np.frombuffer(memory, np.uint8).reshape(len(spec.indices), *shape) if shape else None
-            loading = RowTask(spec, pixels, result := TaskResult(), key, enter_own_row, BaseException)
+            loading = RowTask(spec, pixels, result := TaskResult(), key, enter_own_row, BaseException, task.retry)
             if task.retry and self._reads_many:
                 self._probe(loading)
             self._checked_load(loading)
@@ -219,7 +224,11 @@ class BatchJob:
         lazy = open_image(image, self.pipeline.decode)
         slot = None if task.pixels is None else task.pixels[row]
         value = self.pipeline.apply(lazy, task.spec.seeds[row], task.spec.epoch, slot)
-        task.result.decoding += lazy.seconds
-        for warning in lazy.warnings:
-            task.result.warnings.setdefault(warning, task.spec.indices[row])
+        self._record(task, row, lazy)
         return value
+
+    def _record(self, task: RowTask, row: int, image: LazyImage) -> None:
+        task.result.decoding += image.seconds
+        task.result.declined += image.is_declined
+        for warning in image.warnings:
+            task.result.warnings.setdefault(warning, task.spec.indices[row])

@@ -1,11 +1,13 @@
 """One job class for each way of loading a batch, and the choice among them."""
 
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from lit_loaders.images.opening import open_image
 from lit_loaders.loading.worker.job import BatchJob, RowTask
 from lit_loaders.pool.failures import Failure
 from lit_loaders.pool.messages import NO_ROW
@@ -14,12 +16,48 @@ from lit_loaders.sources.datasets import reads_in_batches
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.transforms.pipeline import Pipeline
 
+_MOST_QUEUED_BYTES = 8 << 20
+
 
 class CropJob(BatchJob):
     """A job for a Source and a crop alone. It writes pixels straight into the batch, and sends back only labels."""
 
     def pixel_shape(self, epoch: int) -> tuple[int, ...]:
         return self.pipeline.crop_shape(epoch)
+
+    def _load(self, task: RowTask) -> None:
+        super()._load(task)
+        task.enter_row(NO_ROW)
+        self._run_queue(task)
+
+    def _transform_image(self, task: RowTask, row: int, image: object) -> None:
+        crop = self.pipeline.crop
+        assert crop is not None
+        assert task.pixels is not None
+        lazy, out, seed = open_image(image, self.pipeline.decode), task.pixels[row], task.spec.seeds[row]
+        if self._uses_plans and (plan := crop.plan(lazy, seed, (out.shape[0], out.shape[1]))):
+            task.queue.add(lazy, plan, out)
+        else:
+            crop.render(lazy, seed, out)
+        task.queued[row] = lazy
+        # A user's Source may write its next sample into the same memory.
+        may_change = self.user_code.present and not isinstance(image, bytes)
+        if may_change or task.is_retry or task.queue.bytes_held > _MOST_QUEUED_BYTES:
+            self._run_queue(task)
+
+    @functools.cached_property
+    def _uses_plans(self) -> bool:
+        """A user's subclass of a crop may have a `render` of its own."""
+        return self.pipeline.crop is not None and not self.pipeline.crop.is_users
+
+    def _run_queue(self, task: RowTask) -> None:
+        errors, result = task.queue.run(), task.result
+        for row, image in task.queued.items():
+            self._record(task, row, image)
+            result.slowest = max(result.slowest, (image.seconds, task.spec.indices[row]))
+            if image in errors:
+                result.failures[row] = Failure.of(errors[image])
+        task.queued.clear()
 
 
 class ArrayJob(BatchJob):

@@ -1,0 +1,1 @@
+"""The native pixel kernel, in C, with its build and its Python wrapper. Everything works without it."""

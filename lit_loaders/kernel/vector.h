@@ -1,0 +1,36 @@
+// Integer vectors for AVX2, NEON and plain C. Each operation gives the same bytes on all three.
+//
+// A vector has PARTS parts of 16 bytes, and nothing here moves data between parts. A function that takes two addresses
+// uses the second only if there are two parts. The number in a name is the bits of an element.
+//   add, subtract, multiply16   wrap around
+//   scale16                     a * b / 2^15, rounded
+//   dot16                       a[0] * b[0] + a[1] * b[1] and so on, in 32 bits
+//   shift32                     to the right, with the sign
+//   narrow32, narrow16          a's elements and then b's, clamped to int16_t and to uint8_t
+//   zip_low, zip_high           a[0], b[0], a[1], b[1] and so on, from the low or the high half
+//   pick8                       the bytes that `indices` names, or 0 for PICK_ZERO
+#ifndef VECTOR_H
+#define VECTOR_H
+
+#include "kernel.h"
+
+#if defined(KERNEL_AVX2)
+#include "vector_avx2.h"
+#elif defined(KERNEL_NEON)
+#include "vector_neon.h"
+#else
+#include "vector_portable.h"
+#endif
+
+enum { VECTOR_BYTES = 16 * PARTS, PICK_ZERO = 0x80 };
+
+INLINE Vector pairs16(int16_t a, int16_t b) { return repeat32((uint16_t)a | (uint32_t)(uint16_t)b << 16); }
+INLINE Vector repeat16(int16_t value) { return pairs16(value, value); }
+
+INLINE Vector load_pairs16(const int16_t *pair) {
+  uint32_t both;
+  memcpy(&both, pair, sizeof both);
+  return repeat32(both);
+}
+
+#endif
