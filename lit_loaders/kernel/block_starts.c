@@ -5,13 +5,7 @@
 // bit, and at the same place in its MCU, everything that the other lane found is right too.
 #include "jpeg.h"
 
-#ifndef L1
-#define L1 5
-#endif
-#ifndef S1
-#define S1 4
-#endif
-enum { LANES = L1, STEPS = S1, LEAST_LANE_BITS = 8192 };
+enum { LANES = 6, STEPS = 4, LEAST_LANE_BITS = 8192 };
 // Only a step's index has to be within the bits that were read.
 enum { SPARE_BITS = PEEK_BITS - LONG_BITS, FIRST_COUNT = EXHAUSTED - 1 - SPARE_BITS, UNCHECKED_STEPS = 3 };
 enum { MOST_ROUND_BITS = SPARE_BITS + 2 + MOST_STEP_BITS, LEAST_ROUNDS = 8 };
@@ -66,7 +60,7 @@ static void skip(const Machine *machine, const uint8_t *bytes, Lane *const *lane
     case 2: skip_rounds(machine, bytes, lanes, 2, rounds); break;
     case 3: skip_rounds(machine, bytes, lanes, 3, rounds); break;
     case 4: skip_rounds(machine, bytes, lanes, 4, rounds); break;
-    case 5: skip_rounds(machine, bytes, lanes, MIN(5, LANES), rounds); break;
+    case 5: skip_rounds(machine, bytes, lanes, 5, rounds); break;
     default: skip_rounds(machine, bytes, lanes, LANES, rounds);
   }
 }

@@ -1,13 +1,7 @@
 // Decodes runs of MCUs, several at once, and passes the blocks that are wanted to the inverse DCT.
 #include "jpeg.h"
 
-#ifndef L2
-#define L2 3
-#endif
-#ifndef S2
-#define S2 4
-#endif
-enum { LANES = L2, STEPS = S2 };
+enum { LANES = 4, STEPS = 4 };
 // A step's whole symbol has to be within the bits that were read.
 enum { SPARE_BITS = PEEK_BITS - MOST_STEP_BITS, FIRST_COUNT = EXHAUSTED - 1 - SPARE_BITS, UNCHECKED_STEPS = 2 };
 // A lane decodes this many blocks before they are transformed, so that they stay in the first-level cache.
