@@ -57,6 +57,6 @@ def command(monkeypatch, capsys):
     HydraConfig.instance().cfg = None
 
 
-@pytest.fixture(params=["auto", "portable"])
-def each_kernel(request, monkeypatch):
+@pytest.fixture(params=["auto", "off"])
+def with_and_without_kernel(request, monkeypatch):
     monkeypatch.setenv("LIT_LOADERS_KERNEL", request.param)

@@ -121,6 +121,8 @@ def _kernel_status(stats: list[LoaderStats]) -> str:
     if (found := kernel()) is None:
         return f"The native kernel is not in use, so decoding and resizing are slower: {why_no_kernel()}."
     status = f"The native kernel is in use ({found.variant})."
+    if found.variant == "portable":
+        status += " That one uses no vector instructions, so LIT_LOADERS_KERNEL=off is likely to be faster."
     if declined := sum(one.declined for one in stats):
         status += (
             f" It declined {declined:,} of {sum(one.samples for one in stats):,} samples, which are progressive, CMYK "

@@ -1,4 +1,4 @@
-"""Compiles the kernel: one portable library, and one for this architecture's vector instructions.
+"""Compiles the kernel: one portable library, and one for each set of vector instructions.
 
 The wheel's build runs this file before any dependency is installed, so it imports the standard library alone.
 Run as a script, it builds the libraries beside their source, and treats warnings as errors.
@@ -20,21 +20,23 @@ FOLDER = Path(__file__).parent
 SUFFIX = ".dll" if os.name == "nt" else ".so"
 VARIANT_FLAGS = {
     "portable": [],
+    "ssse3": ["-DKERNEL_SSSE3", "-mssse3"],
     "avx2": ["-DKERNEL_AVX2", "-mavx2", "-mbmi", "-mbmi2", "-mmovbe"],
     "neon": ["-DKERNEL_NEON"],
 }
 # Fused multiply-adds would round the resize's weights differently on some processors.
 FLAGS = ["-std=gnu11", "-O3", "-ffp-contract=off", "-fvisibility=hidden"]
 STRICT = ["-Wall", "-Wextra", "-Wshadow", "-Wno-unused-parameter", "-Werror"]
-_VECTORS = {"x86_64": "avx2", "amd64": "avx2", "aarch64": "neon", "arm64": "neon"}
+_VECTORS = {"x86_64": ["ssse3", "avx2"], "amd64": ["ssse3", "avx2"], "aarch64": ["neon"], "arm64": ["neon"]}
 
 
 class BuildError(Exception):
     """An error for a kernel that could not be compiled."""
 
 
-def vector_variant() -> str | None:
-    return _VECTORS.get(platform.machine().lower())
+def variants() -> list[str]:
+    """The libraries for this architecture, from the slowest to the fastest."""
+    return ["portable", *_VECTORS.get(platform.machine().lower(), [])]
 
 
 def sources() -> list[Path]:
@@ -78,7 +80,7 @@ def build(folder: Path, *flags: str) -> list[Path]:
         raise BuildError("There is no C compiler. Install one, or the ziglang package.")
     libraries = []
     with tempfile.TemporaryDirectory(dir=folder) as drafts:
-        for variant in filter(None, ["portable", vector_variant()]):
+        for variant in variants():
             draft = Path(drafts, library_name(variant))
             compile_sources(compiler, variant, draft, "-shared", "-fPIC", "-g0", *flags)
             libraries.append(draft.replace(folder / draft.name))  # a running job keeps the file that it has mapped

@@ -5,7 +5,7 @@ enum { LANES = 4, STEPS = 4 };
 // A step's whole symbol has to be within the bits that were read.
 enum { SPARE_BITS = PEEK_BITS - MOST_STEP_BITS, FIRST_COUNT = EXHAUSTED - 1 - SPARE_BITS, UNCHECKED_STEPS = 2 };
 // A lane decodes this many blocks before they are transformed, so that they stay in the first-level cache.
-enum { CHUNK_BLOCKS = 24 };
+enum { CHUNK_BLOCKS = 48 };
 _Static_assert(CHUNK_BLOCKS * BLOCK * 4 + 8 <= SCAN_PADDING, "a chunk may start at the scan's end");
 
 typedef struct {

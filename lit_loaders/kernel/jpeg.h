@@ -68,7 +68,7 @@ typedef struct {
   const uint8_t *bytes;
   uint32_t bits;
 } Scan;
-enum { SCAN_PADDING = 8192 };
+enum { SCAN_PADDING = 12800 };
 
 // The next PEEK_BITS or more, from the top bit down.
 INLINE uint64_t peek(const uint8_t *bytes, uint32_t bit) {

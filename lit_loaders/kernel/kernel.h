@@ -89,7 +89,7 @@ EXPORT void *lit_open_workspace(void);
 EXPORT void lit_close_workspace(void *workspace);
 // Carries out the requests. Threads may call it at once, each with a workspace of its own.
 EXPORT void lit_render(void *workspace, Request *requests, int count);
-// Whether this processor can run the library for its vector instructions: AVX2 with BMI2 and MOVBE, or NEON.
-EXPORT bool lit_has_vectors(void);
+// The fastest library that this processor can run, by its name in build.py.
+EXPORT const char *lit_best_variant(void);
 
 #endif

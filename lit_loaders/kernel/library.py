@@ -18,15 +18,15 @@ class Kernel:
     def __init__(self, variant: str) -> None:
         self.variant = variant
         self._library = library = ctypes.CDLL(str(build.FOLDER / build.library_name(variant)))
-        library.lit_has_vectors.restype = ctypes.c_bool
+        library.lit_best_variant.restype = ctypes.c_char_p
         library.lit_open_workspace.restype = ctypes.c_void_p
         library.lit_close_workspace.argtypes = [ctypes.c_void_p]
         library.lit_render.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int]
         library.lit_close_workspace.restype = library.lit_render.restype = None
         self._threads = threading.local()
 
-    def has_vectors(self) -> bool:
-        return bool(self._library.lit_has_vectors())
+    def best_variant(self) -> str:
+        return str(self._library.lit_best_variant().decode())
 
     def render(self, requests: bytearray, count: int) -> None:
         """Carries out packed requests, without the GIL."""
@@ -57,7 +57,7 @@ def _load(choice: str) -> Kernel | str:
     try:
         if not (build.FOLDER / build.library_name("portable")).exists():
             return "it was not built, or its source has changed since; `pip install -v` shows the compiler's message"
-        portable, vectors = Kernel("portable"), build.vector_variant()
-        return Kernel(vectors) if choice != "portable" and vectors and portable.has_vectors() else portable
+        portable = Kernel("portable")
+        return portable if choice == "portable" else Kernel(portable.best_variant())
     except (OSError, AttributeError) as error:
         return f"it could not be loaded ({error})"

@@ -202,16 +202,18 @@ void lit_render(void *workspace, Request *requests, int count) {
   give_back(workspace, MOST_KEPT_BYTES);
 }
 
-bool lit_has_vectors(void) {
+const char *lit_best_variant(void) {
 #if defined(__x86_64__)
   unsigned a, b, c, d, features = bit_AVX | bit_MOVBE | bit_OSXSAVE, extended = bit_AVX2 | bit_BMI | bit_BMI2;
-  if (!__get_cpuid(1, &a, &b, &c, &d) || (c & features) != features) return false;
+  if (!__get_cpuid(1, &a, &b, &c, &d) || !(c & bit_SSSE3)) return "portable";
+  if ((c & features) != features) return "ssse3";
   __asm__("xgetbv" : "=a"(a), "=d"(d) : "c"(0));
   bool system_saves_vectors = (a & 6) == 6;
-  return system_saves_vectors && __get_cpuid_count(7, 0, &a, &b, &c, &d) && (b & extended) == extended;
+  return system_saves_vectors && __get_cpuid_count(7, 0, &a, &b, &c, &d) && (b & extended) == extended ? "avx2"
+                                                                                                       : "ssse3";
 #elif defined(__aarch64__)
-  return true;
+  return "neon";
 #else
-  return false;
+  return "portable";
 #endif
 }

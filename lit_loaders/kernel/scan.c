@@ -1,5 +1,6 @@
 // Removes the scan's byte stuffing, and finds the runs of MCUs that a box needs.
 #include "jpeg.h"
+#include "vector.h"
 
 enum { RST0 = 0xD0, EOI = 0xD9 };
 // Positions are counted in bits, in 32 bits.
@@ -10,11 +11,17 @@ static bool unstuff(const Frame *frame, uint8_t *bytes, uint32_t *ends, int inte
   const uint8_t *from = frame->scan, *last = frame->file_end - 1;
   uint8_t *to = bytes;
   for (int interval = 0; interval < intervals;) {
-    const uint8_t *prefix = from < last ? memchr(from, 0xFF, last - from) : NULL;
-    if (!prefix) return false;
-    memcpy(to, from, prefix + 1 - from);
-    to += prefix - from;
-    from = prefix + 1;
+    for (; last - from >= VECTOR_BYTES; from += VECTOR_BYTES, to += VECTOR_BYTES) {
+      Vector next = load(from);
+      int plain = find_ff(next);
+      store(to, next);
+      if (plain == VECTOR_BYTES) continue;
+      from += plain, to += plain;
+      break;
+    }
+    while (from < last && *from != 0xFF) *to++ = *from++;
+    if (from >= last) return false;
+    *to = *from++;
     if (*from == 0) {
       from++, to++;
       continue;

@@ -1,4 +1,4 @@
-// Integer vectors for AVX2, NEON and plain C. Each operation gives the same bytes on all three.
+// Integer vectors for AVX2, SSSE3, NEON and plain C. Each operation gives the same bytes on all of them.
 //
 // A vector has PARTS parts of 16 bytes, and nothing here moves data between parts. A function that takes two addresses
 // uses the second only if there are two parts. The number in a name is the bits of an element.
@@ -8,14 +8,15 @@
 //   shift32                     to the right, with the sign
 //   narrow32, narrow16          a's elements and then b's, clamped to int16_t and to uint8_t
 //   zip_low, zip_high           a[0], b[0], a[1], b[1] and so on, from the low or the high half
+//   find_ff                     the index of the first byte that is 0xFF, or VECTOR_BYTES; this one sees all parts
 //   pick8                       the bytes that `indices` names, or 0 for PICK_ZERO
 #ifndef VECTOR_H
 #define VECTOR_H
 
 #include "kernel.h"
 
-#if defined(KERNEL_AVX2)
-#include "vector_avx2.h"
+#if defined(KERNEL_AVX2) || defined(KERNEL_SSSE3)
+#include "vector_x86.h"
 #elif defined(KERNEL_NEON)
 #include "vector_neon.h"
 #else

@@ -39,3 +39,8 @@ DEFINE(zip_high32, uint32x4_t, vzip2q_u32(a, b))
 DEFINE(pick8, uint8x16_t, vqtbl1q_u8(a, b))
 
 INLINE Vector shift32(Vector a, int bits) { return (Vector)vshlq_s32((int32x4_t)a, vdupq_n_s32(-bits)); }
+
+INLINE int find_ff(Vector a) {
+  uint64_t nibbles = vget_lane_u64((uint64x1_t)vshrn_n_u16((uint16x8_t)vceqq_u8(a, vdupq_n_u8(0xFF)), 4), 0);
+  return nibbles ? __builtin_ctzll(nibbles) / 4 : 16;
+}

@@ -47,3 +47,8 @@ INLINE void store_halves(void *low, void *high, Vector a, int part) {
   memcpy(low, a.u8, 8);
   memcpy(high, a.u8 + 8, 8);
 }
+INLINE int find_ff(Vector a) {
+  int index = 0;
+  while (index < 16 && a.u8[index] != 0xFF) index++;
+  return index;
+}

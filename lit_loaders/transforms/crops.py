@@ -12,6 +12,7 @@ from torchvision import transforms
 
 from lit_loaders.errors import ImageError, SetupError, check_choice, check_integer, check_range
 from lit_loaders.images.lazy import Array, Box, LazyImage
+from lit_loaders.kernel.library import kernel
 from lit_loaders.kernel.renderer import Resampling
 from lit_loaders.plain import TARGET, from_plain, is_users_class, savable, to_plain
 from lit_loaders.seeding import Seeds, seeds_at
@@ -22,6 +23,7 @@ Size = tuple[int, int]
 # A transform on PIL images, or one of Albumentations'. LightningCLI rejects classes where this has arguments.
 Step = Callable  # type: ignore[type-arg]
 _LARGE_PIXELS = 500_000  # below this, scaling in the decoder saves too little to be worth a difference from Pillow
+_KERNEL_HEADROOM = 3  # the native kernel's resize costs so little that it can stay closer to Pillow
 
 
 def as_size(name: str, value: Any) -> Size:
@@ -97,6 +99,7 @@ def _shrink_factor(image: LazyImage, reduction: float, headroom: float) -> int:
     """How many times smaller to decode. The decoder's filter is crude, so `headroom` is left to the resize."""
     if image.height * image.width < _LARGE_PIXELS:
         return 1
+    headroom = _KERNEL_HEADROOM if kernel() else headroom
     return next((factor for factor in (8, 4, 2) if reduction >= factor * headroom and image.can_shrink(factor)), 1)
 
 

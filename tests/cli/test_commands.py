@@ -138,6 +138,8 @@ def test_the_demo_learns_from_an_unpacked_wheel(tmp_path):
     output = python("-c", script, "train", env={"PYTHONPATH": str(tmp_path / "site")}, timeout=280).stdout
     assert float(re.search(r"Final metrics.*val_acc=([\d.]+)", output)[1]) > 0.9
     assert "Waiting" in output
+    assert "The native kernel is in use" in output
+    assert "-py3-none-any" not in wheel.filename
 
 
 @pytest.mark.timeout(240)

@@ -65,9 +65,11 @@ def check_program(command, cases):
 
 
 @pytest.mark.slow
-def test_the_portable_library_gives_the_bytes_of_the_vector_one(cases):
-    portable, best = outputs(Kernel("portable"), cases), outputs(kernel(), cases)
-    assert [number for number in range(len(cases)) if portable[number] != best[number]] == []
+def test_every_library_that_runs_here_gives_the_same_bytes(cases):
+    best = outputs(kernel(), cases)
+    for variant in build.variants()[: build.variants().index(kernel().variant)]:
+        other = outputs(Kernel(variant), cases)
+        assert [number for number in range(len(cases)) if other[number] != best[number]] == [], variant
     assert 0.6 < np.mean([result[0] for result in best]) < 0.9
 
 

@@ -18,7 +18,6 @@ from lit_loaders.packs.encode import Encoding
 from tests.support import photo
 from tests.support.jpegs import as_jpeg, damaged, random_box, random_jpeg
 
-pytestmark = pytest.mark.usefixtures("each_kernel")
 PHOTO = np.asarray(photo(0).resize((96, 64)))
 
 

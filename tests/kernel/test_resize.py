@@ -12,8 +12,6 @@ from lit_loaders.kernel.renderer import Jpeg, Renderer, Resampling
 from tests.support import error_between
 from tests.support.jpegs import as_jpeg, content, drawing, random_jpeg, random_plan
 
-pytestmark = pytest.mark.usefixtures("each_kernel")
-
 
 def rendered(source, plan, size, channels=3):
     renderer, out = Renderer(kernel()), np.empty((*size, channels), np.uint8)

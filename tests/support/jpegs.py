@@ -1,13 +1,12 @@
 """Seeded JPEGs of every kind that the kernel takes, and plans for them."""
 
-import io
+from unittest import mock
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFile
 
 from lit_loaders.kernel.renderer import Resampling
-
-ImageFile.MAXBLOCK = max(ImageFile.MAXBLOCK, 1 << 22)  # optimised tables need the whole file in one buffer
+from tests.support.data import encoded
 
 
 def drawing(dice, height, width):
@@ -32,8 +31,8 @@ def content(dice, height, width):
 
 
 def as_jpeg(pixels, **settings):
-    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", **settings)
-    return file.getvalue()
+    with mock.patch.object(ImageFile, "MAXBLOCK", 1 << 22):  # optimised tables need the whole file in one buffer
+        return encoded(Image.fromarray(pixels), **settings)
 
 
 def random_jpeg(dice, most=160):

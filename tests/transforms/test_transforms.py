@@ -38,6 +38,7 @@ def test_crop_boxes_follow_torchvisions_distribution(size):
 
 @pytest.mark.parametrize("size", [(120, 170), (400, 500), (2400, 3000)])
 @pytest.mark.slow
+@pytest.mark.usefixtures("with_and_without_kernel")
 def test_a_training_crop_is_pillows_crop_resize_and_flip(size):
     data = encoded(photo(0, *size), quality=92)
     for seed in range(6):
@@ -54,6 +55,7 @@ def test_a_training_crop_is_pillows_crop_resize_and_flip(size):
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
 @pytest.mark.parametrize("size", [(375, 500), (500, 333), (240, 240), (256, 300), (50, 61), (100, 900), (2101, 3003)])
+@pytest.mark.usefixtures("with_and_without_kernel")
 def test_evaluation_matches_pillow(size, interpolation):
     data = encoded(photo(1, *size), quality=92)
     expected = reference(data, transforms.InterpolationMode(interpolation))
@@ -61,6 +63,7 @@ def test_evaluation_matches_pillow(size, interpolation):
 
 
 @pytest.mark.parametrize("kind", ["PNG", "JPEG"])
+@pytest.mark.usefixtures("with_and_without_kernel")
 def test_a_fine_checkerboard_does_not_alias(kind):
     data = encoded(Image.fromarray((np.indices((1100, 1300)).sum(0) % 2 * 255).astype(np.uint8)), kind)
     assert error_between(rendered(EvalCrop(), data), reference(data)) < 1
