@@ -10,15 +10,17 @@ import numpy as np
 import timm
 import torch
 from lightning.pytorch import Trainer, seed_everything
-from PIL import Image
+from PIL import Image, ImageOps
 from torch.utils.data import DataLoader
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from benchmarks import datasets, peers
 from benchmarks.race import WORKERS
-from lit_loaders import ImageDataModule, TrainCrop
+from lit_loaders import DecodeOptions, ImageDataModule, TrainCrop
 from lit_loaders.cli.classifier import Classifier
+from lit_loaders.images.opening import open_image
+from tests.support.jpegs import drawing
 
 MODEL = "resnet18.a1_in1k"
 FIRST_CLASS_THAT_IS_NO_ANIMAL = 398
@@ -42,6 +44,31 @@ def evaluation(rows):
         with torch.inference_mode():
             right = (torch.cat([model(batch).argmax(1) for batch in inputs]) == labels).sum()
         print(f"top-1 of {MODEL}, {name}: {right} of {len(rows)} ({right / len(rows):.1%})")
+
+
+def training_crops(title, paths, seeds):
+    errors, out = [], np.empty((224, 224, 3), np.uint8)
+    for number, path in enumerate(paths):
+        image = ImageOps.exif_transpose(Image.open(path)).convert("RGB")
+        for seed in range(number * seeds, (number + 1) * seeds):
+            crop = TrainCrop(flip=0, interpolation=["bilinear", "bicubic"][seed % 2])
+            crop.render(open_image(path.read_bytes(), DecodeOptions()), seed, out)
+            top, left, bottom, right = crop.choose(image.height, image.width, seed)[0]
+            theirs = image.crop((left, top, right, bottom)).resize(
+                (224, 224), Image.Resampling[crop.interpolation.upper()]
+            )
+            errors.append(np.abs(out - np.asarray(theirs, float)).mean())
+    print(f"training crops of {title} against Pillow: mean error {np.mean(errors):.3f}, worst {max(errors):.2f}")
+
+
+def drawings(folder, count=60):
+    """Saturated shapes and thin lines, at odd sizes and in each chroma subsampling."""
+    folder.mkdir()
+    for number in range(count):
+        dice = np.random.default_rng(number)
+        pixels = drawing(dice, *(2 * dice.integers(20, 350, size=2) + 1).tolist())
+        Image.fromarray(pixels).save(folder / f"{number}.jpg", quality=90, subsampling=number % 3)
+    return sorted(folder.iterdir())
 
 
 def animals_and_things(rows, root):
@@ -92,6 +119,10 @@ def main():
         rows = [(data / row["path"], int(row["label"])) for row in csv.DictReader(file)]
     with datasets.scratch() as folder:
         evaluation(rows)
+        photos = [path for path, _ in rows]
+        training_crops("photos", photos, 2)
+        training_crops("saturated drawings", drawings(folder / "drawings"), 4)
+        training_crops("12-megapixel mosaics", datasets.mosaics(photos, folder / "mosaics"), 4)
         root = animals_and_things(rows, folder / "task")
         for name, ours in (("ours", True), ("DataLoader", False)):
             scores = [fine_tune(root, seed, ours) for seed in range(4)]

@@ -1,6 +1,8 @@
 """Where one core's time goes, in microseconds an image. Each image counts with its best of four interleaved runs."""
 
+import os
 import time
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -10,55 +12,49 @@ from torchvision.transforms import RandAugment
 
 from benchmarks import datasets
 from lit_loaders import CacheOptions, DecodeOptions, TrainCrop
-from lit_loaders.images import tiles
 from lit_loaders.images.opening import open_image
 from lit_loaders.images.pillow import to_pil
+from lit_loaders.kernel.library import VARIABLE
 from lit_loaders.packs.encode import Encoding
-from lit_loaders.transforms.resize import mirror, resize
+from lit_loaders.transforms.resize import whole_pixels
 
 OUT = np.empty((224, 224, 3), np.uint8)
 
 
-def decode_crop(seed, data):
-    picture = open_image(data, DecodeOptions())
-    return picture.region(TrainCrop().choose(picture.height, picture.width, seed)[0])
+def crop(seed, data):
+    TrainCrop().render(open_image(data, DecodeOptions()), seed, OUT)
+    return OUT
 
 
-def resize_and_flip(seed, pixels):
-    resize(pixels, OUT, "bilinear")
-    if seed % 2:
-        mirror(OUT)
+def augment(transform, seed, image):
+    torch.default_generator.manual_seed(seed)
+    transform(image)
 
 
 def main():
     torch.set_num_threads(1)
     files = [path.read_bytes() for path in datasets.photos(datasets.parser(__doc__).parse_args().data)]
-    tiled = list(map(Encoding(CacheOptions(), DecodeOptions()), files))
-    with mock.patch.object(tiles, "decompress", wraps=tiles.decompress) as spy:
-        crops = [decode_crop(seed, data) for seed, data in enumerate(tiled)]
-    streams, augment = [call.args for call in spy.call_args_list], RandAugment()
+    tiled, raw = (list(map(Encoding(CacheOptions(mode), DecodeOptions()), files)) for mode in ("disk", "raw"))
     steps = {
-        "decode all": (lambda _, data: simplejpeg.decode_jpeg(data), files),
-        "decode to the crop's last row": (decode_crop, files),
-        "decode the crop's tiles": (decode_crop, tiled),
-        "... of which libjpeg-turbo": (lambda _, stream: tiles.decompress(*stream), streams),
-        "resize and flip": (resize_and_flip, crops),
-        "RandAugment": (
-            lambda seed, image: torch.default_generator.manual_seed(seed) and augment(image),
-            [to_pil(pixels).resize((224, 224)) for pixels in crops],
-        ),
+        "Crop, resize and flip a plain file": (crop, files),
+        "The same from tiles": (crop, tiled),
+        "The same from raw pixels": (crop, raw),
+        "Decode a whole file": (lambda _, data: whole_pixels(open_image(data, DecodeOptions()), 3), files),
+        "libjpeg-turbo alone on a whole file": (lambda _, data: simplejpeg.decode_jpeg(data), files),
+        "RandAugment": (partial(augment, RandAugment()), [to_pil(crop(*pair)) for pair in enumerate(files)]),
     }
-    best = {name: np.full(len(inputs), np.inf) for name, (_, inputs) in steps.items()}
+    best = {(name, mode): np.full(len(files), np.inf) for name in steps for mode in ("auto", "off")}
     for _ in range(4):
-        for name, (step, inputs) in steps.items():
-            for seed, value in enumerate(inputs):
-                began = time.perf_counter()
-                step(seed, value)
-                best[name][seed] = min(best[name][seed], time.perf_counter() - began)
-    for name, seconds in best.items():
-        print(f"| {name} | {seconds.mean() * 1e6:.0f} |")
-    share = sum(len(stream[0]) for stream in streams) / sum(map(len, tiled))
-    print(f"The tiles under a crop hold {share:.0%} of the bytes.")
+        for (name, mode), seconds in best.items():
+            step, inputs = steps[name]
+            with mock.patch.dict(os.environ, {VARIABLE: mode}):
+                for seed, value in enumerate(inputs):
+                    began = time.perf_counter()
+                    step(seed, value)
+                    seconds[seed] = min(seconds[seed], time.perf_counter() - began)
+    print("| Step | With the kernel | Without |\n|---|---|---|")
+    for name in steps:
+        print(f"| {name} | {best[name, 'auto'].mean() * 1e6:.0f} | {best[name, 'off'].mean() * 1e6:.0f} |")
 
 
 if __name__ == "__main__":

@@ -118,6 +118,7 @@ def packs(root, folder, rounds):
     contenders = {"stock": partial(peers.stock, root), "DALI": partial(peers.Dali, root)}
     modes = {"FFCV JPEG": "jpg", "FFCV raw": "raw"}
     contenders |= {name: partial(peers.ffcv, folder / mode) for name, mode in modes.items()}
+    contenders["ours, plain files"] = partial(peers.ours, root)
     contenders |= {name: partial(peers.ours, root, cache=cache) for name, cache in CACHES.items()}
     contenders = installed(contenders, {"DALI": "nvidia.dali"} | dict.fromkeys(modes, "ffcv"))
     source_bytes = sum(path.stat().st_size for path in root.glob("*/*"))

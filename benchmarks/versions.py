@@ -34,8 +34,11 @@ def main():
     with datasets.scratch() as folder:
         originals = datasets.photos(options.data)
         root = datasets.repeated(originals, folder / "images", 3000)
+        large = datasets.repeated(datasets.mosaics(originals, folder / "mosaics"), folder / "large", 400)
         cases = {
             "plain files": partial(peers.ours, root),
+            "uncached evaluation": partial(peers.ours, root, "valid"),
+            "12-megapixel photos": partial(peers.ours, large, batch_size=8),
             "raw cache": partial(peers.ours, root, cache="raw"),
             "cached evaluation": partial(peers.ours, root, "valid", cache="raw"),
             "a transform that returns floats": partial(peers.ours, root, train_transform=peers.STOCK_CROP_TO_FLOAT),

@@ -104,4 +104,8 @@ def run(arguments: argparse.Namespace) -> int:
         fewest = min(workers for workers, rate in rates.items() if rate >= _GOOD_ENOUGH * max(rates.values()))
         overrides.append(f"data.num_workers.{split}={fewest}")
     print(f"\nThe fewest workers within {1 - _GOOD_ENOUGH:.0%} of the best:\n  {' '.join(overrides)}")
+    report = data.report()
+    print(f"\n{report.kernel}")
+    if report.bottleneck not in (None, "model"):
+        print(f"If that is too slow for your model: {report.verdict.partition('; ')[2]}")
     return 0

@@ -147,6 +147,10 @@ def _diagnose(figures: dict[str, float], opaque: bool, cache: str | None) -> tup
         return stage, f"reading, in the Dataset's __getitem__, is {share}; try returning the encoded bytes from it"
     if stage == "reading":
         remedy = "a faster disk for LIT_LOADERS_CACHE, or data.cache={max_side:500}" if cache else "data.cache=disk"
-    else:
-        remedy = {None: "data.cache=disk", "disk": "data.cache=raw"}.get(cache, "data.cache={mode:raw,max_side:500}")
+    elif cache == "raw":
+        remedy = "data.cache={mode:raw,max_side:500}"
+    elif cache is None and (kernel() is None or 2 * figures["declined"] > figures["samples"]):
+        remedy = "data.cache=disk"
+    else:  # with the kernel, tiles alone save little
+        remedy = "data.cache=raw, or data.cache={max_side:500,quality:90} where space is short"
     return stage, f"{stage} is {share}; try {remedy}"

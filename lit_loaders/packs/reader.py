@@ -83,7 +83,7 @@ class PackSource(NamedSource):
         self._bytes = self._file.array().data
         self._checked = mmap.mmap(-1, len(self))  # forked workers share it
         self._exceeds_memory = self._file.size > _memory() // 2
-        # The hints say exactly what is needed; the kernel's own guesses would read the neighbours too.
+        # The hints say exactly what is needed; the system's own guesses would read the neighbours too.
         self._file.advise("MADV_RANDOM")
 
     def _scan(self, _: Path | None) -> Index:

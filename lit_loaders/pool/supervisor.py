@@ -182,7 +182,7 @@ class _Supervisor:
         if worker.is_traced() or "/bdb.py" in stack or "pydevd" in stack:
             worker.stalled = 0.0
         else:
-            stack = stack or "It gave no Python stack: it is stopped, or stuck in the kernel."
+            stack = stack or "It gave no Python stack: it is stopped, or stuck in a system call."
             self._replace(worker, f"made no progress for {limit:g} s (the timeout), so it was killed\n{stack}")
 
     def _ended_with_job(self, worker: _Worker) -> bool:

@@ -52,12 +52,11 @@ class ResampleQueue:
         waiting, self._waiting, self.bytes_held = self._waiting, [], 0
         results = self._renderer.run() if self._renderer else []
         for (image, plan, out), (is_done, seconds) in zip(waiting, results, strict=True):
-            from_file = image.jpeg is not None and not image.is_declined
-            image.seconds += seconds * from_file
+            image.seconds += seconds
             if is_done:
                 continue
             try:
-                if from_file:
+                if image.jpeg and not image.is_declined:
                     image.is_declined = True
                     resample(image, plan, out)
                 else:  # the kernel had no memory

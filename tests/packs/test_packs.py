@@ -187,7 +187,7 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
         evaluated(tmp_path / "new.arrow")
 
 
-def test_the_kernel_hears_of_samples_before_they_are_read(pack, monkeypatch):
+def test_the_system_hears_of_samples_before_they_are_read(pack, monkeypatch):
     hinted = []
     monkeypatch.setattr(reader.PackSource, "will_need", lambda _, indices: hinted.extend(indices))
     loader = module(pack).train_dataloader()
