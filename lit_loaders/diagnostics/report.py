@@ -99,7 +99,7 @@ def make_report(
     workers = {split: auto if count is None else count for split, count in asked.items()}
     counts = ", ".join(f"{split} {workers[split]}" + " (auto)" * (asked[split] is None) for split in splits)
     counted = f"Workers: {counts}. Auto is {auto}, since this rank has {share.cores} core(s), from {share.reason}."
-    native = _kernel_status(everything)
+    native = _kernel_status(everything, cache)
     if not any(figures["consuming"] for figures in splits.values()):
         return Report(None, "Too few batches have been loaded to judge.", splits, slowest, counted, native, spans)
     total = _figures(everything)
@@ -117,7 +117,7 @@ def make_report(
     return Report(bottleneck, f"{waiting}, mostly in {split}; {advice}.", splits, slowest, counted, native, spans)
 
 
-def _kernel_status(stats: list[LoaderStats]) -> str:
+def _kernel_status(stats: list[LoaderStats], cache: str | None) -> str:
     if (found := kernel()) is None:
         return f"The native kernel is not in use, so decoding and resizing are slower: {why_no_kernel()}."
     status = f"The native kernel is in use ({found.variant})."
@@ -126,8 +126,9 @@ def _kernel_status(stats: list[LoaderStats]) -> str:
     if declined := sum(one.declined for one in stats):
         status += (
             f" It declined {declined:,} of {sum(one.samples for one in stats):,} samples, which are progressive, CMYK "
-            "or irregular JPEGs, and took the slower decoder. data.cache=disk converts most of those."
+            "or irregular JPEGs, and took the slower decoder."
         )
+        status += "" if cache else " data.cache=disk converts most of those."
     return status
 
 

@@ -28,9 +28,9 @@ class Box(NamedTuple):
 class LazyImage(ABC):
     """An image whose size is known, and whose pixels are decoded when a region is asked for.
 
-    `height` and `width` are those of the upright image. `seconds` adds up the time spent decoding, and in the native kernel. `warnings` are for
-    the user, and whoever knows the sample's name shows them. `jpeg` is the file, if the native kernel may be able to
-    decode it, and `is_declined` says that it is a JPEG which the kernel leaves to the usual decoder.
+    `height` and `width` are those of the upright image. `seconds` adds up the time spent decoding, and in the native
+    kernel. `warnings` are for the user, and whoever knows the sample's name shows them. `jpeg` is the file, if the
+    kernel may be able to decode it, and `is_declined` says that the kernel leaves this JPEG to another decoder.
     """
 
     height: int

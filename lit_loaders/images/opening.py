@@ -13,6 +13,7 @@ from lit_loaders.images.jpeg_header import START, read_header
 from lit_loaders.images.lazy import Array, Buffer, DecodedImage, LazyImage, check_size
 from lit_loaders.images.pillow import decode_with_pillow, from_pil
 from lit_loaders.images.tiles import TiledJpegImage
+from lit_loaders.kernel.library import kernel
 from lit_loaders.options import DecodeOptions
 
 _RAW_HEADER = re.compile(rb"P([56])\n(\d{1,9}) (\d{1,9})\n255\n")
@@ -49,7 +50,7 @@ def _open_bytes(data: Buffer, options: DecodeOptions) -> LazyImage:
             return JpegImage(data, header, options, header.width, orientation or 1)
         check_scan(data)
         decoded = decode_with_pillow(data, options)
-        decoded.is_declined = True
+        decoded.is_declined = kernel() is not None
         return decoded
     if raw := _RAW_HEADER.match(data):
         shape = int(raw[3]), int(raw[2]), 3 if raw[1] == b"6" else 1

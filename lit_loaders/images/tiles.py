@@ -16,6 +16,7 @@ from lit_loaders.errors import ImageError
 from lit_loaders.images.jpeg import MARGIN, JpegImage, check_scan, decompress, shrunk
 from lit_loaders.images.jpeg_header import END, START, TILE_MARKER, TILE_TAG, Header, read_header
 from lit_loaders.images.lazy import Array, Box, Buffer
+from lit_loaders.kernel.renderer import Jpeg
 from lit_loaders.options import DecodeOptions
 
 TILE_WIDTH = 32
@@ -42,6 +43,7 @@ class TiledJpegImage(JpegImage):
         if layout != _LAYOUT or not 1 <= orientation <= 8 or not 0 < width <= columns * self._tile_width:
             raise ImageError("the JPEG's tile table is damaged")
         super().__init__(data, header, options, width, orientation)
+        self.jpeg = Jpeg(data, self.height, self.width, orientation, is_tiled=True)
         lengths = np.frombuffer(table, "<u2", offset=_FIELDS.size).astype(np.int64)
         self._lengths = lengths.reshape(rows, columns)
         self._ends = np.add.accumulate(lengths).reshape(rows, columns)

@@ -1,14 +1,15 @@
-// Finds where each block starts, in a scan without restart markers.
+// Finds where each block starts, without decoding it. That also shows whether the scan is sound.
 //
-// The scan is cut into equal parts, and one lane skips through each. All but the first start at a guess and read
-// nonsense, but Huffman codes fall into step by themselves. From the first block that the true lane finds at the same
-// bit, and at the same place in its MCU, everything that the other lane found is right too.
+// A scan without restart markers is cut into equal parts, and one lane skips through each. All but the first start at a
+// guess and read nonsense, but Huffman codes fall into step by themselves. From the first block that the true lane
+// finds at the same bit, and at the same place in its MCU, everything that the other lane found is right too.
 #include "jpeg.h"
 
 enum { LANES = 6, STEPS = 4, LEAST_LANE_BITS = 8192 };
-// Only a step's index has to be within the bits that were read.
+// Only a step's index has to be within the bits that were read. Two steps take 44 bits at most, a DC symbol's 23 and an
+// AC symbol's 21, so the third needs no check either.
 enum { SPARE_BITS = PEEK_BITS - LONG_BITS, FIRST_COUNT = EXHAUSTED - 1 - SPARE_BITS, UNCHECKED_STEPS = 3 };
-enum { MOST_ROUND_BITS = SPARE_BITS + 2 + MOST_STEP_BITS, LEAST_ROUNDS = 8 };
+enum { MOST_ROUND_BITS = SPARE_BITS + MOST_STEP_BITS, LEAST_ROUNDS = 8 };
 // Room for the false blocks before a lane falls into step, and after the scan's end.
 enum { SPARE_STARTS = 256 };
 
@@ -101,6 +102,13 @@ static bool join(const Machine *machine, Scan scan, Lane *true_lane, const Lane 
   return true;
 }
 
+// Whether each block ended as a block may, and the last one left no more than the bits that pad a byte.
+static bool ends_well(const Machine *machine, const BlockStart *ends, size_t blocks, uint32_t end_bit) {
+  bool is_bad = false;
+  for (size_t block = 0; block < blocks; block++) is_bad |= machine->is_bad[ends[block].state];
+  return !is_bad && end_bit - ends[blocks - 1].bit < 8;
+}
+
 const BlockStart *find_block_starts(Scan scan, const Frame *frame, const Machine *machine, Buffer *buffer) {
   size_t blocks = (size_t)frame->mcu_rows * frame->mcu_columns * frame->mcu_blocks, room = blocks + SPARE_STARTS;
   int count = MIN(LANES, (int)(scan.bits / LEAST_LANE_BITS) + 1);
@@ -120,8 +128,23 @@ const BlockStart *find_block_starts(Scan scan, const Frame *frame, const Machine
   lanes[0].end_bit = scan.bits;
   if (!skip_to_ends(machine, scan, lanes, 1) || lanes[0].next <= starts + blocks) return NULL;
 
-  bool is_bad = false;
-  for (size_t block = 1; block <= blocks; block++) is_bad |= machine->is_bad[starts[block].state];
-  // Only the bits that pad the last byte may be left.
-  return is_bad || scan.bits - starts[blocks].bit >= 8 ? NULL : starts;
+  return ends_well(machine, starts + 1, blocks, scan.bits) ? starts : NULL;
+}
+
+bool runs_are_sound(Scan scan, const Frame *frame, const Machine *machine, const Run *runs, int count, Buffer *buffer) {
+  size_t room = (size_t)frame->restart_interval * frame->mcu_blocks + SPARE_STARTS;
+  BlockStart *starts = reserve(buffer, LANES * room * sizeof *starts);
+  if (!starts) return false;
+  for (int used; (used = MIN(LANES, count)); runs += used, count -= used) {
+    Lane lanes[LANES];
+    for (int n = 0; n < used; n++)
+      lanes[n] = (Lane){runs[n].start_bit, 0, runs[n].end_bit, starts + n * room, starts + (n + 1) * room};
+    if (!skip_to_ends(machine, scan, lanes, used)) return false;
+    for (int n = 0; n < used; n++) {
+      size_t blocks = (size_t)runs[n].mcus * frame->mcu_blocks;
+      const BlockStart *found = starts + n * room;
+      if (lanes[n].next < found + blocks || !ends_well(machine, found, blocks, runs[n].end_bit)) return false;
+    }
+  }
+  return true;
 }

@@ -40,7 +40,7 @@ static void convert_row(const uint8_t *lumas, const uint8_t *blues, const uint8_
 void convert_colour(const Frame *frame, const Planes *planes, int shrink, Box box, uint8_t *out, ptrdiff_t stride,
                     uint8_t *line) {
   static const uint16_t roundings[2][2] = {{4, 8}, {8, 7}};  // for 4:2:2 and 4:2:0
-  int width = box.right - box.left, samples = divide_up(width, 2), room = whole_vectors(samples + 2);
+  int width = box.right - box.left, samples = divide_up(width, 2), room = whole_vectors(samples) + 16;
   int top = planes->mcus.top * frame->luma_down * planes->block_height[0];
   int left = planes->mcus.left * frame->luma_across * planes->block_width[0];
   for (int y = box.top; y < box.bottom; y++, out += stride) {

@@ -83,6 +83,10 @@ bool read_header(Frame *frame, const uint8_t *data, size_t size) {
   Segments segments = {0};
   frame->restart_interval = 0, frame->file_end = data + size;
   for (const uint8_t *at = data + 2; frame->file_end - at >= 4 && at[0] == 0xFF;) {
+    if (at[1] == 0xFF) {  // a fill byte
+      at++;
+      continue;
+    }
     int marker = at[1], length = read16(at + 2) - 2;
     const uint8_t *body = at + 4;
     if (length < 0 || length > frame->file_end - body) return false;

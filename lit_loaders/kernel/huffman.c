@@ -52,7 +52,7 @@ static int enter_code(int16_t *entries, int index_bits, Code code) {
 
 // Long codes come last, so they all start with some ones. One step consumes these, and a second looks up the rest.
 static bool enter_long_codes(Table *table, const Code *codes, int count, int first_entry) {
-  int ones = 0, end = 0;
+  int ones = 0;
   while (codes[0].bits >> (codes[0].length - 1 - ones) & 1) ones++;
   table->long_bits = codes[count - 1].length + 1 - ones;
   if (table->long_bits > LONG_BITS || ones > table->short_bits) return false;
@@ -61,9 +61,9 @@ static bool enter_long_codes(Table *table, const Code *codes, int count, int fir
   for (int number = 0; number < count; number++) {
     Code rest = codes[number];
     rest.length -= ones, rest.bits &= (1 << rest.length) - 1, rest.advance -= IN_LONG_CODE;
-    end = enter_code(table->entries + LONG_ENTRIES, table->long_bits, rest);
+    enter_code(table->entries + LONG_ENTRIES, table->long_bits, rest);
   }
-  return end > 0;
+  return true;
 }
 
 // Fills `moves` for an index of `bits` bits: each is one symbol, and whatever `shorter` finds in the bits after it.
@@ -167,6 +167,7 @@ bool build_machine(Machine *machine, const Frame *frame) {
     all_alike &= dc[number] == dc[0] && ac[number] == ac[0];
   }
   // If nothing tells an MCU's blocks apart, a lane that starts at a guess could never find out which one it is in.
+  // So they all use the states of block 0 then.
   for (int block = 0; block < frame->mcu_blocks; block++) {
     int number = component_of(frame, block), next = all_alike ? 0 : (block + 1) % frame->mcu_blocks;
     set_block_states(machine, block * STATES, next * STATES, dc[number], ac[number]);

@@ -17,6 +17,7 @@ typedef struct {
   Component component[MOST_COMPONENTS];
   int luma_across, luma_down, mcu_blocks, mcu_rows, mcu_columns;
   int restart_interval;
+  bool is_tiled;  // a pack has checksums, so the intervals outside the box need no check
   const uint8_t *scan, *file_end;
 } Frame;
 
@@ -94,7 +95,7 @@ typedef struct {
   int16_t dc[MOST_COMPONENTS];
 } Run;
 
-// The decoded samples of a box of MCUs. Index 0 is for Y, and 1 for Cb and Cr, where there are two.
+// The decoded samples of a box of MCUs. In the arrays of two, the first is for Y, and the second for Cb and Cr.
 typedef struct {
   Box mcus;
   int count;  // 1 where Y alone is wanted
@@ -124,11 +125,13 @@ typedef struct {
 int find_runs(Scan *scan, const Frame *frame, const Machine *machine, Box mcus, ScanBuffers *buffers);
 // The start of every block, and the end of the last. NULL unless the scan holds exactly the frame's blocks.
 const BlockStart *find_block_starts(Scan scan, const Frame *frame, const Machine *machine, Buffer *buffer);
+// Whether each restart interval holds exactly its blocks.
+bool runs_are_sound(Scan scan, const Frame *frame, const Machine *machine, const Run *runs, int count, Buffer *buffer);
 bool decode_runs(Scan scan, const Frame *frame, const Machine *machine, const Run *runs, int count,
                  const Planes *planes);
 // Transforms blocks into `height` x `width` samples each, and clears their coefficients.
 void inverse_dct(const Block *blocks, int count, ptrdiff_t stride, int height, int width);
-// Writes `box`, whose left edge is even, with four bytes a pixel. `line` has room for 8 bytes a pixel, and SLACK.
+// Writes `box`, whose left edge is even, with four bytes a pixel. `line` has room for as many, and SLACK.
 void convert_colour(const Frame *frame, const Planes *planes, int shrink, Box box, uint8_t *out, ptrdiff_t stride,
                     uint8_t *line);
 

@@ -4,7 +4,7 @@
 //   header.c        reads the markers before the scan
 //   huffman.c       turns the Huffman tables into a state machine
 //   scan.c          removes byte stuffing, and finds the runs of MCUs that the box needs
-//   block_starts.c  finds where each block starts, in a scan without restart markers
+//   block_starts.c  finds where each block starts, and so checks the whole scan
 //   coefficients.c  decodes the runs
 //   idct.c          turns their blocks into planes of Y, Cb and Cr
 //   colour.c        upsamples chroma, and converts to RGB
@@ -62,7 +62,8 @@ typedef struct {
   int32_t height, width;                             // of the JPEG when upright, or of the pixels as they are
   int32_t channels;
   int32_t orientation;  // EXIF's, 1 to 8
-  int32_t shrink;       // the JPEG is to be decoded, or the pixels were, 1, 2, 4 or 8 times smaller
+  int32_t is_tiled;
+  int32_t shrink;  // the JPEG is to be decoded, or the pixels were, 1, 2, 4 or 8 times smaller
   int32_t bicubic, flip;
   Axis down, across;
   int32_t done;  // this and the next are set by the kernel

@@ -123,6 +123,7 @@ static bool render_jpeg(Workspace *space, const Request *request, Box needed) {
   Frame frame;
   if (!read_header(&frame, request->data, (size_t)request->jpeg_bytes) || !build_machine(&space->machine, &frame))
     return false;
+  frame.is_tiled = request->is_tiled;
   Turn turn = TURNS[request->orientation - 1];
   int height = turn.transposes ? request->width : request->height, shrink = request->shrink;
   int width = turn.transposes ? request->height : request->width;

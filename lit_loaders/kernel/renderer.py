@@ -9,8 +9,9 @@ import numpy.typing as npt
 from lit_loaders.kernel.library import Kernel
 
 # kernel.h's Request. Its last two fields are the result.
-_REQUEST = struct.Struct("@PP4q17iid")
-_RESULT = struct.Struct(f"={_REQUEST.size - 12}xid")
+_REQUEST = struct.Struct("@PP4q18iid")
+_RESULT = struct.Struct(f"={_REQUEST.size - 16}xi4xd")
+LONGEST_SIDE = 1 << 30
 
 Array = npt.NDArray[np.uint8]
 
@@ -31,12 +32,16 @@ class Resampling(NamedTuple):
 
 
 class Jpeg(NamedTuple):
-    """A JPEG file, with the size of its upright image, and the EXIF orientation to undo."""
+    """A JPEG file, with the size of its upright image, and the EXIF orientation to undo.
+
+    One that `is_tiled` comes from a pack, and may be padded on the right.
+    """
 
     data: bytes | bytearray | memoryview
     height: int
     width: int
     orientation: int
+    is_tiled: bool = False
 
 
 class Renderer:
@@ -53,15 +58,15 @@ class Renderer:
         described: tuple[int, ...]
         if isinstance(source, Jpeg):
             array = np.frombuffer(source.data, np.uint8)
-            described = len(array), 0, 0, 0, source.height, source.width, channels, source.orientation
+            described = len(array), 0, 0, 0, source.height, source.width, channels, *source[3:]
         else:
-            array, described = source, (0, *source.strides, *source.shape, 0)
-        fits = array.dtype == out.dtype == np.uint8 and len(described) == 8 and described[6] == channels
+            array, described = source, (0, *source.strides, *source.shape, 0, False)
+        fits = array.dtype == out.dtype == np.uint8 and len(described) == 9 and described[6] == channels
         if not (fits and out.flags.carray and array.size):
             raise ValueError("The kernel takes uint8 pixels, and a writable, contiguous output with their channels.")
         (top, left, bottom, right), resized, offset, interpolation, flip, shrink = plan
         axes = top, bottom, resized[0], offset[0], rows, left, right, resized[1], offset[1], columns
-        options = shrink, interpolation == "bicubic", flip
+        options = shrink, interpolation == "bicubic", bool(flip)
         self._requests += _REQUEST.pack(array.ctypes.data, out.ctypes.data, *described, *options, *axes, 0, 0)
         self._arrays.append((array, out))
 

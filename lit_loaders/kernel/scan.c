@@ -34,19 +34,35 @@ static bool unstuff(const Frame *frame, uint8_t *bytes, uint32_t *ends, int inte
   return true;
 }
 
+static Run interval_as_run(const Frame *frame, const uint32_t *ends, int interval) {
+  int first = interval * frame->restart_interval, columns = frame->mcu_columns;
+  return (Run){.start_bit = interval ? ends[interval - 1] : 0,
+               .end_bit = ends[interval],
+               .row = first / columns,
+               .column = first % columns,
+               .mcus = MIN(frame->restart_interval, frame->mcu_rows * columns - first)};
+}
+
 // A restart interval is a run as it is. It is decoded whole, so that its length can be checked.
 static int runs_of_intervals(Run *runs, const Frame *frame, const uint32_t *ends, Box mcus) {
   int count = 0, interval = 0, length = frame->restart_interval, columns = frame->mcu_columns;
   for (int row = mcus.top; row < mcus.bottom; row++) {
     interval = MAX(interval, (row * columns + mcus.left) / length);
-    for (int first = interval * length; first < row * columns + mcus.right; first += length, interval++)
-      runs[count++] = (Run){.start_bit = interval ? ends[interval - 1] : 0,
-                            .end_bit = ends[interval],
-                            .row = first / columns,
-                            .column = first % columns,
-                            .mcus = MIN(length, frame->mcu_rows * columns - first)};
+    while (interval * length < row * columns + mcus.right) runs[count++] = interval_as_run(frame, ends, interval++);
   }
   return count;
+}
+
+// Puts the intervals that are not among the first `count` runs after those.
+static void add_other_intervals(Run *runs, int count, const Frame *frame, const uint32_t *ends, int intervals) {
+  Run *others = runs + count;
+  for (int interval = 0, needed = 0; interval < intervals; interval++) {
+    Run run = interval_as_run(frame, ends, interval);
+    if (needed < count && runs[needed].row == run.row && runs[needed].column == run.column)
+      needed++;
+    else
+      *others++ = run;
+  }
 }
 
 // The difference between a block's DC coefficient and the one before.
@@ -90,7 +106,12 @@ int find_runs(Scan *scan, const Frame *frame, const Machine *machine, Box mcus, 
   Run *runs = reserve(&buffers->runs, MAX(intervals, frame->mcu_rows) * sizeof *runs);
   if (!ends || !runs || !unstuff(frame, (uint8_t *)(ends + intervals), ends, intervals)) return 0;
   *scan = (Scan){(uint8_t *)(ends + intervals), ends[intervals - 1]};
-  if (intervals > 1) return runs_of_intervals(runs, frame, ends, mcus);
+  if (intervals > 1) {
+    int count = runs_of_intervals(runs, frame, ends, mcus);
+    if (frame->is_tiled) return count;
+    add_other_intervals(runs, count, frame, ends, intervals);
+    return runs_are_sound(*scan, frame, machine, runs + count, intervals - count, &buffers->starts) ? count : 0;
+  }
   const BlockStart *starts = find_block_starts(*scan, frame, machine, &buffers->starts);
   return starts ? runs_of_rows(runs, *scan, frame, machine, starts, mcus) : 0;
 }

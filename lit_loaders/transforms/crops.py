@@ -22,8 +22,9 @@ from lit_loaders.transforms.torch_resize import mirror
 Size = tuple[int, int]
 # A transform on PIL images, or one of Albumentations'. LightningCLI rejects classes where this has arguments.
 Step = Callable  # type: ignore[type-arg]
-_LARGE_PIXELS = 500_000  # below this, scaling in the decoder saves too little to be worth a difference from Pillow
-_KERNEL_HEADROOM = 3  # the native kernel's resize costs so little that it can stay closer to Pillow
+# Below these sizes, scaling in the decoder saves too little to be worth a difference from Pillow. The native kernel's
+# resize costs so little that it can stay closer, with more headroom too.
+_LARGE_PIXELS, _KERNEL_LARGE_PIXELS, _KERNEL_HEADROOM = 500_000, 4_000_000, 3
 
 
 def as_size(name: str, value: Any) -> Size:
@@ -61,7 +62,7 @@ class Crop(ABC):
     def render(self, image: LazyImage, seed: int, out: Array) -> None:
         """Fills `out` (H x W x C) as a pure function of the seed."""
 
-    def plan(self, image: LazyImage, seed: int, size: Size) -> Resampling | None:
+    def resampling(self, image: LazyImage, seed: int, size: Size) -> Resampling | None:
         """What `render` does, if that is one resampling. The images of a task then go to the kernel together."""
         return None
 
@@ -97,7 +98,8 @@ def restored_crop(saved: dict[str, Any]) -> Crop:
 
 def _shrink_factor(image: LazyImage, reduction: float, headroom: float) -> int:
     """How many times smaller to decode. The decoder's filter is crude, so `headroom` is left to the resize."""
-    if image.height * image.width < _LARGE_PIXELS:
+    pixels = image.height * image.width
+    if pixels < _LARGE_PIXELS or (kernel() and pixels < _KERNEL_LARGE_PIXELS):
         return 1
     headroom = _KERNEL_HEADROOM if kernel() else headroom
     return next((factor for factor in (8, 4, 2) if reduction >= factor * headroom and image.can_shrink(factor)), 1)
@@ -148,13 +150,13 @@ class TrainCrop(Crop):
         top, left = (height - rows) // 2, (width - columns) // 2
         return Box(top, left, top + rows, left + columns), flip
 
-    def plan(self, image: LazyImage, seed: int, size: Size) -> Resampling:
+    def resampling(self, image: LazyImage, seed: int, size: Size) -> Resampling:
         box, flip = self.choose(image.height, image.width, seed)
         reduction = min((box.bottom - box.top) / size[0], (box.right - box.left) / size[1])
         return Resampling(box, size, (0, 0), self.interpolation, flip, _shrink_factor(image, reduction, 1.5))
 
     def render(self, image: LazyImage, seed: int, out: Array) -> None:
-        resample(image, self.plan(image, seed, (out.shape[0], out.shape[1])), out)
+        resample(image, self.resampling(image, seed, (out.shape[0], out.shape[1])), out)
 
     def torchvision_steps(self, size: Size) -> list[Step]:
         mode = transforms.InterpolationMode(self.interpolation)
@@ -201,14 +203,14 @@ class EvalCrop(Crop):
             raise SetupError(f"resize={self.resize} gives {rows} x {columns}, which is smaller than the crop {size}.")
         return rows, columns
 
-    def plan(self, image: LazyImage, seed: int, size: Size) -> Resampling:
+    def resampling(self, image: LazyImage, seed: int, size: Size) -> Resampling:
         rows, columns = self.resized(image.height, image.width, size)
         offset = round((rows - size[0]) / 2), round((columns - size[1]) / 2)
         shrink = _shrink_factor(image, min(image.height / rows, image.width / columns), 2)
         return Resampling((0, 0, image.height, image.width), (rows, columns), offset, self.interpolation, False, shrink)
 
     def render(self, image: LazyImage, seed: int, out: Array) -> None:
-        resample(image, self.plan(image, seed, (out.shape[0], out.shape[1])), out)
+        resample(image, self.resampling(image, seed, (out.shape[0], out.shape[1])), out)
 
     def torchvision_steps(self, size: Size) -> list[Step]:
         mode = transforms.InterpolationMode(self.interpolation)

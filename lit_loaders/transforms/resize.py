@@ -5,7 +5,7 @@ import numpy as np
 from lit_loaders.images.jpeg import shrunk
 from lit_loaders.images.lazy import Array, Box, LazyImage
 from lit_loaders.kernel.library import kernel
-from lit_loaders.kernel.renderer import Renderer, Resampling
+from lit_loaders.kernel.renderer import LONGEST_SIDE, Renderer, Resampling
 from lit_loaders.transforms.torch_resize import resample_with_torch
 
 INTERPOLATIONS = ("bilinear", "bicubic")
@@ -26,20 +26,21 @@ class ResampleQueue:
     def add(self, image: LazyImage, plan: Resampling, out: Array) -> None:
         """Has `out` filled, now or by `run`."""
         top, left, bottom, right = plan.box
-        if self._renderer and image.jpeg and not image.is_declined:
-            self._renderer.add(image.jpeg, plan, out)
+        renderer = self._renderer if max(plan.resized) <= LONGEST_SIDE else None
+        if renderer and image.jpeg and not image.is_declined:
+            renderer.add(image.jpeg, plan, out)
             self.bytes_held += len(image.jpeg.data)
         elif plan.resized == (bottom - top, right - left) and not plan.flip:
             top, left = top + plan.offset[0], left + plan.offset[1]
             out[:] = image.region(Box(top, left, top + out.shape[0], left + out.shape[1]))
             return
-        elif self._renderer:
+        elif renderer:
             shrink = plan.shrink
             pixels = image.region(
                 Box(top // shrink, left // shrink, shrunk(bottom, shrink), shrunk(right, shrink)), shrink
             )
             box = top % shrink, left % shrink, top % shrink + bottom - top, left % shrink + right - left
-            self._renderer.add(pixels, Resampling(box, *plan[1:]), out)
+            renderer.add(pixels, Resampling(box, *plan[1:]), out)
             self.bytes_held += image.height * image.width * out.shape[2]
         else:
             resample_with_torch(image, plan, out)

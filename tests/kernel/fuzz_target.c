@@ -47,6 +47,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *choices, size_t size) {
   int width = MAX(1, frame.width - choices[15] % 64 * (choices[15] >= 192));  // as in a tiled JPEG
   jpeg.jpeg_bytes = (int64_t)size, jpeg.orientation = 1 + choices[14] % 8, jpeg.channels = choices[14] & 8 ? 1 : 3;
   jpeg.height = jpeg.orientation > 4 ? width : frame.height, jpeg.width = jpeg.orientation > 4 ? frame.height : width;
+  jpeg.is_tiled = choices[14] >> 4 & 1;
   jpeg.down = choose_axis(choices, jpeg.height), jpeg.across = choose_axis(choices + 5, jpeg.width);
   render_twice(jpeg, pixels);
   return 0;

@@ -27,7 +27,9 @@ def cases():
             orientation = int(dice.choice([1, dice.integers(1, 9)]))
             sides = (width, height) if orientation > 4 else (height, width)
             plan, size = random_plan(dice, *sides, int(dice.choice([1, 1, 1, 2, 4, 8])))
-            found.append((Jpeg(variant, *sides, orientation), plan, (*size, int(dice.choice([1, 3, 3])))))
+            found.append(
+                (Jpeg(variant, *sides, orientation, dice.random() < 0.3), plan, (*size, int(dice.choice([1, 3, 3]))))
+            )
         pixels = np.tile(content(dice, height, width), 3)[..., : dice.integers(1, 8)].copy("CF"[number % 5 == 0])
         plan, size = random_plan(dice, height, width)
         found.append((pixels, plan, (*size, pixels.shape[2])))

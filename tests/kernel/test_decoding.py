@@ -105,6 +105,8 @@ DOUBTFUL = {
     "too many blocks": PLAIN[:-2] + PLAIN[-42:],
     "a bad code": PLAIN[:-200] + b"\xff\x00" * 4 + PLAIN[-192:],
     "no end marker": PLAIN[:-2],
+    "a short interval far from the box": RESTARTED[:-12] + RESTARTED[-2:],
+    "a bad code far from the box": RESTARTED[:-30] + b"\xff\x00" * 4 + RESTARTED[-22:],
     "no Huffman tables": PLAIN.replace(b"\xff\xc4", b"\xff\xe5"),
     "a restart marker out of turn": changed(RESTARTED, b"\xff\xd5", 1, 0xD6),
     "a short restart interval": RESTARTED[: RESTARTED.index(b"\xff\xd0") - 5]
@@ -115,6 +117,11 @@ DOUBTFUL = {
 @pytest.mark.parametrize("kind", DOUBTFUL)
 def test_a_doubtful_file_is_declined_although_the_box_is_at_its_start(kind):
     assert decoded(Jpeg(DOUBTFUL[kind], 64, 96, 1), (0, 0, 8, 8)) is None
+
+
+def test_fill_bytes_before_markers_are_taken():
+    filled = RESTARTED.replace(b"\xff\xc0", b"\xff\xff\xc0").replace(b"\xff\xd1", b"\xff\xff\xff\xd1")
+    assert np.array_equal(decoded(Jpeg(filled, 64, 96, 1)), simplejpeg.decode_jpeg(RESTARTED))
 
 
 def test_a_damaged_file_is_declined_or_libjpeg_turbo_takes_it_too():

@@ -1,13 +1,19 @@
 """The kernel within a loader: what goes to it, what happens to files that it declines, and life without it."""
 
 import re
+import time
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from lit_loaders import EvalCrop, SampleError, Source, TrainCrop
+from lit_loaders.diagnostics.report import make_report
+from lit_loaders.diagnostics.stats import LoaderStats
+from lit_loaders.images.lazy import Box
 from lit_loaders.kernel import build, library
+from lit_loaders.loading.worker import modes
+from lit_loaders.pool.cores import core_share
 from tests.support import encoded, error_between, evaluated, joined, module, photo, rendered, same
 
 
@@ -60,6 +66,23 @@ def test_a_damaged_file_keeps_its_message_and_is_skipped_alone(pets, monkeypatch
     assert message() == with_kernel
 
 
+def test_the_slowest_sample_is_not_the_one_that_happened_to_run_the_queue(pets, monkeypatch):
+    render = library.Kernel.render
+    monkeypatch.setattr(library.Kernel, "render", lambda *given: time.sleep(0.3) or render(*given))
+    monkeypatch.setattr(modes, "_MOST_QUEUED_BYTES", 30_000)
+    list((data := module(pets, batch_size=36)).train_dataloader())
+    assert data.report().slowest[0][1] < 0.3
+
+
+def test_a_flip_may_be_numpys_bool_and_a_strip_longer_than_the_kernel_can_count():
+    class Flipping(TrainCrop):
+        def choose(self, height, width, seed):
+            return Box(0, 0, height, width), np.True_
+
+    assert np.array_equal(rendered(Flipping(), photo(0), (48, 64)), np.asarray(photo(0))[:, ::-1])
+    assert (rendered(EvalCrop(resize=5000), np.full((1, 500_000, 3), 7, np.uint8), (8, 8)) == 7).all()
+
+
 def test_a_source_may_reuse_its_buffer():
     class Reusing(Source):
         buffer = np.empty((20, 20, 3), np.uint8)
@@ -88,8 +111,8 @@ def test_a_subclass_of_a_crop_keeps_its_own_render(pets):
 @pytest.mark.parametrize("settings", [{}, {"progressive": True}])
 @pytest.mark.parametrize("crop", [TrainCrop(scale=(0.5, 1), flip=0), EvalCrop(fraction=1, resize=(32, 32))])
 def test_a_camera_photo_is_shrunk_in_the_decoder_and_stays_close_to_pillow(settings, crop, tmp_path):
-    photo(0, 803, 1001).save(tmp_path / "a.jpg", **settings)
-    box = crop.choose(803, 1001, 0)[0] if crop.is_random else (0, 0, 803, 1001)
+    photo(0, 1803, 2301).save(tmp_path / "a.jpg", **settings)
+    box = crop.choose(1803, 2301, 0)[0] if crop.is_random else (0, 0, 1803, 2301)
     expected = Image.open(tmp_path / "a.jpg").crop((box[1], box[0], box[3], box[2])).resize((32, 32), Image.BILINEAR)
     assert error_between(rendered(crop, (tmp_path / "a.jpg").read_bytes(), (32, 32)), expected) < 0.35
 
@@ -124,3 +147,12 @@ def test_a_library_is_not_used_once_its_source_has_changed(tmp_path, monkeypatch
     before = build.library_name("avx2")
     (tmp_path / "kernel.h").write_text("two")
     assert build.library_name("avx2") != before
+
+
+@pytest.mark.parametrize(
+    ("variable", "declined", "advice"), [("auto", 0, "cache=raw"), ("auto", 90, "cache=disk"), ("off", 0, "cache=disk")]
+)
+def test_tiles_are_advised_only_where_the_kernel_does_not_decode(monkeypatch, variable, declined, advice):
+    monkeypatch.setenv(library.VARIABLE, variable)
+    stats = LoaderStats("train", batches=10, samples=100, waiting=1, consuming=1, decoding=1, declined=declined)
+    assert f"try data.{advice}" in make_report([stats], {"train": None}, core_share(1), None, True).verdict

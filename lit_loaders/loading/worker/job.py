@@ -75,6 +75,7 @@ class RowTask:
     is_retry: bool = False
     queue: ResampleQueue = field(default_factory=ResampleQueue)
     queued: dict[int, LazyImage] = field(default_factory=dict)  # the images in the queue, by row
+    shared_seconds: float = 0.0  # what the present row has spent on running the queue, which is not its own time
 
 
 class BatchJob:
@@ -184,7 +185,8 @@ class BatchJob:
                 result.failures[row] = Failure.of(error)
             result.values.append(value)
             previous, mark = mark, time.perf_counter()
-            result.slowest = max(result.slowest, (mark - previous, index))
+            result.slowest = max(result.slowest, (mark - previous - task.shared_seconds, index))
+            task.shared_seconds = 0.0
 
     def _read(self, index: int) -> Any:
         items = self.samples.read_many([index]) if self._reads_many else None

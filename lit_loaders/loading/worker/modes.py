@@ -35,7 +35,7 @@ class CropJob(BatchJob):
         assert crop is not None
         assert task.pixels is not None
         lazy, out, seed = open_image(image, self.pipeline.decode), task.pixels[row], task.spec.seeds[row]
-        if self._uses_plans and (plan := crop.plan(lazy, seed, (out.shape[0], out.shape[1]))):
+        if self._uses_plans and (plan := crop.resampling(lazy, seed, (out.shape[0], out.shape[1]))):
             task.queue.add(lazy, plan, out)
         else:
             crop.render(lazy, seed, out)
@@ -43,7 +43,9 @@ class CropJob(BatchJob):
         # A user's Source may write its next sample into the same memory.
         may_change = self.user_code.present and not isinstance(image, bytes)
         if may_change or task.is_retry or task.queue.bytes_held > _MOST_QUEUED_BYTES:
+            began = time.perf_counter()
             self._run_queue(task)
+            task.shared_seconds += time.perf_counter() - began
 
     @functools.cached_property
     def _uses_plans(self) -> bool:
@@ -53,10 +55,11 @@ class CropJob(BatchJob):
     def _run_queue(self, task: RowTask) -> None:
         errors, result = task.queue.run(), task.result
         for row, image in task.queued.items():
-            self._record(task, row, image)
             result.slowest = max(result.slowest, (image.seconds, task.spec.indices[row]))
             if image in errors:
                 result.failures[row] = Failure.of(errors[image])
+            else:
+                self._record(task, row, image)
         task.queued.clear()
 
 
