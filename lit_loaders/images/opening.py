@@ -56,7 +56,7 @@ def _open_bytes(data: Buffer, options: DecodeOptions) -> LazyImage:
         shape = int(raw[3]), int(raw[2]), 3 if raw[1] == b"6" else 1
         check_size(shape[0], shape[1], options)
         if shape[2] == options.channels and len(data) - raw.end() == shape[0] * shape[1] * shape[2]:
-            return DecodedImage(np.frombuffer(data, np.uint8, offset=raw.end()).reshape(shape))
+            return DecodedImage(np.ndarray(shape, np.uint8, data, raw.end()))
     return decode_with_pillow(data, options)
 
 

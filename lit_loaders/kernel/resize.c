@@ -3,6 +3,8 @@
 
 #include "vector.h"
 
+enum { AHEAD_ROWS = 8, CACHE_LINE = 64 };
+
 bool start_resize(Resize *resize, const Request *request) {
   Filter *down = &resize->down, *across = &resize->across;
   if (!build_filter(down, request->down, request->shrink, request->bicubic, false, &resize->down_buffer) ||
@@ -94,6 +96,10 @@ void resize_across(const Resize *resize, Pixels source, int row, int rows) {
       lines[part] = source.first + MIN(y + part, rows - 1) * source.row_stride;
       must_copy |= source.end - lines[part] < reach;
     }
+    // Rows of a raw cache come from main memory, and are too short for the processor to foresee.
+    for (int ahead = y + AHEAD_ROWS; is_dense && ahead < MIN(y + AHEAD_ROWS + PARTS, rows); ahead++)
+      for (ptrdiff_t at = 0; at < width * source.pixel_stride; at += CACHE_LINE)
+        __builtin_prefetch(source.first + ahead * source.row_stride + at);
     for (int part = 0; must_copy && part < PARTS; part++) {
       uint8_t *line = resize->lines + part * resize->line_stride;
       copy_pixels(line, channels, lines[part], source.pixel_stride, source.channel_stride, width, channels);

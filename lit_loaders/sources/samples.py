@@ -180,6 +180,8 @@ class ConcatSource:
 
     def locate(self, index: int) -> tuple[SourceSubset, int]:
         """The part that holds a sample, and the sample's row there."""
+        if 0 <= index < self._ends[0]:
+            return self.parts[0], index
         index = range(self._ends[-1])[index]
         number = bisect.bisect_right(self._ends, index)
         return self.parts[number], index - (self._ends[number - 1] if number else 0)
@@ -190,6 +192,8 @@ class ConcatSource:
 
     def by_part(self, indices: Sequence[int]) -> Iterator[tuple[SourceSubset, list[int], list[int]]]:
         """Each part among `indices`, the places that it fills, and its reader's indices for them."""
+        if len(self.parts) == 1:
+            return iter([(self.parts[0], list(range(len(indices))), list(map(self.parts[0].reader_index, indices)))])
         groups: dict[SourceSubset, tuple[list[int], list[int]]] = {}
         for place, index in enumerate(indices):
             part, row = self.locate(index)

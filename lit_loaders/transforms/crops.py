@@ -204,6 +204,8 @@ class EvalCrop(Crop):
         return rows, columns
 
     def resampling(self, image: LazyImage, seed: int, size: Size) -> Resampling:
+        if self.resize == size == (image.height, image.width):  # as for every image of a cache of finished crops
+            return Resampling((0, 0, *size), size)
         rows, columns = self.resized(image.height, image.width, size)
         offset = round((rows - size[0]) / 2), round((columns - size[1]) / 2)
         shrink = _shrink_factor(image, min(image.height / rows, image.width / columns), 2)

@@ -94,6 +94,7 @@ class BatchJob:
         self.pipeline = pipeline
         self.user_code = UserCode(samples, [*pipeline.steps, *callables], worker_init_fn)
         self.takes_hints = any(part.reader_traits.takes_hints for part in samples.parts)
+        self._reads_pairs = all(part.reader_traits.returns_pairs for part in samples.parts)
         self._reader = Reader(samples)
         self._reads_many = any(part.read_many for part in samples.parts)
         # Workers hold copies of the user's objects, and nothing tells whether those have changed since.
@@ -185,7 +186,8 @@ class BatchJob:
                 result.failures[row] = Failure.of(error)
             result.values.append(value)
             previous, mark = mark, time.perf_counter()
-            result.slowest = max(result.slowest, (mark - previous - task.shared_seconds, index))
+            if (seconds := mark - previous - task.shared_seconds) > result.slowest[0]:
+                result.slowest = seconds, index
             task.shared_seconds = 0.0
 
     def _read(self, index: int) -> Any:
@@ -214,10 +216,10 @@ class BatchJob:
         return failures
 
     def _transform(self, task: RowTask, row: int, item: Any) -> Any:
-        part = self.samples.locate(task.spec.indices[row])[0]
-        if not part.reader_traits.returns_pairs and (part.traits.is_opaque or not is_sample(item)):
+        part = None if self._reads_pairs else self.samples.locate(task.spec.indices[row])[0]
+        if part is not None and not part.reader_traits.returns_pairs and (part.traits.is_opaque or not is_sample(item)):
             return item if self.collates else map_images(item, functools.partial(self._transform_image, task, row))
-        if not isinstance(item, tuple | list) or len(item) != 2:
+        if not isinstance(item, (tuple, list)) or len(item) != 2:
             raise TypeError(f"a Source must return (image, label), not this {type(item).__name__}")
         image, label = self._transform_image(task, row, item[0]), UNLABELLED if item[1] is None else item[1]
         return (image, label) if task.pixels is None else label

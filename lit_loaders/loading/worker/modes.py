@@ -35,7 +35,7 @@ class CropJob(BatchJob):
         assert crop is not None
         assert task.pixels is not None
         lazy, out, seed = open_image(image, self.pipeline.decode), task.pixels[row], task.spec.seeds[row]
-        if self._uses_plans and (plan := crop.resampling(lazy, seed, (out.shape[0], out.shape[1]))):
+        if self._uses_plans and (plan := crop.resampling(lazy, seed, out.shape[:2])):
             task.queue.add(lazy, plan, out)
         else:
             crop.render(lazy, seed, out)
@@ -55,7 +55,8 @@ class CropJob(BatchJob):
     def _run_queue(self, task: RowTask) -> None:
         errors, result = task.queue.run(), task.result
         for row, image in task.queued.items():
-            result.slowest = max(result.slowest, (image.seconds, task.spec.indices[row]))
+            if image.seconds > result.slowest[0]:
+                result.slowest = image.seconds, task.spec.indices[row]
             if image in errors:
                 result.failures[row] = Failure.of(errors[image])
             else:
