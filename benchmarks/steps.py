@@ -19,6 +19,7 @@ from lit_loaders.packs.encode import Encoding
 from lit_loaders.transforms.resize import whole_pixels
 
 OUT = np.empty((224, 224, 3), np.uint8)
+TURN = 10
 
 
 def crop(seed, data):
@@ -44,11 +45,12 @@ def main():
         "RandAugment": (partial(augment, RandAugment()), [to_pil(crop(*pair)) for pair in enumerate(files)]),
     }
     best = {(name, mode): np.full(len(files), np.inf) for name in steps for mode in ("auto", "off")}
-    for _ in range(4):
+    # Steps take turns every few images, because the machine's speed drifts within a second.
+    for start in [*range(0, len(files), TURN)] * 4:
         for (name, mode), seconds in best.items():
             step, inputs = steps[name]
             with mock.patch.dict(os.environ, {VARIABLE: mode}):
-                for seed, value in enumerate(inputs):
+                for seed, value in enumerate(inputs[start : start + TURN], start):
                     began = time.perf_counter()
                     step(seed, value)
                     seconds[seed] = min(seconds[seed], time.perf_counter() - began)
