@@ -106,6 +106,6 @@ def run(arguments: argparse.Namespace) -> int:
     print(f"\nThe fewest workers within {1 - _GOOD_ENOUGH:.0%} of the best:\n  {' '.join(overrides)}")
     report = data.report()
     print(f"\n{report.kernel}")
-    if report.bottleneck not in (None, "model"):
-        print(f"If that is too slow for your model: {report.verdict.partition('; ')[2]}")
+    if report.advice:
+        print(f"If that is too slow for your model: {report.advice}.")
     return 0

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lit_loaders.diagnostics.stats import SLOWEST, LoaderStats, Span
@@ -29,15 +29,17 @@ class Report:
         slowest: The name and the seconds of each of the slowest samples.
         workers: A sentence that gives each split's worker count, and how "auto" is reached.
         kernel: A sentence that says whether the native kernel is in use, and how many JPEGs it declined.
+        advice: The part of the verdict that says what to try. It is empty where the loader keeps up.
     """
 
     bottleneck: str | None
     verdict: str
     splits: dict[str, dict[str, float]]
     slowest: list[tuple[str, float]]
-    workers: str
-    kernel: str
     _spans: dict[str, list[Span]] = field(repr=False)
+    workers: str = ""
+    kernel: str = ""
+    advice: str = ""
 
     def __str__(self) -> str:
         lines = ["split      batches  images/s  waiting  at boundaries  reading  decoding  transforming"]
@@ -99,33 +101,33 @@ def make_report(
     workers = {split: auto if count is None else count for split, count in asked.items()}
     counts = ", ".join(f"{split} {workers[split]}" + " (auto)" * (asked[split] is None) for split in splits)
     counted = f"Workers: {counts}. Auto is {auto}, since this rank has {share.cores} core(s), from {share.reason}."
-    native = _kernel_status(everything, cache)
-    if not any(figures["consuming"] for figures in splits.values()):
-        return Report(None, "Too few batches have been loaded to judge.", splits, slowest, counted, native, spans)
     total = _figures(everything)
+    report = Report(None, "", splits, slowest, spans, counted, _kernel_status(total, cache))
+    if not total["consuming"]:
+        return replace(report, verdict="Too few batches have been loaded to judge.")
     on_gpu = total["device_busy"] > 0
     waiting = f"Waiting {total['waiting_share']:.0%} of the " + ("GPU's time" if on_gpu else "time")
     if total["waiting_share"] < _WORTH_ACTING_ON:
         verdict = f"{waiting}; the loader keeps up, and the model is the bottleneck."
-        return Report("model", verdict, splits, slowest, counted, native, spans)
+        return replace(report, bottleneck="model", verdict=verdict)
     split = max(splits, key=lambda name: lost_and_used(splits[name])[0])
     if splits[split]["delivering"] > splits[split]["waiting"]:
         bottleneck, advice = "delivering", _delivery_advice(on_cpu, on_gpu)
     else:
         bottleneck, advice = _diagnose(splits[split], any(one.is_opaque for one in used[split]), cache)
         advice += f", and data.num_workers.{split}={auto}" if workers[split] < auto else ""
-    return Report(bottleneck, f"{waiting}, mostly in {split}; {advice}.", splits, slowest, counted, native, spans)
+    return replace(report, bottleneck=bottleneck, verdict=f"{waiting}, mostly in {split}; {advice}.", advice=advice)
 
 
-def _kernel_status(stats: list[LoaderStats], cache: str | None) -> str:
+def _kernel_status(total: dict[str, float], cache: str | None) -> str:
     if (found := kernel()) is None:
         return f"The native kernel is not in use, so decoding and resizing are slower: {why_no_kernel()}."
     status = f"The native kernel is in use ({found.variant})."
     if found.variant == "portable":
         status += " That one uses no vector instructions, so LIT_LOADERS_KERNEL=off is likely to be faster."
-    if declined := sum(one.declined for one in stats):
+    if total["declined"]:
         status += (
-            f" It declined {declined:,} of {sum(one.samples for one in stats):,} samples, which are progressive, CMYK "
+            f" It declined {total['declined']:,} of {total['samples']:,} samples, which are progressive, CMYK "
             "or irregular JPEGs, and took the slower decoder."
         )
         status += "" if cache else " data.cache=disk converts most of those."

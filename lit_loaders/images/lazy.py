@@ -5,14 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-import numpy.typing as npt
-
 from lit_loaders.errors import ImageError
+from lit_loaders.kernel.renderer import Array as Array
 from lit_loaders.kernel.renderer import Jpeg
 from lit_loaders.options import DecodeOptions
 
-Array = npt.NDArray[np.uint8]
 Buffer = bytes | bytearray | memoryview
 
 

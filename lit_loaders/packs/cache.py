@@ -91,10 +91,8 @@ class Cache:
             identity.append(part.traits.variant)
         stem = cache_folder.entry("packs", layout.VERSION, identity, repr(encoding))
         path = stem.with_name(f"{stem.name}-{cache_folder.digest(stamp, original.fingerprint())[:16]}.arrow")
-        heads, is_sparse = (
-            part.traits.heads,
-            isinstance(original.source_targets, MultiHot) and not original.runs_user_code,
-        )
+        heads = part.traits.heads
+        is_sparse = isinstance(original.source_targets, MultiHot) and not original.runs_user_code
         contents = PackContents(
             ConcatSource([original]), encoding, stamp, part.source_classes, heads, None, {}, part.origin, not is_sparse
         )

@@ -26,7 +26,7 @@ from lit_loaders.sources.targets import MultiHot, array_digest
 from lit_loaders.stamps import FileVersion, settled_stamp
 
 _USUAL_LABELS = ("label", "labels", "class", "target")
-_FEW_FILES, _CHECK_SECONDS = 32, 0.25
+_FEW_FILES, _CHECK_SECONDS, _NAME_CHECK_SECONDS = 32, 0.25, 0.001
 
 
 class HuggingFaceSource(BuiltInSource):
@@ -69,7 +69,8 @@ class HuggingFaceSource(BuiltInSource):
 
     def name(self, index: int) -> str:
         try:
-            self.check_unchanged()
+            if abs(time.monotonic() - self._checked_at) > _NAME_CHECK_SECONDS:  # all names may be asked for in a row
+                self.check_unchanged()
             cell = self._images[index].column(0)[0].as_py()
         except DataChangedError:  # Arrow would crash on the new bytes
             cell = None

@@ -89,6 +89,16 @@ class Crop(ABC):
         return {name: value for name, value in fields.items() if name not in ("size", "then")}
 
 
+class ResizingCrop(Crop):
+    """The base class of crops that are one resize of a box. A subclass implements `resampling`."""
+
+    @abstractmethod
+    def resampling(self, image: LazyImage, seed: int, size: Size) -> Resampling: ...
+
+    def render(self, image: LazyImage, seed: int, out: Array) -> None:
+        resample(image, self.resampling(image, seed, (out.shape[0], out.shape[1])), out)
+
+
 def restored_crop(saved: dict[str, Any]) -> Crop:
     crop = from_plain({TARGET: "lit_loaders.EvalCrop"} | saved)
     if not isinstance(crop, Crop):
@@ -106,7 +116,7 @@ def _shrink_factor(image: LazyImage, reduction: float, headroom: float) -> int:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainCrop(Crop):
+class TrainCrop(ResizingCrop):
     """A random crop that is resized and flipped, as by torchvision's RandomResizedCrop and RandomHorizontalFlip.
 
     Args:
@@ -155,9 +165,6 @@ class TrainCrop(Crop):
         reduction = min((box.bottom - box.top) / size[0], (box.right - box.left) / size[1])
         return Resampling(box, size, (0, 0), self.interpolation, flip, _shrink_factor(image, reduction, 1.5))
 
-    def render(self, image: LazyImage, seed: int, out: Array) -> None:
-        resample(image, self.resampling(image, seed, (out.shape[0], out.shape[1])), out)
-
     def torchvision_steps(self, size: Size) -> list[Step]:
         mode = transforms.InterpolationMode(self.interpolation)
         crop = transforms.RandomResizedCrop(size, self.scale, self.ratio, mode)
@@ -165,7 +172,7 @@ class TrainCrop(Crop):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvalCrop(Crop):
+class EvalCrop(ResizingCrop):
     """A resize and a centre crop, as by torchvision's Resize and CenterCrop.
 
     Args:
@@ -210,9 +217,6 @@ class EvalCrop(Crop):
         offset = round((rows - size[0]) / 2), round((columns - size[1]) / 2)
         shrink = _shrink_factor(image, min(image.height / rows, image.width / columns), 2)
         return Resampling((0, 0, image.height, image.width), (rows, columns), offset, self.interpolation, False, shrink)
-
-    def render(self, image: LazyImage, seed: int, out: Array) -> None:
-        resample(image, self.resampling(image, seed, (out.shape[0], out.shape[1])), out)
 
     def torchvision_steps(self, size: Size) -> list[Step]:
         mode = transforms.InterpolationMode(self.interpolation)

@@ -68,12 +68,12 @@ class Pipeline:
     def crop_shape(self, epoch: int) -> tuple[int, int, int]:
         return *self.sizes[max(start for start in self.sizes if start <= epoch)], self.decode.channels
 
-    def apply(self, image: LazyImage, seed: int, epoch: int, out: Array | None = None) -> Any:
-        """Transforms one image into Pixels, or into whatever else the user's steps return. The crop fills `out`."""
+    def apply(self, image: LazyImage, seed: int, epoch: int) -> Any:
+        """Transforms one image into Pixels, or into whatever else the user's steps return."""
         if self.crop is None:
             pixels = whole_pixels(image, self.decode.channels)
         else:
-            pixels = np.empty(self.crop_shape(epoch), np.uint8) if out is None else out
+            pixels = np.empty(self.crop_shape(epoch), np.uint8)
             self.crop.render(image, seed, pixels)
         if not self.steps:
             return Pixels(pixels) if self._collates else torch.from_numpy(pixels.copy()).permute(2, 0, 1)

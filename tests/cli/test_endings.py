@@ -71,10 +71,10 @@ def train(pets, tmp_path):
             text=True,
         )
 
-    def run(folder, ranks, *overrides, number=None, delay=0, environment=None):
+    def run(folder, ranks, *overrides, number=None, moment=0, environment=None):
         settings = ["data.image_size=8", "data.num_workers=4", "data.valid_fraction=0.25", "trainer.max_epochs=4"]
         words = [f"data.root={pets}", f"hydra.run.dir={folder}", *SMALL, *settings, *overrides]
-        print(json.dumps([words, ranks, number, delay, environment or {}]), file=server.stdin, flush=True)
+        print(json.dumps([words, ranks, number, moment, environment or {}]), file=server.stdin, flush=True)
         return json.loads(server.stdout.readline())
 
     yield run
@@ -93,14 +93,13 @@ def final_state(folder):
 def test_after_sigterm_to_the_job_at_any_moment_the_resumed_run_equals_an_unbroken_one(train, ranks, moments):
     assert train("whole", ranks) == [0] * ranks
     rng, stopped_at = random.Random(ranks), set()
-    for moment in range(moments):
-        delay = rng.uniform(0, 0.7 / ranks)
-        assert train(f"cut{moment}", ranks, number=signal.SIGTERM, delay=delay) == [128 + signal.SIGTERM] * ranks
-        stopped_at.add(final_state(f"cut{moment}")[0])
-        assert train(f"rest{moment}", ranks, f"ckpt_path=cut{moment}/checkpoints/last.ckpt") == [0] * ranks
-        assert final_state(f"rest{moment}") == final_state("whole"), delay
-    # The moments are times, so on a busy machine several fall into one step.
-    assert len(stopped_at) > (2 if ranks == 1 else 1)
+    for run in range(moments):
+        moment = (run + rng.random()) / moments * 28 / ranks  # the first two or three of four epochs
+        assert train(f"cut{run}", ranks, number=signal.SIGTERM, moment=moment) == [128 + signal.SIGTERM] * ranks
+        stopped_at.add(final_state(f"cut{run}")[0])
+        assert train(f"rest{run}", ranks, f"ckpt_path=cut{run}/checkpoints/last.ckpt") == [0] * ranks
+        assert final_state(f"rest{run}") == final_state("whole"), moment
+    assert len(stopped_at) > 2
 
 
 def test_after_slurms_requeue_signal_the_resumed_run_equals_an_unbroken_one(train, tmp_path):
@@ -109,8 +108,8 @@ def test_after_slurms_requeue_signal_the_resumed_run_equals_an_unbroken_one(trai
     slurm = {"SLURM_NTASKS": "1", "SLURM_JOB_ID": "7", "SLURM_JOB_NAME": "job", "SLURM_NODEID": "0"}
     slurm |= {"SLURM_PROCID": "0", "SLURM_LOCALID": "0", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
     train("whole", 1)
-    for moment, delay in enumerate([0.25, 0.45, 0.65]):
-        train(f"job{moment}", 1, number=signal.SIGUSR1, delay=delay, environment=slurm)
+    for moment in (6, 10, 19):
+        train(f"job{moment}", 1, number=signal.SIGUSR1, moment=moment + 0.4, environment=slurm)
         assert 0 < torch.load(f"job{moment}/hpc_ckpt_1.ckpt")["global_step"] < final_state("whole")[0]
         Path(f"job{moment}/checkpoints/last.ckpt").unlink()
         assert train(f"job{moment}", 1, environment=slurm) == [0]

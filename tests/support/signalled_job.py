@@ -1,7 +1,8 @@
 """Runs `lit-loaders train` many times, each in a forked process group, so that torch is imported only once.
 
-Each line of input is JSON: the overrides, a signal or null, and when to send that to the group. The answer is a line
-with the exit status. With several devices, the ranks are forked too, and find each other as under torchrun.
+Each line of input is JSON: the overrides, a signal or null, and the moment to send that to the group. A moment counts
+the model's calls from the first training step on, and its fraction is a time within that call or just after. The answer
+is a line with the exit status. With several devices, the ranks are forked too, and find each other as under torchrun.
 """
 
 import json
@@ -15,13 +16,18 @@ import torch._dynamo
 
 from lit_loaders.cli import classifier, main, train  # noqa: F401
 
+CALL_SECONDS = 0.02
+
 
 def network(name, num_classes, pretrained):
     class Slow(torch.nn.Linear):
+        calls = 0
+
         def forward(self, images):
-            if self.training:
-                Path("running").touch()
-            time.sleep(0.02)
+            self.calls += bool(self.training or self.calls)
+            if self.calls > moment:
+                Path("reached").touch()
+            time.sleep(CALL_SECONDS)
             return super().forward(images.flatten(1))
 
     return Slow(3 * 8 * 8, num_classes)
@@ -43,8 +49,8 @@ def start_rank(overrides, group, environment):
 if __name__ == "__main__":
     classifier.build_network = network
     for line in sys.stdin:
-        overrides, ranks, number, delay, environment = json.loads(line)
-        Path("running").unlink(missing_ok=True)
+        overrides, ranks, number, moment, environment = json.loads(line)
+        Path("reached").unlink(missing_ok=True)
         with socket.create_server(("127.0.0.1", 0)) as probe:
             sizes = {"MASTER_PORT": probe.getsockname()[1], "WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks}
         pids = []
@@ -55,8 +61,8 @@ if __name__ == "__main__":
                 start_rank([*overrides, f"trainer.devices={ranks}"], pids[0] if pids else 0, environment | place)
             )
         if number:
-            while not Path("running").exists():
-                time.sleep(0.005)
-            time.sleep(delay)
+            while not Path("reached").exists():
+                time.sleep(0.001)
+            time.sleep(moment % 1 * 1.5 * CALL_SECONDS)
             os.killpg(pids[0], number)
         print(json.dumps([os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids]), flush=True)

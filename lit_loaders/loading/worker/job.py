@@ -23,7 +23,6 @@ from lit_loaders.sources.base import UNLABELLED
 from lit_loaders.sources.reading import Reader
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.transforms.pipeline import Pipeline
-from lit_loaders.transforms.resize import ResampleQueue
 
 _ROW_INPUTS = np.dtype([("index", np.int64), ("seed", np.uint64), ("upcoming", np.int64)])
 
@@ -73,9 +72,6 @@ class RowTask:
     # In the user's own process, Ctrl-C must get through.
     caught: type[BaseException] = Exception
     is_retry: bool = False
-    queue: ResampleQueue = field(default_factory=ResampleQueue)
-    queued: dict[int, LazyImage] = field(default_factory=dict)  # the images in the queue, by row
-    shared_seconds: float = 0.0  # what the present row has spent on running the queue, which is not its own time
 
 
 class BatchJob:
@@ -185,10 +181,13 @@ class BatchJob:
             except task.caught as error:
                 result.failures[row] = Failure.of(error)
             result.values.append(value)
-            previous, mark = mark, time.perf_counter()
-            if (seconds := mark - previous - task.shared_seconds) > result.slowest[0]:
+            if (seconds := time.perf_counter() - mark) > result.slowest[0]:
                 result.slowest = seconds, index
-            task.shared_seconds = 0.0
+            self._end_row(task)
+            mark = time.perf_counter()
+
+    def _end_row(self, task: RowTask) -> None:
+        """Runs between two rows, for work that belongs to neither."""
 
     def _read(self, index: int) -> Any:
         items = self.samples.read_many([index]) if self._reads_many else None
@@ -226,8 +225,7 @@ class BatchJob:
 
     def _transform_image(self, task: RowTask, row: int, image: object) -> Any:
         lazy = open_image(image, self.pipeline.decode)
-        slot = None if task.pixels is None else task.pixels[row]
-        value = self.pipeline.apply(lazy, task.spec.seeds[row], task.spec.epoch, slot)
+        value = self.pipeline.apply(lazy, task.spec.seeds[row], task.spec.epoch)
         self._record(task, row, lazy)
         return value
 

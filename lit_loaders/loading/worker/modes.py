@@ -3,10 +3,12 @@
 import functools
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from lit_loaders.images.lazy import LazyImage
 from lit_loaders.images.opening import open_image
 from lit_loaders.loading.worker.job import BatchJob, RowTask
 from lit_loaders.pool.failures import Failure
@@ -15,8 +17,18 @@ from lit_loaders.sources.base import UNLABELLED
 from lit_loaders.sources.datasets import reads_in_batches
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.transforms.pipeline import Pipeline
+from lit_loaders.transforms.resize import ResampleQueue
 
 _MOST_QUEUED_BYTES = 8 << 20
+
+
+@dataclass
+class _CropTask(RowTask):
+    """A RowTask with the images that wait for the kernel, by row. If `is_due`, they cannot wait for a further row."""
+
+    queue: ResampleQueue = field(default_factory=ResampleQueue)
+    queued: dict[int, LazyImage] = field(default_factory=dict)
+    is_due: bool = False
 
 
 class CropJob(BatchJob):
@@ -26,13 +38,14 @@ class CropJob(BatchJob):
         return self.pipeline.crop_shape(epoch)
 
     def _load(self, task: RowTask) -> None:
-        super()._load(task)
+        super()._load(task := _CropTask(**vars(task)))
         task.enter_row(NO_ROW)
         self._run_queue(task)
 
     def _transform_image(self, task: RowTask, row: int, image: object) -> None:
         crop = self.pipeline.crop
         assert crop is not None
+        assert isinstance(task, _CropTask)
         assert task.pixels is not None
         lazy, out, seed = open_image(image, self.pipeline.decode), task.pixels[row], task.spec.seeds[row]
         if self._uses_plans and (plan := crop.resampling(lazy, seed, out.shape[:2])):
@@ -42,17 +55,18 @@ class CropJob(BatchJob):
         task.queued[row] = lazy
         # A user's Source may write its next sample into the same memory.
         may_change = self.user_code.present and not isinstance(image, bytes)
-        if may_change or task.is_retry or task.queue.bytes_held > _MOST_QUEUED_BYTES:
-            began = time.perf_counter()
+        task.is_due = may_change or task.is_retry or task.queue.bytes_held > _MOST_QUEUED_BYTES
+
+    def _end_row(self, task: RowTask) -> None:
+        if isinstance(task, _CropTask) and task.is_due:
             self._run_queue(task)
-            task.shared_seconds += time.perf_counter() - began
 
     @functools.cached_property
     def _uses_plans(self) -> bool:
         """A user's subclass of a crop may have a `render` of its own."""
         return self.pipeline.crop is not None and not self.pipeline.crop.is_users
 
-    def _run_queue(self, task: RowTask) -> None:
+    def _run_queue(self, task: _CropTask) -> None:
         errors, result = task.queue.run(), task.result
         for row, image in task.queued.items():
             if image.seconds > result.slowest[0]:
