@@ -17,6 +17,8 @@ TO_FLOAT = [transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
 STOCK_TRAIN = transforms.Compose([transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip(), *TO_FLOAT])
 # The loader cannot tell what a function does, so it has to carry the floats from the workers.
 STOCK_CROP_TO_FLOAT = [*STOCK_TRAIN.transforms[:2], lambda image: transforms.functional.to_tensor(image)]
+TIMM_RECIPE = {"auto_augment": "rand-m9-mstd0.5-inc1", "interpolation": "bicubic"}
+VIEWS = [(224, (0.4, 1.0))] * 2 + [(96, (0.05, 0.4))] * 6  # DINO's sizes and scales
 PILLOW_EVAL = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(224)])
 
 
@@ -53,6 +55,49 @@ def timm(root, auto_augment=None, resample=None):
     for operation in dataset.transform.transforms[2].ops if auto_augment else ():
         operation.kwargs["resample"] = resample
     return wrapper.loader
+
+
+def timm_recipe(**options):
+    from timm.data import create_transform
+
+    return create_transform(224, is_training=True, **TIMM_RECIPE, **options)
+
+
+def timm_with_recipe(root, **options):
+    """timm's loader as its training script makes it, with the wrapper that normalises and erases."""
+    from timm.data import create_dataset, create_loader
+
+    dataset = create_dataset("", str(root), split="train", search_split=False)
+    settings = {"num_workers": WORKERS, "device": torch.device("cpu")} | TIMM_RECIPE | options
+    return create_loader(dataset, (3, 224, 224), BATCH, True, **settings)
+
+
+def albumentations_recipe():
+    import albumentations
+    from albumentations.pytorch import ToTensorV2
+
+    crop = [albumentations.RandomResizedCrop((224, 224)), albumentations.HorizontalFlip()]
+    return albumentations.Compose([*crop, albumentations.ColorJitter(), albumentations.Normalize(), ToTensorV2()])
+
+
+def albumentations_loader(root):
+    import cv2
+
+    cv2.setNumThreads(0)
+    recipe = albumentations_recipe()
+    dataset = datasets.ImageFolder(
+        root,
+        lambda image: recipe(image=image)["image"],
+        loader=lambda path: cv2.cvtColor(cv2.imread(path), cv2.COLOR_BGR2RGB),
+    )
+    return DataLoader(dataset, BATCH, shuffle=True, num_workers=WORKERS, persistent_workers=True)
+
+
+def stock_views(root):
+    crops = [[transforms.RandomResizedCrop(*view), transforms.RandomHorizontalFlip(), *TO_FLOAT] for view in VIEWS]
+    recipes = list(map(transforms.Compose, crops))
+    dataset = datasets.ImageFolder(root, lambda image: [recipe(image) for recipe in recipes])
+    return DataLoader(dataset, BATCH, shuffle=True, num_workers=WORKERS, persistent_workers=True)
 
 
 class Dali:

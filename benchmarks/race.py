@@ -34,7 +34,7 @@ class Result:
 def _contend(connection, make, seconds):
     os.setsid()
     loader = make()
-    sizes = (len(batch[0]) for _ in itertools.count() for batch in loader)
+    sizes = (len(batch[1]) for _ in itertools.count() for batch in loader)
     while True:
         list(itertools.islice(sizes, WORKERS))
         images, began, cpu = 0, time.perf_counter(), time.process_time()

@@ -15,7 +15,7 @@ from torchvision.datasets import ImageFolder
 
 from benchmarks import datasets, peers
 from benchmarks.race import WORKERS, in_child, race, show
-from lit_loaders import PadCrop, TrainCrop
+from lit_loaders import PadCrop, TrainCrop, Views
 
 SUITES = {}
 
@@ -68,6 +68,46 @@ def randaugment(root, folder, rounds):
         contenders[f"timm, {mode}"] = partial(peers.timm, root, "rand-m3-n2-p1", Image.Resampling[mode.upper()])
         contenders[f"ours, {mode}"] = partial(peers.ours, root, train_transform=TrainCrop(then=augment))
     return race(contenders, rounds), ["timm, nearest", "timm, bilinear"]
+
+
+@suite
+def image_folder(root, folder, rounds):
+    contenders = {
+        "stock": partial(peers.stock, root),
+        "ours": lambda: peers.ours(ImageFolder(root, peers.STOCK_TRAIN)),
+    }
+    return race(contenders, rounds), ["stock"]
+
+
+@suite
+def timm_recipe(root, folder, rounds):
+    contenders = {
+        "timm": partial(peers.timm_with_recipe, root),
+        "timm, uint8": lambda: peers.timm_with_recipe(root).loader,
+        "ours": lambda: peers.ours(root, train_transform=peers.timm_recipe()),
+        "timm, erasing": partial(peers.timm_with_recipe, root, re_prob=0.25, re_mode="pixel"),
+        "ours, erasing": lambda: peers.ours(root, train_transform=peers.timm_recipe(re_prob=0.25, re_mode="pixel")),
+    }
+    return race(contenders, rounds), ["timm", "timm, uint8", "timm, erasing"]
+
+
+@suite
+def albumentations(root, folder, rounds):
+    contenders = {
+        "DataLoader": partial(peers.albumentations_loader, root),
+        "ours": lambda: peers.ours(root, train_transform=peers.albumentations_recipe()),
+    }
+    return race(contenders, rounds), ["DataLoader"]
+
+
+@suite
+def views(root, folder, rounds):
+    crops = Views(*(TrainCrop(size=size, scale=scale) for size, scale in peers.VIEWS))
+    contenders = {
+        "DataLoader": partial(peers.stock_views, root),
+        "ours, float": partial(peers.ours, root, train_transform=crops, normalize=True),
+    }
+    return race(contenders, rounds), ["DataLoader"]
 
 
 @suite

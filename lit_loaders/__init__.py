@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from lit_loaders.transforms.crops import TrainCrop as TrainCrop
     from lit_loaders.transforms.mix import Mix as Mix
     from lit_loaders.transforms.pretrained import preprocessing_from as preprocessing_from
+    from lit_loaders.transforms.views import Views as Views
+    from lit_loaders.transforms.whole_image import WholeImage as WholeImage
 
 # Each export, and its module. They are imported on first use, so that --help and spawned workers start quickly.
 _EXPORTS = {
@@ -69,6 +71,8 @@ _EXPORTS = {
     "TrainCrop": "transforms.crops",
     "Mix": "transforms.mix",
     "preprocessing_from": "transforms.pretrained",
+    "Views": "transforms.views",
+    "WholeImage": "transforms.whole_image",
 }
 __all__ = sorted(_EXPORTS)
 

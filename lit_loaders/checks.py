@@ -24,6 +24,14 @@ def function(name: str, value: object) -> object:
     return value
 
 
+def texts(name: str, value: object) -> tuple[str, ...]:
+    if not isinstance(value, list | tuple) or not all(isinstance(member, str) for member in value):
+        raise TypeError(f"{name} must be a list of names, not {value!r}.")
+    if len(set(value)) < len(value):
+        raise ValueError(f"{name} must list each name once, not {value!r}.")
+    return tuple(value)
+
+
 def integer(least: int) -> Check:
     def check(name: str, value: Any) -> int:
         check_integer(name, value, least)

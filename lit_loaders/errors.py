@@ -78,11 +78,11 @@ def check_range(name: str, value: object, low: float, high: float) -> None:
         raise ValueError(f"{name} must be a number from {low} to {high}, not {value!r}.")
 
 
-def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+def import_extra(module: str, extra: str, purpose: str, package: str = "") -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        package = module.partition(".")[0].replace("_", "-")
+        package = package or module.partition(".")[0].replace("_", "-")
         raise ImportError(
             f"{purpose} needs the '{extra}' extra of lit-loaders. Install it with: pip install {package}"
         ) from error

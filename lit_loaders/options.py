@@ -59,7 +59,7 @@ class DecodeOptions:
     """How image files become 8-bit pixels.
 
     Args:
-        channels: 3 for RGB, or 1 for grey.
+        channels: 3 for RGB, 1 for grey, or 4 to keep a fourth channel, such as near-infrared, as it is.
         exif_orientation: Whether images are turned upright by their EXIF tag.
         value_range: The values of black and white in 16-bit and float images, such as (0, 4095).
         max_pixels: An image that claims more pixels than this is refused before it is decoded.
@@ -71,8 +71,8 @@ class DecodeOptions:
     max_pixels: int = 150_000_000
 
     def __post_init__(self) -> None:
-        if self.channels not in (1, 3):
-            raise ValueError(f"channels must be 1 or 3, not {self.channels!r}.")
+        if self.channels not in (1, 3, 4):
+            raise ValueError(f"channels must be 1, 3 or 4, not {self.channels!r}.")
         check_integer("max_pixels", self.max_pixels, 1)
         if self.value_range is not None:
             bounds = tuple(self.value_range) if isinstance(self.value_range, list | tuple) else ()

@@ -11,7 +11,7 @@ import torch
 from omegaconf import OmegaConf
 
 T = TypeVar("T", bound=type)
-TARGET = "_target_"
+TARGET, ARGUMENTS = "_target_", "_args_"
 SECRET_ARGUMENT = "storage_options"
 # Anything longer is data and not a setting.
 _LONGEST = 10_000
@@ -72,7 +72,8 @@ def from_plain(value: Any) -> Any:
     """
     value = OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
     if isinstance(value, dict) and isinstance(value.get(TARGET), str) and value[TARGET] in _CLASSES:
-        return _CLASSES[value[TARGET]](**{name: member for name, member in value.items() if name != TARGET})
+        fields = {name: member for name, member in value.items() if name not in (TARGET, ARGUMENTS)}
+        return _CLASSES[value[TARGET]](*map(from_plain, value.get(ARGUMENTS, ())), **fields)
     if type(value) in (list, tuple) and value and isinstance(value[0], dict) and TARGET in value[0]:
         return type(value)(map(from_plain, value))
     return value

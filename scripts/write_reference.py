@@ -35,6 +35,7 @@ SECTIONS = {
 }
 # The public methods of other classes serve the loader, and not the user.
 WITH_MEMBERS = ("ImageDataModule", "Loader", "Source", "Report", "DistributedEpochSampler")
+STARS = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
 
 
 def parameters(thing):
@@ -55,7 +56,7 @@ def entry(name, thing, level):
         raise SystemExit(f"{name} has no docstring.")
     doc, arguments = docstring_parser.parse(text, docstring_parser.Style.GOOGLE), parameters(thing)
     described = {one.arg_name: one.description for one in doc.params if one.args[0] == "param"}
-    shown = {f"**{key}" if one.kind is one.VAR_KEYWORD else key: one for key, one in arguments.items()}
+    shown = {STARS.get(one.kind, "") + key: one for key, one in arguments.items()}
     if "**settings" in described:  # a ready-made DataModule, whose signature may spell these out
         inherited = parameters(lit_loaders.ImageDataModule)
         shown = {key: one for key, one in shown.items() if key in described or key not in inherited}
@@ -76,7 +77,7 @@ def entry(name, thing, level):
 
 
 def default_of(parameter):
-    if parameter is None or parameter.kind is parameter.VAR_KEYWORD:
+    if parameter is None or parameter.kind in STARS:
         return ""
     return "required" if parameter.default is parameter.empty else f"`{parameter.default!r}`".replace("'", '"')
 

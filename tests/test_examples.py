@@ -24,13 +24,22 @@ def xrays(pets):
     return [pets / "entries.csv", pets]
 
 
+def table(pets):
+    rows = [f"{name},{name[:3]},{number % 9 or ''},{1 + number % 2}" for number, name in enumerate(files_of(pets))]
+    (pets / "pets.csv").write_text("\n".join(["file,label,age,weight", *rows]))
+    return [pets / "pets.csv"]
+
+
 def clips(pets):
     return [
         make_folder(pets.parent / "clips", [f"{action}/{clip}" for action in ("run", "sit") for clip in range(6)], 4)
     ]
 
 
-IN_PROCESS = {name: lambda pets: [pets] for name in ("plain", "subclass", "two_targets")} | {
+IN_PROCESS = {
+    name: lambda pets: [pets] for name in ("plain", "subclass", "two_targets", "two_views", "transformers_model")
+} | {
+    "tabular_columns": table,
     "chest_xrays": xrays,
     "frame_lists": clips,
 }
@@ -68,7 +77,7 @@ def test_eight_lmdbs_on_two_ranks(pets, tmp_path):
 def test_the_manuals_snippets_run_and_its_links_lead_somewhere(page, pets):
     shutil.copytree(pets, "pets")
     Path("pets.csv").write_text(
-        "file,breed,owner\n" + "".join(f"pets/{name},{name[:3]},{name[4:6]}\n" for name in files_of(pets))
+        "file,breed,owner,age\n" + "".join(f"pets/{name},{name[:3]},{name[4:6]},{name[5]}\n" for name in files_of(pets))
     )
     write_shards(Path.cwd(), pets), write_lmdb("pets.lmdb", files_of(pets))
     text, names = page.read_text(), {"model": Recorder()}

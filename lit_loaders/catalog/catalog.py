@@ -1,5 +1,7 @@
 """The samples of each split, worked out on first use."""
 
+import contextlib
+import dataclasses
 import warnings
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -10,9 +12,11 @@ from torch.utils.data import IterableDataset
 
 from lit_loaders.catalog.class_map import ClassMap
 from lit_loaders.catalog.holdout import HoldOut
+from lit_loaders.catalog.selection import Selection
 from lit_loaders.catalog.store import OpenedData, SourceStore
-from lit_loaders.errors import DataError, log, printable
+from lit_loaders.errors import DataError, listing, log, printable
 from lit_loaders.sources.base import UNLABELLED
+from lit_loaders.sources.dataset_files import DatasetFiles, OpaqueError
 from lit_loaders.sources.datasets import is_hugging_face
 from lit_loaders.sources.samples import ConcatSource, SourceSubset
 from lit_loaders.splits import SPLITS
@@ -26,7 +30,7 @@ class Catalog:
 
     A split has a list of sets: none, one, or several where the user gave a mapping of names to data. `spec_of(split)`
     gives the user's data. A `fixed` class map outranks the data's own. Unless `needs_labels`, training data may lack
-    labels.
+    labels. `trained_on` is the fingerprint of the training samples in a checkpoint that was loaded.
     """
 
     def __init__(
@@ -36,7 +40,11 @@ class Catalog:
         hold_out: HoldOut,
         fixed: ClassMap | None = None,
         needs_labels: bool = True,
+        selection: Selection | None = None,
+        trained_on: str | None = None,
     ) -> None:
+        self._selection = selection or Selection()
+        self._trained_on = trained_on
         self._spec_of = spec_of
         self._store = store
         self._hold_out = hold_out
@@ -49,10 +57,15 @@ class Catalog:
 
     @cached_property
     def class_map(self) -> ClassMap:
+        return self._selection.class_map(self._all_classes)
+
+    @cached_property
+    def _all_classes(self) -> ClassMap:
         if self._fixed and not self.given("train"):
             return self._fixed
         found = (ClassMap.of(data) for split in SPLITS[:3] for data in self.given(split) if isinstance(data, list))
-        own = next(found, ClassMap(None, "the data"))
+        selected = self._selection.classes
+        own = next(found, ClassMap(None if selected is None else list(map(str, selected)), "the data"))
         return own.renamed(self._fixed) if self._fixed else own
 
     def given(self, split: str) -> list[list[SourceSubset] | Stream]:
@@ -70,14 +83,14 @@ class Catalog:
             sets = [self._aligned(data, split) for data in self.given(split)]
             train = self.whole_train if split != "predict" else None
             if split == "train" and train is not None:
-                sets = [train if self.held_out is None else train.select(~self.held_out)]
+                sets = [train if self.trained is None else train.select(self.trained)]
             elif split == "valid" and train is not None and self.held_out is not None:
                 sets = [train.select(self.held_out)]
             elif train is not None:
                 for samples in sets:
                     if isinstance(samples, ConcatSource):
                         self._hold_out.check_apart(train, samples, split)
-            self._sets[split] = sets
+            self._sets[split] = [self._selected(data, split) for data in sets]
         return self._sets[split]
 
     def samples(self, split: str) -> list[ConcatSource]:
@@ -90,13 +103,40 @@ class Catalog:
         sets = (self._aligned(data, "train") for data in self.given("train"))
         return next((data for data in sets if isinstance(data, ConcatSource)), None)
 
+    @property
+    def holds_out(self) -> bool:
+        """Whether validation is to come out of the training data."""
+        is_wanted = self._hold_out.holds_out and not self.given("valid")
+        return is_wanted and any(isinstance(data, list) for data in self.given("train"))
+
+    @property
+    def unwraps(self) -> bool:
+        """Whether the training data has been opened, and holds a Dataset that is read as its files."""
+        return any(part.files for data in self._given.get("train", []) if isinstance(data, list) for part in data)
+
+    @cached_property
+    def trained(self) -> np.ndarray | None:
+        """Which of `whole_train` are left after the hold-out and the selection. None if neither is asked for."""
+        kept = None if self.held_out is None else ~self.held_out
+        if self.whole_train is None or self._selection.is_empty:
+            return kept
+        chosen = self._selection.of_classes(self.whole_train, self._all_classes, "train")
+        kept = chosen if kept is None else kept & chosen
+        if kept.any():
+            kept[kept] = self._selection.of_training(self.whole_train.select(kept), self._hold_out.split_seed)
+        return kept
+
     @cached_property
     def held_out(self) -> np.ndarray | None:
         if self.given("valid") and self._hold_out.fold is not None:
             raise ValueError("fold makes the valid split out of train, but there is one already. Pass train=... alone.")
-        if self.whole_train is None or self.given("valid") or not self._hold_out.holds_out:
+        if (train := self.whole_train) is None or not self.holds_out:
             return None
-        mask = self._hold_out.mask(self.whole_train)
+        mask = self._hold_out.mask(train)
+        if self.unwraps and self._trained_on not in (None, train.select(~mask).fingerprint):
+            # The first release could not stratify a Dataset without `targets`. Its runs keep their hold-out.
+            unstratified = self._hold_out.mask(train.as_given)
+            mask = unstratified if train.select(~unstratified).fingerprint == self._trained_on else mask
         if not mask.any():
             warnings.warn(
                 "There is no valid split: each class has too few samples or groups to spare one.", stacklevel=1
@@ -128,6 +168,9 @@ class Catalog:
             )
         if not len(part):
             raise DataError(f"The {split} data ({part.origin}) is empty.")
+        if traits.is_opaque:
+            with contextlib.suppress(OpaqueError):
+                return dataclasses.replace(part, files=DatasetFiles(source))
         if not traits.reads_labels:
             return part
         targets = part.source_targets
@@ -158,4 +201,16 @@ class Catalog:
         return part.traits.may_lack_labels or any(member is part.source for member in members)
 
     def _aligned(self, data: list[SourceSubset] | Stream, split: str) -> ConcatSource | Stream:
-        return ConcatSource([self.class_map.align(part, split) for part in data]) if isinstance(data, list) else data
+        return ConcatSource([self._all_classes.align(one, split) for one in data]) if isinstance(data, list) else data
+
+    def _selected(self, data: ConcatSource | Stream, split: str) -> ConcatSource | Stream:
+        selection = self._selection
+        if selection.is_empty or (selection.classes is None and split != "train"):
+            return data
+        if not isinstance(data, ConcatSource):
+            raise ValueError(f"select needs random access, and the {split} data is an IterableDataset.")
+        if not (kept := selection.of_classes(data, self._all_classes, split)).any():
+            raise DataError(
+                f"The {split} split has no sample of the classes in select: {listing(selection.classes or ())}."
+            )
+        return selection.renumbered(data.select(kept), self._all_classes)

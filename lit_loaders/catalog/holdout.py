@@ -36,7 +36,7 @@ class HoldOut:
     def mask(self, samples: ConcatSource) -> np.ndarray:
         """True for the samples that go to validation."""
         fold = None if self.fold is None else (self.fold, self.num_folds)
-        strata, groups = _strata(samples.stored_targets), self.groups_of(samples, training=True)
+        strata, groups = strata_of(samples.stored_targets), self.groups_of(samples, training=True)
         mask = held_out(len(samples), strata, groups, self.valid_fraction, fold, self.split_seed)
         if fold and (mask.all() or not mask.any()):
             raise DataError(f"There are too few samples or groups for {self.num_folds} folds.")
@@ -83,7 +83,7 @@ def _group_in(pattern: re.Pattern[str], name: str) -> str:
     return found[-1][1 if pattern.groups else 0]
 
 
-def _strata(targets: Targets | None) -> np.ndarray | None:
+def strata_of(targets: Targets | None) -> np.ndarray | None:
     """Each sample's class. A sample with several labels goes with its rarest."""
     if isinstance(targets, MultiHot):
         return targets.largest(1 / np.maximum(targets.sum(axis=0), 1))[1]

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from lit_loaders.samplers.orders import Ordering, Sampling, SeededOrdering, checked_weights
+from lit_loaders.samplers.per_class import PerClassOrdering
 from lit_loaders.samplers.user_sampler import SamplerOrdering
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.sources.targets import MultiHot
@@ -24,16 +25,30 @@ def class_counts(samples: ConcatSource, classes: int, purpose: str) -> np.ndarra
     return np.bincount(numbers[numbers >= 0], minlength=classes)
 
 
-def ordering_for(sampling: Sampling | Iterable[int], samples: ConcatSource, held_out: np.ndarray | None) -> Ordering:
+def class_numbers(samples: ConcatSource, purpose: str) -> np.ndarray:
+    """The one class of each sample."""
+    class_counts(samples, 0, purpose)
+    targets = samples.stored_targets
+    if targets is None or targets.ndim != 1 or targets.min() < 0:
+        raise ValueError(f"{purpose} needs one class for every training sample, and some have several or none.")
+    return np.asarray(targets)
+
+
+def ordering_for(
+    sampling: Sampling | Iterable[int], samples: ConcatSource, kept: np.ndarray | None, batch_size: int
+) -> Ordering:
+    """The order of the training `samples`. `kept` marks them among those that the user gave, unless they are all."""
     if not isinstance(sampling, Sampling):
         return SamplerOrdering(sampling, len(samples))
+    if sampling.per_class is not None:
+        return PerClassOrdering(class_numbers(samples, "sampling's per_class"), sampling, batch_size)
     if not sampling.balanced and sampling.weights is None and sampling.source_weights is None:
         return SeededOrdering(len(samples), sampling)
     weights = _balancing(samples) if sampling.balanced else np.ones(len(samples))
     if sampling.weights is not None:
-        count = len(samples) if held_out is None else len(held_out)
-        given = checked_weights("weights", sampling.weights, count, "training samples (before any hold-out)")
-        weights *= given if held_out is None else given[~held_out]
+        count = len(samples) if kept is None else len(kept)
+        given = checked_weights("weights", sampling.weights, count, "training samples (before any hold-out or select)")
+        weights *= given if kept is None else given[kept]
     if sampling.source_weights is not None:
         shares = checked_weights("source_weights", sampling.source_weights, len(samples.parts), "sources")
         ends = np.cumsum([len(part) for part in samples.parts])

@@ -49,7 +49,9 @@ class Classifier(LightningModule):
         self.save_hyperparameters()
         self.network = build_network(name, num_classes, pretrained).to(memory_format=torch.channels_last)
 
-    def forward(self, images: torch.Tensor) -> Any:
+    def forward(self, images: torch.Tensor | list[torch.Tensor]) -> Any:
+        if isinstance(images, list):  # views
+            return torch.stack([self(view) for view in images]).mean(0)
         images = images if images.is_floating_point() else images.to(self.dtype) / 255
         return self.network(images.expand(-1, 3, -1, -1))
 

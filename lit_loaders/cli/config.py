@@ -78,7 +78,7 @@ def _known_keys(node: Any, path: list[str]) -> list[str] | None:
         kinds = {"cache": "CacheOptions", "sampling": "Sampling", "batch_transform": "Mix", "shard": "Shard"}
         if path[1] in kinds:
             return [field.name for field in dataclasses.fields(getattr(lit_loaders, kinds[path[1]]))]
-    return listed if listed and path[-1:] != ["storage_options"] else None
+    return listed if listed and "".join(path[-1:]) not in ("storage_options", "options") else None
 
 
 def instantiate(config: DictConfig, name: str, **arguments: Any) -> Any:

@@ -3,6 +3,7 @@
 import argparse
 
 from lit_loaders.cli.config import compose, instantiate, prepared
+from lit_loaders.cli.pretrained import follow_weights
 from lit_loaders.errors import check_integer, printable
 
 
@@ -11,6 +12,7 @@ def run(arguments: argparse.Namespace) -> int:
     chosen = any(word.startswith("data=") for word in arguments.overrides)
     config = compose(prepared([*([] if chosen else ["data=folder"]), *arguments.overrides]))
     config.data.root = arguments.data
-    instantiate(config, "data").preview(arguments.split, arguments.count).save(arguments.out, "PNG")
+    follow_weights(data := instantiate(config, "data"), config)
+    data.preview(arguments.split, arguments.count).save(arguments.out, "PNG")
     print(printable(f"Wrote {arguments.out}."))
     return 0

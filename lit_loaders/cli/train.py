@@ -14,6 +14,7 @@ from omegaconf import DictConfig
 
 from lit_loaders.cli.config import MODULE, NAME, instantiate, prepared
 from lit_loaders.cli.job import AtomicCheckpointIO, EndsCleanly
+from lit_loaders.cli.pretrained import follow_weights
 from lit_loaders.datamodules.image import ImageDataModule, builder_of
 from lit_loaders.datamodules.monitor import LoaderMonitor
 from lit_loaders.errors import USER_ERRORS
@@ -45,6 +46,9 @@ def _train(config: DictConfig) -> None:
     seed_everything(config.seed, verbose=False)
     folder = HydraConfig.get().runtime.output_dir
     data = instantiate(config, "data")
+    if data.batch_keys:
+        raise ValueError("The model of `lit-loaders train` takes (images, labels), so data.batch_keys cannot be set.")
+    follow_weights(data, config)
     trainer, checkpoint = _trainer(config, folder, data)
     if trainer.world_size > 1 and HydraConfig.get().mode == RunMode.MULTIRUN:
         raise ValueError(
@@ -78,7 +82,7 @@ def _trainer(config: DictConfig, folder: str, data: ImageDataModule) -> tuple[Tr
     defaults["plugins"] = [AtomicCheckpointIO()]
     defaults = {name: value for name, value in defaults.items() if name not in config.trainer}
     make = instantiate(config, "trainer", _partial_=True)
-    ending = EndsCleanly(validates_in_step=data.on_error == "raise" and data.batch_size > 1)
+    ending = EndsCleanly(validates_in_step=data.on_error == "raise" and (data.eval_batch_size or data.batch_size) > 1)
     callbacks = [ending, *(make.keywords.get("callbacks") or []), LoaderMonitor(), *([checkpoint] if saves else [])]
     return make(**defaults, callbacks=callbacks), checkpoint
 

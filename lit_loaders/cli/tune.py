@@ -18,7 +18,8 @@ from lit_loaders.images.lazy import Buffer
 from lit_loaders.images.pillow import to_pil
 from lit_loaders.pool.cores import core_share
 from lit_loaders.sources.samples import ConcatSource
-from lit_loaders.transforms.pipeline import Pipeline, run_step
+from lit_loaders.transforms.pipeline import Pipeline
+from lit_loaders.transforms.steps import run_step
 
 _GOOD_ENOUGH = 0.95
 
@@ -27,9 +28,12 @@ class _StockDataset(Dataset[Any]):
     """A Dataset of the same samples and recipe, as a torchvision user would write it."""
 
     def __init__(self, samples: ConcatSource, pipeline: Pipeline, as_float: bool) -> None:
-        self._samples = samples
+        self._samples, self._has_views = samples, pipeline.has_views
         self._mode = "RGB" if pipeline.decode.channels == 3 else "L"
-        self._steps = [*(pipeline.crop.torchvision_steps(pipeline.sizes[0]) if pipeline.crop else ()), *pipeline.steps]
+        self._views = [
+            [*(view.crop.torchvision_steps(view.size(0)) if view.crop else ()), *view.steps, *view.closing]
+            for view in pipeline.views
+        ]
         self._finish = (
             [transforms.ToTensor(), transforms.Normalize(0.5, 0.5)] if as_float else [transforms.PILToTensor()]
         )
@@ -42,18 +46,24 @@ class _StockDataset(Dataset[Any]):
         if not isinstance(image, Image.Image):
             image = Image.open(io.BytesIO(image)) if isinstance(image, Buffer) else to_pil(image)
         image = image.convert(self._mode)
-        for step in self._steps:
+        views = [self._transform(image, steps) for steps in self._views]
+        return views if self._has_views else views[0], label
+
+    def _transform(self, image: Any, steps: list[Any]) -> torch.Tensor:
+        for step in steps:
             image = run_step(step, image)
         if not isinstance(image, torch.Tensor):
             image = transforms.Compose(self._finish)(
                 image if isinstance(image, Image.Image) else Image.fromarray(image)
             )
-        return image, label
+        return torch.as_tensor(image)
 
 
 def _rate(loader: Any, workers: int, seconds: float) -> float:
     """Images a second, over whole cycles of the workers, and after they have started."""
-    sizes = (len(batch[0]) for _ in itertools.count() for batch in loader)
+    sizes = (
+        len(batch[0][0] if isinstance(batch[0], list) else batch[0]) for _ in itertools.count() for batch in loader
+    )
     cycle = max(1, workers)
     list(itertools.islice(sizes, cycle))
     images, began = 0, time.perf_counter()
@@ -68,12 +78,11 @@ def _measure(data: ImageDataModule, split: str, workers: int, seconds: float) ->
     builder = builder_of(data)
     ours = _rate(builder.loaders(split)[0], workers, seconds)
     data.close()
-    samples, pipeline = builder.refresh().catalog.samples(split)[0], builder.refresh().pipeline(split)
+    samples, pipeline = builder.refresh().catalog.samples(split)[0], builder.refresh().rules.of_sets(split)[0].pipeline
     try:
         dataset = _StockDataset(samples, pipeline, data.normalize)
-        stock = DataLoader(
-            dataset, data.batch_size, split == "train", num_workers=workers, persistent_workers=workers > 0
-        )
+        batch_size = builder.snapshot.config.batch_size_of(split)
+        stock = DataLoader(dataset, batch_size, split == "train", num_workers=workers, persistent_workers=workers > 0)
         return ours, _rate(stock, workers, seconds)
     except (OSError, ValueError, TypeError, RuntimeError, AttributeError):
         return ours, None
@@ -84,6 +93,7 @@ def run(arguments: argparse.Namespace) -> int:
     seconds = float(lengths[-1].partition("=")[2]) if lengths else 2.0
     config = compose(prepared([word for word in arguments.overrides if word not in lengths]))
     data = instantiate(config, "data")
+    data.batch_keys = None
     data.prepare_data()
     devices = config.trainer.devices
     ranks = devices if isinstance(devices, int) and devices > 0 else max(1, torch.cuda.device_count())

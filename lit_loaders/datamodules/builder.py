@@ -11,6 +11,7 @@ from lit_loaders.catalog.catalog import Stream
 from lit_loaders.catalog.store import SourceStore
 from lit_loaders.catalog.weighting import ordering_for
 from lit_loaders.datamodules.config import DataConfig
+from lit_loaders.datamodules.description import why_not_fused
 from lit_loaders.datamodules.snapshot import DataSnapshot, Hooks
 from lit_loaders.datamodules.streams import stream_loader
 from lit_loaders.diagnostics.report import Report, make_report
@@ -26,6 +27,7 @@ from lit_loaders.loading.worker.job import BatchJob
 from lit_loaders.pool.cores import core_share
 from lit_loaders.pool.pool import Pool
 from lit_loaders.samplers.planner import Planner
+from lit_loaders.sources.extras import Extras
 from lit_loaders.splits import SPLITS
 from lit_loaders.transforms.mix import Mix
 
@@ -60,7 +62,7 @@ class LoaderBuilder:
         for _, runner, _ in self._loaders.values():
             runner.detach()
         store = SourceStore(config.storage_options) if "storage_options" in changed else old.store
-        self.snapshot, self._loaders = DataSnapshot(hooks, config, store, old.saved_classes), {}
+        self.snapshot, self._loaders = DataSnapshot(hooks, config, store, old.saved), {}
         self._registered_all, self._trained_hold_out = False, None
         self.seed = self.seed if config.seed == old.config.seed else self.seed.replaced(config.seed)
         if changed != {"batch_size"}:
@@ -83,6 +85,12 @@ class LoaderBuilder:
 
     def reload(self, split: str) -> None:
         self.refresh().forget({split}, check_files=False)
+
+    def use_fingerprint(self, fingerprint: str) -> None:
+        """Takes note of the training samples that a checkpoint was made with, which may decide the hold-out."""
+        if self.snapshot.use_fingerprint(fingerprint):
+            for split in {split for split, _ in self._loaders}:
+                self.loaders(split)
 
     def close(self) -> None:
         self.group.close()
@@ -118,7 +126,8 @@ class LoaderBuilder:
 
     def _loader(self, job: BatchJob | Stream, split: str, number: int) -> AnyLoader:
         if not isinstance(job, BatchJob):
-            return stream_loader(job, self.snapshot, split, self.group.environment.placement())
+            config, preprocessing = self.snapshot.config, self.snapshot.rules.of_sets(split)[number]
+            return stream_loader(job, config, preprocessing, split, self.group.environment.placement())
         if (split, number) in self._loaders:
             loader, runner, known = self._loaders[split, number]
             runner.update(runner.spec if job is known else self._spec(job, split, number))
@@ -134,15 +143,24 @@ class LoaderBuilder:
 
     def _spec(self, job: BatchJob, split: str, number: int) -> LoaderSpec:
         self._check_hold_out(split)
-        config, crop, training = self.snapshot.config, job.pipeline.crop, split == "train"
-        ordering = ordering_for(config.sampling, job.samples, self.snapshot.catalog.held_out) if training else None
-        varies = job.user_code.present or bool(crop and crop.is_random)
-        planner = Planner(split, len(job.samples), config.batch_size, ordering, config.drop_last, varies)
-        is_opaque = any(part.reader_traits.is_opaque for part in job.samples.parts)
-        stats = self.stats.setdefault((split, number), LoaderStats(split, is_opaque))
-        fetcher, normalization = Fetcher(job, self.group.pool, config, stats), job.pipeline.normalization
-        transform = self._batch_transform() if training else None
-        return LoaderSpec(config, planner, fetcher, normalization or config.normalization, transform)
+        snapshot, training = self.snapshot, split == "train"
+        config, catalog, preprocessing = snapshot.config, snapshot.catalog, snapshot.rules.of_sets(split)[number]
+        batch_size = config.batch_size_of(split)
+        ordering = ordering_for(config.sampling, job.samples, catalog.trained, batch_size) if training else None
+        varies = job.user_code.present or any(crop.is_random for crop in job.pipeline.crops)
+        planner = Planner(split, len(job.samples), batch_size, ordering, config.drop_last, varies)
+        stats = self.stats.setdefault((split, number), LoaderStats(split))
+        stats.is_opaque = any(part.reader_traits.is_opaque for part in job.samples.parts)
+        stats.why_not_fused = why_not_fused(job.samples, preprocessing)
+        return LoaderSpec(
+            config,
+            planner,
+            Fetcher(job, self.group.pool, config, stats),
+            preprocessing.pixel_format,
+            self._batch_transform(job) if training else None,
+            Extras(job.samples, config.extras) if config.extras else None,
+            snapshot.rules.warning_for_floats() if training else "",
+        )
 
     def _check_hold_out(self, split: str) -> None:
         catalog = self.snapshot.catalog
@@ -156,10 +174,15 @@ class LoaderBuilder:
             )
         self._trained_hold_out = now if split == "train" else self._trained_hold_out
 
-    def _batch_transform(self) -> Callable[..., Any] | None:
+    def _batch_transform(self, job: BatchJob) -> Callable[..., Any] | None:
         transform = self.snapshot.config.batch_transform
         if not isinstance(transform, Mix) or not transform.mixes:
             return transform
+        if job.pipeline.has_views:
+            raise ValueError(
+                "Mixup and CutMix in batch_transform cannot go with Views in train_transform, since each view would "
+                "get other labels. Pass a function of (views, labels) that mixes the ones you mean."
+            )
         names = self.snapshot.catalog.class_map.names
         if names is None:
             raise ValueError("Mixup and CutMix need the number of classes. Pass classes=[...].")

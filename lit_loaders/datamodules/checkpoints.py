@@ -1,18 +1,23 @@
 """What a DataModule saves in a checkpoint, and how it is restored."""
 
+import dataclasses
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from lit_loaders.datamodules.builder import LoaderBuilder
+from lit_loaders.datamodules.preprocessing import Preprocessing
 from lit_loaders.datamodules.snapshot import DataSnapshot
 from lit_loaders.errors import listing
 from lit_loaders.loading.state import STATE_VERSION, check_version
 from lit_loaders.options import DecodeOptions
-from lit_loaders.plain import to_plain
-from lit_loaders.transforms.crops import restored_crop
+from lit_loaders.plain import TARGET, from_plain, to_plain
+from lit_loaders.transforms.base import Crop
+from lit_loaders.transforms.views import Views
 
 MARKER = "lit_loaders"
+# A state without this key is the first release's, which recognised fewer transforms and no Dataset's own.
+_KNOWS_RECIPES = "knows_recipes"
 
 
 def find_state(checkpoint: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -27,6 +32,7 @@ def save(builder: LoaderBuilder) -> dict[str, Any]:
         "version": STATE_VERSION,
         "classes": builder.snapshot.catalog.class_map.names,
         "preprocessing": _describe_preprocessing(builder.snapshot),
+        _KNOWS_RECIPES: True,
         "train": builder.training.state_dict() if builder.training else None,
     }
 
@@ -42,7 +48,11 @@ def restore(
     """
     check_version(state)
     snapshot, saved = builder.refresh(), state["classes"]
-    _compare_preprocessing(state["preprocessing"], _describe_preprocessing(snapshot))
+    was_unseen = state["preprocessing"]["crop"] == "custom" or snapshot.rules.uses_datasets_transform()
+    if _KNOWS_RECIPES in state or not was_unseen:
+        _compare_preprocessing(state["preprocessing"], _describe_preprocessing(snapshot))
+    if state["train"]:
+        builder.use_fingerprint(state["train"]["fingerprint"])
     resuming = not evaluating and state["train"] and snapshot.catalog.given("train")
     later = resuming and reloading and (overrides_hooks or snapshot.may_change_in_place())
     if later:
@@ -58,7 +68,8 @@ def _restore_classes(snapshot: DataSnapshot, saved: list[str], resuming: bool) -
     now = snapshot.catalog.class_map.names or []
     if saved == now:
         return
-    if snapshot.config.classes is None and (not resuming or set(saved).issuperset(now)):
+    is_free = snapshot.config.classes is None and snapshot.config.select.classes is None
+    if is_free and (not resuming or set(saved).issuperset(now)):
         snapshot.use_classes(saved)
         return
     message = f"The checkpoint has the classes {listing(saved)}, and now they are {listing(now)}."
@@ -79,19 +90,34 @@ def preprocessing_arguments(saved: Mapping[str, Any]) -> dict[str, Any]:
     normalization = {"normalize": False} if saved["mean"] is None else {"mean": saved["mean"], "std": saved["std"]}
     return normalization | {
         "image_size": saved["image_size"],
-        "eval_transform": restored_crop(saved["crop"]) if saved["crop"] else False,
+        "eval_transform": _restored_crop(saved["crop"]) if saved["crop"] else False,
         "decode": DecodeOptions(saved["channels"], saved["exif_orientation"], saved["value_range"]),
     }
 
 
+def _restored_crop(saved: dict[str, Any]) -> Crop | Views:
+    crop = from_plain({TARGET: "lit_loaders.EvalCrop"} | saved)
+    if not isinstance(crop, Crop | Views):
+        raise ValueError(f"The checkpoint has a crop that this release does not know: {saved}. Upgrade lit-loaders.")
+    return crop
+
+
+def _saved_crop(preprocessing: Preprocessing) -> Any:
+    pipeline = preprocessing.pipeline
+    if pipeline.steps or preprocessing.own_transforms or any(crop.is_users for crop in pipeline.crops):
+        return "custom"
+    if not pipeline.has_views:
+        return pipeline.crop and pipeline.crop.saved()
+    return Views(*(dataclasses.replace(view.crop, size=view.size(0)) if view.crop else [] for view in pipeline.views))
+
+
 def _describe_preprocessing(snapshot: DataSnapshot) -> dict[str, Any]:
     """The evaluation transform in plain values. `crop` is "custom" where it holds the user's own code."""
-    pipeline, decode = snapshot.pipeline("valid"), snapshot.config.decode
-    mean, std = pipeline.normalization or snapshot.config.normalization or (None, None)
-    custom = pipeline.steps or (pipeline.crop and pipeline.crop.is_users)
+    preprocessing = snapshot.rules.of_evaluation()
+    decode, (mean, std) = preprocessing.pipeline.decode, preprocessing.pixel_format.normalization or (None, None)
     described = {
-        "image_size": pipeline.sizes[0],
-        "crop": "custom" if custom else pipeline.crop and pipeline.crop.saved(),
+        "image_size": preprocessing.pipeline.views[0].size(0),
+        "crop": _saved_crop(preprocessing),
         "mean": mean,
         "std": std,
         "channels": decode.channels,
@@ -102,9 +128,7 @@ def _describe_preprocessing(snapshot: DataSnapshot) -> dict[str, Any]:
 
 
 def _compare_preprocessing(saved: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-    # The first release saved every crop but EvalCrop as "custom".
-    named = saved["crop"] == "custom" and isinstance(now["crop"], dict) and "_target_" in now["crop"]
-    changed = [name for name in saved if saved[name] != now[name] and not (name == "crop" and named)]
+    changed = [name for name in saved if saved[name] != now[name]]
     if changed:
         changes = "; ".join(f"{name} was {saved[name]} and is now {now[name]}" for name in changed)
         warnings.warn(f"The preprocessing differs from the checkpoint's: {changes}.", stacklevel=4)

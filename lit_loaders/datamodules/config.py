@@ -9,13 +9,14 @@ from functools import cached_property, partial
 from typing import Annotated, Any
 
 from lit_loaders.catalog.holdout import HoldOut
-from lit_loaders.checks import flag, function, integer, number, optional, unchecked
+from lit_loaders.catalog.selection import Selection
+from lit_loaders.checks import flag, function, integer, number, optional, texts, unchecked
 from lit_loaders.errors import check_choice, listing
 from lit_loaders.loading.config import LoaderConfig
 from lit_loaders.options import CacheOptions, DecodeOptions, as_options
 from lit_loaders.samplers.orders import Sampling
 from lit_loaders.sources.base import Indexable, composed
-from lit_loaders.transforms.crops import Size, as_size
+from lit_loaders.transforms.base import Size, as_size
 from lit_loaders.transforms.mix import Mix
 from lit_loaders.transforms.normalization import Normalization, as_normalization
 from lit_loaders.transforms.pipeline import as_schedule
@@ -62,6 +63,7 @@ class DataConfig(LoaderConfig):
 
     classes: Annotated[list[str] | None, optional(_classes)]
     batch_size: Annotated[int, integer(1)]
+    eval_batch_size: Annotated[int | None, optional(integer(1))]
     drop_last: Annotated[bool, flag]
     image_size: Annotated[Size, as_size]
     train_size: Annotated[dict[int, Size] | None, optional(as_schedule)]
@@ -69,6 +71,9 @@ class DataConfig(LoaderConfig):
     normalize: Annotated[bool, flag]
     mean: Annotated[Any, unchecked]
     std: Annotated[Any, unchecked]
+    channels_last: Annotated[bool, flag]
+    extras: Annotated[tuple[str, ...] | None, optional(texts)]
+    select: Annotated[Selection, partial(as_options, Selection)]
     valid_fraction: Annotated[float, number(0, 0.999)]
     split_seed: Annotated[int, integer(0)]
     fold: Annotated[int | None, optional(integer(0))]
@@ -80,6 +85,8 @@ class DataConfig(LoaderConfig):
     worker_init_fn: Annotated[Callable[[int], None] | None, optional(function)]
     decode: Annotated[DecodeOptions, partial(as_options, DecodeOptions)]
     storage_options: Annotated[Mapping[str, Any] | None, unchecked]
+    # No argument, but the names of those that the user left at their defaults, as far as defaults.py tracks them.
+    defaulted: Annotated[frozenset[str], unchecked]
     # Each argument and all that its lists and dicts held, so that changes in place are noticed.
     _given: dict[str, list[object]] = dataclasses.field(repr=False)
 
@@ -108,6 +115,19 @@ class DataConfig(LoaderConfig):
         _ = self.hold_out
         if isinstance(self.batch_transform, Mix) and self.batch_transform.mixes and not self.normalize:
             raise ValueError("Mixup and CutMix need float images, so they cannot go with normalize=False.")
+        for name in ("extras", "batch_keys") if self.collate_fn is not None else ():
+            if getattr(self, name):
+                raise ValueError(f"{name} cannot go with collate_fn, which makes the whole batch itself.")
+        if shared := set(self.extras or ()) & set(self.batch_keys or ()):
+            raise ValueError(f"extras and batch_keys both have {listing(shared)}, and they share one dict.")
+        if not isinstance(self.sampling, Sampling) and not self.select.is_empty:
+            raise ValueError("select cannot go with your own Sampler in sampling, whose indices are into all the data.")
+        per_class = self.sampling.per_class if isinstance(self.sampling, Sampling) else None
+        if per_class and self.batch_size % per_class:
+            raise ValueError(f"batch_size={self.batch_size} must be a multiple of sampling's per_class={per_class}.")
+
+    def batch_size_of(self, split: str) -> int:
+        return self.batch_size if split == "train" else self.eval_batch_size or self.batch_size
 
     @property
     def hold_out(self) -> HoldOut:

@@ -7,10 +7,10 @@ from typing import IO, Any
 
 import torch
 from lightning.fabric.utilities.data import AttributeDict
-from lightning.pytorch import LightningDataModule
 from typing_extensions import Self
 
 from lit_loaders.datamodules import checkpoints, lightning
+from lit_loaders.datamodules.both_packages import LightningDataModule
 from lit_loaders.errors import listing
 from lit_loaders.plain import plain_values, without_secrets
 from lit_loaders.saved_arguments import SavedArguments, constructor_call, store
@@ -44,6 +44,7 @@ class HyperparametersBase(LightningDataModule):
     """
 
     _saves_own = False
+    _defaulted: frozenset[str] = frozenset()  # see defaults.py
     # A shard is one process's own, so it is never saved.
     _ignored = frozenset({"shard"})
 
@@ -116,6 +117,7 @@ class HyperparametersBase(LightningDataModule):
         if record:
             for name, value in record.to_assign(data._arguments(), kwargs, data._changed()).items():
                 setattr(data, name, value)
+            data._defaulted = frozenset(state.get("defaulted", ())).difference(kwargs, record.changed)
             if lost := record.lost(data._arguments(), kwargs):
                 warnings.warn(f"A checkpoint cannot hold {listing(lost)}. Pass them to this call.", stacklevel=2)
         if state:
@@ -135,7 +137,7 @@ class HyperparametersBase(LightningDataModule):
     def _state_for_checkpoint(self) -> dict[str, Any]:
         """The arguments, for Lightning only: otherwise a state is the same whatever the workers or the cache."""
         record = self._saved() if lightning.is_collecting_state() else None
-        return {"arguments": vars(record)} if record else {}
+        return {"arguments": vars(record), "defaulted": sorted(self._defaulted)} if record else {}
 
     def _saved(self) -> SavedArguments | None:
         """None where a subclass has saved one config object, which Lightning passes back to it whole."""

@@ -18,9 +18,12 @@ from lit_loaders.catalog.weighting import class_counts
 from lit_loaders.datamodules import checkpoints, lightning
 from lit_loaders.datamodules.builder import AnyLoader, LoaderBuilder
 from lit_loaders.datamodules.config import DataConfig
+from lit_loaders.datamodules.defaults import defaults_of, notes_defaults
+from lit_loaders.datamodules.description import describe
 from lit_loaders.datamodules.hyperparameters import HyperparametersBase
 from lit_loaders.datamodules.lifecycle import Lifecycle
-from lit_loaders.datamodules.snapshot import DataSnapshot, default_transform
+from lit_loaders.datamodules.preprocessing import default_transform
+from lit_loaders.datamodules.snapshot import DataSnapshot, FromCheckpoint
 from lit_loaders.diagnostics.preview import preview_loader
 from lit_loaders.diagnostics.report import Report
 from lit_loaders.diagnostics.stats import Skip
@@ -32,22 +35,22 @@ from lit_loaders.samplers.orders import Sampling
 from lit_loaders.sources.base import Indexable, Source
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.splits import SPLITS, check_split
-from lit_loaders.transforms.crops import Crop, EvalCrop, PadCrop, Step, TrainCrop
+from lit_loaders.transforms.base import Crop, Step
+from lit_loaders.transforms.crops import EvalCrop, PadCrop, TrainCrop
 from lit_loaders.transforms.mix import Mix
 from lit_loaders.transforms.normalization import IMAGENET_MEAN, IMAGENET_STD
+from lit_loaders.transforms.whole_image import WholeImage
 
 # LightningCLI tries the members of a union in turn, so their order matters. It misreads os.PathLike in a
 # union, and torch's classes with a subscript.
 Data = Source | Dataset | Sequence[Any] | Mapping[str, Any] | str | Path | Indexable | None  # type: ignore[type-arg]
-EvalTransform = EvalCrop | PadCrop | Crop | Literal[False] | Sequence[Any] | Step | None
+EvalTransform = EvalCrop | PadCrop | WholeImage | Crop | Literal[False] | Sequence[Any] | Step | None
 Transform = TrainCrop | EvalTransform
 Loaders = AnyLoader | list[AnyLoader]
 
 _STAGES = {None: SPLITS, "fit": SPLITS[:2], "validate": ("valid",), "test": ("test",), "predict": ("predict",)}
-_WRONG_PACKAGE = (
-    "ImageDataModule belongs to the `lightning` package. Write `from lightning.pytorch import Trainer, "
-    "LightningModule`, or give a pytorch_lightning Trainer the loaders: trainer.fit(model, data.train_dataloader())."
-)
+_PREVIEW_SETTINGS = {"num_workers": 0, "device": "cpu", "pin_memory": False, "shard": (0, 1)}
+_PREVIEW_SETTINGS |= dict.fromkeys(["cache", "eval_batch_size", "extras", "batch_keys"])
 
 
 class ImageDataModule(HyperparametersBase):
@@ -67,22 +70,32 @@ class ImageDataModule(HyperparametersBase):
         predict: The data to predict, as for `valid`.
         classes: The class names, in the order of their numbers. By default they are the training data's.
         batch_size: The number of samples in a batch, on each device.
+        eval_batch_size: The same for valid, test and predict. By default it is `batch_size`.
         drop_last: Whether training drops a last partial batch, unless it is the only one. Evaluation never does.
-        image_size: The size of the delivered images, as one side or (height, width).
+        image_size: The size of the delivered images, as one side or (height, width). Unless it is given,
+            evaluation has the size that the training transform sets.
         train_size: The size in training, or a mapping from the first epoch of each size. By default `image_size`.
         num_workers: The number of workers, "auto" to fit the cores, or a mapping by split. 0 loads in this process.
         persistent_workers: False ends the workers after each pass.
         pin_memory: Whether batches are pinned, once CUDA is in use.
-        train_transform: A crop, a callable on PIL images, a list of these, or False for none. By default TrainCrop().
+        train_transform: A crop, Views, a callable on PIL images, a list of steps, or False for none. By default it is
+            a torchvision Dataset's own, or else TrainCrop().
         eval_transform: The same for valid, test and predict. By default EvalCrop().
         batch_transform: A Mix, or a function of (images, labels), that is applied to training batches on the device.
         normalize: False delivers uint8 images.
-        mean: The mean of each channel, on a scale of 0 to 1. One-channel images use the average of the default.
-        std: The standard deviation of each channel, on the same scale.
+        mean: The mean of each channel, on a scale of 0 to 1. Other images than RGB use the average of the default.
+            Unless it is given, evaluation has the mean that the training transform normalises by.
+        std: The standard deviation of each channel, on the same scale and by the same rule.
+        channels_last: False delivers contiguous images, for models that call `.view`.
+        extras: The names of values for a dict that becomes the batch's third member: "index", "name", and columns of a
+            manifest or a Hugging Face dataset. Numbers are float32, with NaN for an empty cell. Text is a list.
+        batch_keys: The keys of the images and the labels. With these, a batch is one dict, which also holds the extras.
+        select: A mapping that keeps some `classes` in every split, numbered from 0, and of each class a `fraction` of
+            the training samples, or at most `per_class`.
         device: The device that batches are delivered to. "auto" is the running Trainer's, and otherwise the CPU. It is
             also the CPU where `on_before_batch_transfer` or `transfer_batch_to_device` is overridden.
         valid_fraction: The share of the training data that is held out, where there is no validation data.
-        split_seed: The seed of the hold-out and the folds.
+        split_seed: The seed of the hold-out, the folds and `select`.
         fold: Holds out this fold, counted from 0, instead of `valid_fraction`.
         num_folds: The number of folds.
         groups: A value for each training sample, or a regular expression that finds one in its name. Samples with the
@@ -102,6 +115,7 @@ class ImageDataModule(HyperparametersBase):
         storage_options: Options for fsspec, such as credentials. They are never saved or logged.
     """
 
+    @notes_defaults
     def __init__(
         self,
         root: Data = None,
@@ -112,6 +126,7 @@ class ImageDataModule(HyperparametersBase):
         predict: Data = None,
         classes: Sequence[Any] | None = None,
         batch_size: int = 64,
+        eval_batch_size: int | None = None,
         drop_last: bool = True,
         image_size: int | Sequence[int] = 224,
         train_size: int | Sequence[int] | Mapping[int, int | Sequence[int]] | None = None,
@@ -124,6 +139,10 @@ class ImageDataModule(HyperparametersBase):
         normalize: bool = True,
         mean: float | Sequence[float] = IMAGENET_MEAN,
         std: float | Sequence[float] = IMAGENET_STD,
+        channels_last: bool = True,
+        extras: Sequence[str] | None = None,
+        batch_keys: Sequence[str] | None = None,
+        select: Mapping[str, Any] | None = None,
         device: int | str | torch.device | None = "auto",
         valid_fraction: float = 0.1,
         split_seed: int = 0,
@@ -147,7 +166,9 @@ class ImageDataModule(HyperparametersBase):
         arguments = {name: from_plain(value) for name, value in locals().items() if name in _ARGUMENTS}
         super().__init__(arguments)
         vars(self).update(arguments)
-        self._start(arguments, Seed(None, global_seed()).replaced(seed), SourceStore(arguments["storage_options"]))
+        self._start(
+            Seed(None, global_seed()).replaced(seed), SourceStore(arguments["storage_options"]), FromCheckpoint()
+        )
         builder_of(self).snapshot.config.check_together()
 
     @classmethod
@@ -200,7 +221,7 @@ class ImageDataModule(HyperparametersBase):
         return given if given is not None or self.root is None else store.in_root(self.root, split)
 
     def transform(self, split: str) -> Transform:
-        """The hook that gives a split's transform: a crop, a callable on PIL images, a list of these, or False.
+        """The hook that gives a split's transform, in any form that `train_transform` takes.
 
         Args:
             split: "train", "valid", "test" or "predict".
@@ -271,7 +292,8 @@ class ImageDataModule(HyperparametersBase):
     @property
     def classes(self) -> list[str]:
         """The class names, in the order of their numbers."""
-        names = builder_of(self).snapshot.config.classes or self._catalog().class_map.names
+        config = builder_of(self).snapshot.config
+        names = (None if config.select.classes else config.classes) or self._catalog().class_map.names
         if names is None:
             raise ValueError("The data does not tell its classes. Pass classes=[...], or give the Dataset `targets`.")
         return list(names)
@@ -318,6 +340,13 @@ class ImageDataModule(HyperparametersBase):
         sets = _samples(builder_of(self).snapshot.catalog, split)
         return [data.name(index) for data in sets for index in range(len(data))]
 
+    def describe(self) -> str:
+        """A text that says what was understood: each split's data, labels and transform, and whether its crop is fused.
+
+        Where a crop is not fused, it says why, and what to change. No image is read.
+        """
+        return describe(self._builder().refresh())
+
     def report(self) -> Report:
         """A Report of where this rank's loading time went, and of what to try."""
         return builder_of(self).report()
@@ -331,12 +360,11 @@ class ImageDataModule(HyperparametersBase):
         """
         check_split(split)
         other = copy.copy(self)  # with loaders of its own, so that no epoch is used up
-        vars(other).update(
-            num_workers=0, batch_size=count, device="cpu", pin_memory=False, cache=None, shard=(0, 1), trainer=None
-        )
+        vars(other).update(_PREVIEW_SETTINGS, batch_size=count, trainer=None)
+        if getattr(builder_of(self).snapshot.config.sampling, "per_class", None):  # that needs the batch size as it is
+            vars(other)["batch_size"] = self.batch_size
         loaders, snapshot = other._loaders(split), builder_of(other).snapshot
-        normalization = snapshot.pipeline(split).normalization or snapshot.config.normalization
-        first = loaders[0] if isinstance(loaders, list) else loaders
+        first, normalization = loaders[0] if isinstance(loaders, list) else loaders, snapshot.rules.statistics(split)
         return preview_loader(first, count, snapshot.catalog.class_map.names, normalization)
 
     def state_dict(self) -> dict[str, Any]:
@@ -353,8 +381,6 @@ class ImageDataModule(HyperparametersBase):
         self._lifecycle.restore(state_dict, self.trainer)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "trainer" and type(getattr(value, "fit_loop", None)).__module__.startswith("pytorch_lightning"):
-            raise TypeError(_WRONG_PACKAGE)
         if name in ("source", "transform") and not inspect.ismethod(value):
             raise TypeError(f"{name} is a method of ImageDataModule. Override it, or set train or train_transform.")
         is_argument, is_ready = name in _ARGUMENTS, "_lifecycle" in vars(self)
@@ -362,7 +388,9 @@ class ImageDataModule(HyperparametersBase):
         if is_argument and is_ready and value is not None:  # None may hold the place of a value that setup() finds
             DataConfig.check(name, value, vars(self)["normalize"])
         super().__setattr__(name, value)
-        if is_argument and is_ready:
+        if name in self._defaulted and is_ready:
+            vars(self)["_defaulted"] = self._defaulted - {name}
+        if (is_argument or name == "_defaulted") and is_ready:
             with contextlib.suppress(
                 ValueError, TypeError
             ):  # if it still holds when a loader is made, it is raised then
@@ -375,9 +403,7 @@ class ImageDataModule(HyperparametersBase):
         def __getattr__(self, name: str) -> Any: ...  # the arguments are attributes
 
     def __iter__(self) -> NoReturn:
-        raise RuntimeError(
-            f"Iterate over data.train_dataloader(), not the DataModule. If a Trainer did this: {_WRONG_PACKAGE}"
-        )
+        raise RuntimeError("Iterate over data.train_dataloader(), not the DataModule.")
 
     def __str__(self) -> str:
         catalog = self._catalog()
@@ -392,25 +418,23 @@ class ImageDataModule(HyperparametersBase):
     def __copy__(self) -> Self:
         other, builder = object.__new__(type(self)), builder_of(self)
         vars(other).update(vars(self))
-        other._start(self._arguments(), copy.copy(builder.seed), builder.snapshot.store, builder.snapshot.saved_classes)
+        other._start(copy.copy(builder.seed), builder.snapshot.store, builder.snapshot.saved)
         return other
 
     def __getstate__(self) -> dict[str, Any]:
-        state = vars(self) | {"_lifecycle": (builder_of(self).seed, builder_of(self).snapshot.saved_classes)}
+        state = vars(self) | {"_lifecycle": (builder_of(self).seed, builder_of(self).snapshot.saved)}
         return state | {name: CloudPickled(state[name]) for name in _ARGUMENTS if name.endswith(("_fn", "_transform"))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_lifecycle" not in state:  # the first release pickled it, perhaps among a model's hyperparameters
-            carried = Seed(state["seed"], state["_default_seed"]), state["_saved_classes"]
+            carried = Seed(state["seed"], state["_default_seed"]), FromCheckpoint(state["_saved_classes"])
             state = state | {"classes": state["_given_classes"], "_lifecycle": carried, "_initial": {}, "_call": {}}
-        vars(self).update(state)
-        seed, saved_classes = state["_lifecycle"]
-        self._start(self._arguments(), seed, SourceStore(self.storage_options), saved_classes)
+        vars(self).update(defaults_of(ImageDataModule.__init__) | state)  # arguments may have been added since
+        seed, saved = state["_lifecycle"]
+        self._start(seed, SourceStore(self.storage_options), saved)
 
-    def _start(
-        self, arguments: dict[str, Any], seed: Seed, store: SourceStore, classes: list[str] | None = None
-    ) -> None:
-        snapshot = DataSnapshot(self, DataConfig.of(arguments), store, classes)
+    def _start(self, seed: Seed, store: SourceStore, saved: FromCheckpoint) -> None:
+        snapshot = DataSnapshot(self, DataConfig.of(self._settings()), store, saved)
         overrides_hooks = (
             type(self).source is not ImageDataModule.source or type(self).transform is not ImageDataModule.transform
         )
@@ -421,12 +445,15 @@ class ImageDataModule(HyperparametersBase):
     def _arguments(self) -> dict[str, Any]:
         return {name: vars(self)[name] for name in _ARGUMENTS}
 
+    def _settings(self) -> dict[str, Any]:
+        return self._arguments() | {"defaulted": self._defaulted}
+
     def _restore_later(self, state: dict[str, Any]) -> None:
         self._lifecycle.restore_later(state)
 
     def _builder(self) -> LoaderBuilder:
         """The builder, once it has seen any changes that were made within the arguments' lists and dicts."""
-        builder_of(self).configure(self._arguments())
+        builder_of(self).configure(self._settings())
         return builder_of(self)
 
     def _catalog(self) -> Catalog:

@@ -52,6 +52,8 @@ class Lifecycle:
         check_version(state)
         if state["classes"]:
             self.builder.snapshot.use_classes(state["classes"])
+        if state["train"]:
+            self.builder.use_fingerprint(state["train"]["fingerprint"])
         if state["train"] and self.builder.snapshot.config.seed in (None, state["train"]["seed"]):
             self.builder.seed.restore(state["train"]["seed"])
             self._position = state["train"]

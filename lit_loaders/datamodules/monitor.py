@@ -1,7 +1,8 @@
 """The stall report's figures in a Lightning logger."""
 
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
 
+from lit_loaders.datamodules.both_packages import Callback
 from lit_loaders.datamodules.image import ImageDataModule
 from lit_loaders.diagnostics.report import lost_and_used
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from torchvision import datasets
 
 from lit_loaders.cache_folder import exclusive
+from lit_loaders.datamodules.defaults import defaults_of, left_at_default
 from lit_loaders.datamodules.image import Data, ImageDataModule, Transform, builder_of
 from lit_loaders.sources.arrays import ArraySource
 from lit_loaders.transforms.crops import EvalCrop, PadCrop
@@ -33,6 +34,7 @@ class _TorchvisionSet(ImageDataModule):
     def __init__(self, root: str | Path = "data", *, download: bool = True, **settings: Any) -> None:
         super().__init__(root, **(self.recipe | settings))
         self.download = download
+        self._defaulted = left_at_default(settings, defaults_of(ImageDataModule.__init__) | self.recipe)
 
     def __init_subclass__(cls) -> None:
         """Spells out every argument in the signature, with the recipe's defaults: LightningCLI passes all it sees."""

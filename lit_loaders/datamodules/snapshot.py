@@ -4,12 +4,13 @@ import dataclasses
 import functools
 import warnings
 import weakref
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from lit_loaders.catalog.catalog import Catalog, Stream
 from lit_loaders.catalog.class_map import ClassMap
 from lit_loaders.catalog.store import SourceStore
 from lit_loaders.datamodules.config import DataConfig
+from lit_loaders.datamodules.preprocessing import Preprocessing, PreprocessingRules
 from lit_loaders.loading.worker.job import BatchJob
 from lit_loaders.loading.worker.modes import make_job
 from lit_loaders.pool.cores import usable_cores
@@ -17,8 +18,6 @@ from lit_loaders.pool.pool import Pool
 from lit_loaders.samplers.orders import Sampling
 from lit_loaders.sources.base import SourceTraits
 from lit_loaders.sources.samples import ConcatSource
-from lit_loaders.transforms.crops import Crop, EvalCrop, TrainCrop
-from lit_loaders.transforms.pipeline import Pipeline
 
 
 class Hooks(Protocol):
@@ -29,22 +28,26 @@ class Hooks(Protocol):
     def transform(self, split: str) -> Any: ...
 
 
-def default_transform(split: str) -> Crop:
-    return TrainCrop() if split == "train" else EvalCrop()
+class FromCheckpoint(NamedTuple):
+    """What a loaded checkpoint says of the data: its classes, and the fingerprint of its training samples."""
+
+    classes: list[str] | None = None
+    fingerprint: str | None = None
 
 
 class DataSnapshot:
     """The user's data and transforms under one config. Each hook is asked once for a split, until that is forgotten.
 
-    `saved_classes` are a checkpoint's, and outrank the data's own unless the config lists classes.
+    The `saved` classes outrank the data's own, unless the config lists or selects classes.
     """
 
-    def __init__(self, hooks: Hooks, config: DataConfig, store: SourceStore, saved_classes: list[str] | None) -> None:
-        self.config, self.store, self.saved_classes = config, store, saved_classes
+    def __init__(self, hooks: Hooks, config: DataConfig, store: SourceStore, saved: FromCheckpoint) -> None:
+        self.config, self.store, self.saved = config, store, saved
         # The DataModule holds this, and a cycle would keep its workers alive until a garbage collection.
         self._hooks: Hooks = weakref.proxy(hooks)
         self._sources: dict[str, Any] = {}
-        self._pipelines: dict[str, Pipeline] = {}
+        self._transforms: dict[str, Any] = {}
+        self._warned: set[str] = set()
         self._jobs: dict[str, list[BatchJob | Stream]] = {}
         self._stamps: weakref.WeakKeyDictionary[SourceTraits, str | None] = weakref.WeakKeyDictionary()
         # A Sampler's indices are into the whole source, so nothing can be held out from under it.
@@ -57,16 +60,29 @@ class DataSnapshot:
         """
         for split in splits:
             self._sources.pop(split, None)
-            self._pipelines.pop(split, None)
+            self._transforms.pop(split, None)
         # Training's data gives every split its classes, and may give validation its samples.
         self._jobs = {split: jobs for split, jobs in self._jobs.items() if not splits & {split, "train"}}
-        vars(self).pop("catalog", None)
+        self._drop_catalog()
         if check_files:
             self._stamps.clear()
 
     def use_classes(self, names: list[str]) -> None:
-        self.saved_classes, self._jobs = names, {}
-        vars(self).pop("catalog", None)
+        self.saved, self._jobs = self.saved._replace(classes=names), {}
+        self._drop_catalog()
+
+    def use_fingerprint(self, fingerprint: str) -> bool:
+        """Returns whether the samples have to be worked out again, as they may for an unwrapped Dataset."""
+        is_new, self.saved = fingerprint != self.saved.fingerprint, self.saved._replace(fingerprint=fingerprint)
+        if not is_new or "catalog" not in vars(self) or not self.catalog.unwraps:
+            return False
+        self._jobs = {}
+        self._drop_catalog()
+        return True
+
+    def _drop_catalog(self) -> None:
+        for name in ("catalog", "rules"):
+            vars(self).pop(name, None)
 
     @functools.cached_property
     def catalog(self) -> Catalog:
@@ -79,35 +95,45 @@ class DataSnapshot:
             return sources[split] if split in sources else sources.setdefault(split, hooks.source(split))
 
         hold_out = dataclasses.replace(config.hold_out, valid_fraction=0) if self._forgoes_hold_out else config.hold_out
-        names, owner = config.classes or self.saved_classes, "classes=[...]" if config.classes else "the checkpoint"
-        return Catalog(source, self.store, hold_out, ClassMap(names, owner) if names else None)
+        saved = None if config.select.classes else self.saved.classes
+        names, owner = config.classes or saved, "classes=[...]" if config.classes else "the checkpoint"
+        fixed = ClassMap(names, owner) if names else None
+        return Catalog(source, self.store, hold_out, fixed, True, config.select, self.saved.fingerprint)
+
+    @functools.cached_property
+    def rules(self) -> PreprocessingRules:
+        hooks, known = self._hooks, self._transforms
+
+        def transform(split: str) -> Any:
+            return known[split] if split in known else known.setdefault(split, hooks.transform(split))
+
+        return PreprocessingRules(self.config, self.catalog, transform)
 
     def may_change_in_place(self) -> bool:
         """Whether the training samples or their weights are objects that the user can change."""
         parts = (part for samples in self.catalog.samples("train") for part in samples.parts)
         return getattr(self.config.sampling, "weights", None) is not None or any(p.traits.in_memory for p in parts)
 
-    def pipeline(self, split: str) -> Pipeline:
-        if split not in self._pipelines:
-            config, transform = self.config, self._hooks.transform(split)
-            sizes = (config.train_size if split == "train" else None) or {0: config.image_size}
-            transform = default_transform(split) if transform is None else transform
-            self._pipelines[split] = Pipeline(transform, sizes, config.decode, config.collate_fn is None)
-        return self._pipelines[split]
-
     def jobs(self, split: str) -> list[BatchJob | Stream]:
         """A job for each of the split's sets. This builds the cache, if there is to be one."""
         if split not in self._jobs:
-            sets = enumerate(self.catalog.sets(split))
-            jobs = [self._job(data, split, number) if isinstance(data, ConcatSource) else data for number, data in sets]
+            sets = enumerate(zip(self.catalog.sets(split), self.rules.of_sets(split), strict=False))
+            jobs = [self._job(data, preprocessing, split, number) for number, (data, preprocessing) in sets]
             if split == "valid" and not jobs and self._forgoes_hold_out and self.config.valid_fraction:
                 message = "With your own Sampler no samples are held out. Pass valid=..., or valid_fraction=0."
                 warnings.warn(message, stacklevel=1)
             self._jobs[split] = jobs
         return self._jobs[split]
 
-    def _job(self, samples: ConcatSource, split: str, number: int) -> BatchJob:
-        config, pipeline = self.config, self.pipeline(split)
+    def _job(
+        self, data: ConcatSource | Stream, preprocessing: Preprocessing, split: str, number: int
+    ) -> BatchJob | Stream:
+        for message in set(preprocessing.warnings) - self._warned:
+            self._warned.add(message)
+            warnings.warn(message, stacklevel=1)
+        if not isinstance(data, ConcatSource):
+            return data
+        config, samples, pipeline = self.config, preprocessing.applied_to(data), preprocessing.pipeline
         if config.cache:
             from lit_loaders.packs.cache import Cache  # pyarrow is slow to import
 

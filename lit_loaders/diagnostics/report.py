@@ -114,7 +114,7 @@ def make_report(
     if splits[split]["delivering"] > splits[split]["waiting"]:
         bottleneck, advice = "delivering", _delivery_advice(on_cpu, on_gpu)
     else:
-        bottleneck, advice = _diagnose(splits[split], any(one.is_opaque for one in used[split]), cache)
+        bottleneck, advice = _diagnose(splits[split], used[split], cache)
         advice += f", and data.num_workers.{split}={auto}" if workers[split] < auto else ""
     return replace(report, bottleneck=bottleneck, verdict=f"{waiting}, mostly in {split}; {advice}.", advice=advice)
 
@@ -141,13 +141,17 @@ def _delivery_advice(on_cpu: bool, on_gpu: bool) -> str:
     return f"copying and normalising in the trainer's process costs most; try {remedy}"
 
 
-def _diagnose(figures: dict[str, float], opaque: bool, cache: str | None) -> tuple[str, str]:
+def _diagnose(figures: dict[str, float], stats: list[LoaderStats], cache: str | None) -> tuple[str, str]:
     stage = max(_STAGES, key=figures.__getitem__)
     share = f"{figures[stage] / sum(figures[name] for name in _STAGES):.0%} of the work"
+    in_dataset = stage == "reading" and any(one.is_opaque for one in stats)
+    if (reason := next((one.why_not_fused for one in stats if one.why_not_fused), "")) and (
+        stage != "reading" or in_dataset
+    ):
+        where = ", in the Dataset's __getitem__," * in_dataset
+        return stage, f"{stage}{where} is {share}, and the crop is not fused: {reason}"
     if stage == "transforming":
-        return stage, f"transforming is {share}; try a lighter data.train_transform, or data.batch_transform on the GPU"
-    if stage == "reading" and opaque:
-        return stage, f"reading, in the Dataset's __getitem__, is {share}; try returning the encoded bytes from it"
+        return stage, f"transforming is {share}; try fewer steps after the crop, or data.batch_transform on the GPU"
     if stage == "reading":
         remedy = "a faster disk for LIT_LOADERS_CACHE, or data.cache={max_side:500}" if cache else "data.cache=disk"
     elif cache == "raw":

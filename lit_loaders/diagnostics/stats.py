@@ -58,6 +58,7 @@ class LoaderStats:
 
     split: str
     is_opaque: bool = False
+    why_not_fused: str = ""
     batches: int = 0
     samples: int = 0
     passes: int = 0

@@ -40,14 +40,21 @@ def _starts_with_floats(item: Any) -> bool:
     return isinstance(first, torch.Tensor) and first.is_floating_point() and first.ndim == 3
 
 
-def map_images(item: Any, transform: Callable[[Any], Any], expected: bool = True) -> Any:
-    if is_image(item, expected):
-        return transform(item)
-    if expected and _starts_with_floats(item):
-        return item  # the Dataset has finished its image, so any other pixels are masks or the like
-    if isinstance(item, Mapping):
-        return {key: map_images(value, transform, key in _IMAGE_KEYS) for key, value in item.items()}
-    if isinstance(item, tuple | list):
-        members = [map_images(value, transform, expected and not place) for place, value in enumerate(item)]
-        return type(item)(*members) if hasattr(item, "_fields") else type(item)(members)
-    return item
+def map_images(item: Any, transform: Callable[[Any], Any]) -> tuple[Any, bool]:
+    """The item with each of its 8-bit images transformed, and whether it has any."""
+    found = []
+
+    def visit(value: Any, expected: bool) -> Any:
+        if is_image(value, expected):
+            found.append(value)
+            return transform(value)
+        if expected and _starts_with_floats(value):
+            return value  # the Dataset has finished its image, so any other pixels are masks or the like
+        if isinstance(value, Mapping):
+            return {key: visit(member, key in _IMAGE_KEYS) for key, member in value.items()}
+        if isinstance(value, tuple | list):
+            members = [visit(member, expected and not place) for place, member in enumerate(value)]
+            return type(value)(*members) if hasattr(value, "_fields") else type(value)(members)
+        return value
+
+    return visit(item, True), bool(found)

@@ -98,11 +98,14 @@ def from_pil(image: Image.Image, options: DecodeOptions, data: Buffer = b"") -> 
         image = to_8_bits(image, options, data, notes)
     if image.mode == "LAB":
         image = _lab_to_rgb(image)
-    if image.has_transparency_data:
+    if options.channels == 4:
+        if len(image.getbands()) != 4:
+            raise ImageError(f"the image has {len(image.getbands())} channel(s), and decode has channels=4")
+    elif image.has_transparency_data:
         canvas = Image.new("RGBA", image.size, "white")
         canvas.alpha_composite((image.convert("LA") if image.mode == "La" else image).convert("RGBA"))
         image = canvas
-    mode = "RGB" if options.channels == 3 else "L"
+    mode = {1: "L", 3: "RGB"}.get(options.channels, image.mode)
     if image.mode != mode:
         image = image.convert(mode)
     return DecodedImage(_as_array(image.transpose(_UPRIGHT[orientation]) if orientation != 1 else image), notes)

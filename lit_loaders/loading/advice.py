@@ -28,6 +28,11 @@ def on_pass(spec: LoaderSpec, placement: Placement, abandoned_passes: int) -> It
             f"The {split} data has changed its length, but this loader still loads the {size} samples that it was made "
             "for. Call data.close() after a change, or give the Trainer reload_dataloaders_every_n_epochs=1."
         )
+    if split == "predict" and spec.fetcher.stats.passes and any(one.is_random for one in spec.fetcher.job.recipes):
+        yield (
+            "Predicting again gives the same random crops as before, since draws depend on the seed and the sample "
+            "alone. For test-time augmentation, pass eval_transform=Views(crop, crop, ...), or change the seed."
+        )
     if spec.planner.ordering is None and size < ranks:
         yield (
             f"The {split} split has {size} sample(s) for {ranks} ranks, so every rank gets them all. "

@@ -9,16 +9,14 @@ import torch
 from PIL import Image
 
 from lit_loaders.images.lazy import Array
-from lit_loaders.images.pillow import from_pil
-from lit_loaders.options import DecodeOptions
-from lit_loaders.transforms.pipeline import Pixels
+from lit_loaders.transforms.steps import Pixels, pixels_of
 
 
 @dataclass
 class Unstacked:
     """The rows of one member of a batch, which are copied only once their destination is known.
 
-    Rows of bfloat16, which numpy lacks, are held as int16. Those that `is_pixels` are uint8 H x W x C.
+    Rows of bfloat16, which numpy lacks, are held as int16. Those that `is_pixels` are uint8, ending in H x W x C.
     """
 
     rows: Sequence[np.ndarray] | np.ndarray
@@ -28,6 +26,10 @@ class Unstacked:
     @property
     def shape(self) -> tuple[int, ...]:
         return len(self.rows), *self.rows[0].shape
+
+    def as_planes(self) -> "Unstacked":
+        """Pixels as C x H x W."""
+        return Unstacked([np.moveaxis(row, -1, -3) for row in self.rows])
 
     def stacked(self, out: torch.Tensor) -> torch.Tensor:
         target = (out.view(torch.int16) if out.dtype == torch.bfloat16 else out).numpy()
@@ -48,7 +50,7 @@ def fast_collate(samples: Sequence[Any]) -> Any:
         The same structure, holding tensors. PIL images and uint8 H x W x C or H x W arrays become uint8 N x C x H x W
         with channels-last strides.
     """
-    return _collate(samples, _pixels_of, _stacked)
+    return _collate(samples, _image_pixels, _stacked)
 
 
 def collate_marked(samples: Sequence[Any]) -> Any:
@@ -56,15 +58,21 @@ def collate_marked(samples: Sequence[Any]) -> Any:
     return _collate(samples, lambda value: value.array if isinstance(value, Pixels) else None, lambda rows: rows)
 
 
+def starts_with_floats(batch: Any) -> bool:
+    """Whether the first member of what `collate_marked` gave holds floats."""
+    while isinstance(batch, dict | list | tuple) and batch:
+        batch = next(iter(batch.values() if isinstance(batch, dict) else batch))
+    return isinstance(batch, Unstacked | torch.Tensor) and batch.dtype.is_floating_point
+
+
 def _stacked(rows: Unstacked) -> torch.Tensor:
     batch = rows.stacked(torch.empty(rows.shape, dtype=rows.dtype, device="cpu"))
     return batch.permute(0, 3, 1, 2) if rows.is_pixels else batch
 
 
-def _pixels_of(value: Any) -> Array | None:
+def _image_pixels(value: Any) -> Array | None:
     if isinstance(value, Image.Image):
-        grey = value.mode[0] in "1IF" or value.mode in ("L", "LA")
-        return from_pil(value, DecodeOptions(channels=1 if grey else 3, exif_orientation=False)).whole()
+        return pixels_of(value)
     is_array = isinstance(value, np.ndarray) and value.dtype == np.uint8
     if is_array and (value.ndim == 2 or (value.ndim == 3 and value.shape[2] <= 4)):
         return np.reshape(value, (*value.shape[:2], -1))
@@ -72,7 +80,7 @@ def _pixels_of(value: Any) -> Array | None:
 
 
 def _collate(
-    samples: Sequence[Any], pixels_of: Callable[[Any], Array | None], stack: Callable[[Unstacked], Any]
+    samples: Sequence[Any], as_pixels: Callable[[Any], Array | None], stack: Callable[[Unstacked], Any]
 ) -> Any:
     if not len(samples):
         raise ValueError("There are no samples to collate.")
@@ -82,8 +90,8 @@ def _collate(
         if numbers.dtype.kind not in "iufbc":
             raise TypeError(f"Samples hold numbers beside other things, such as None: {samples[:8]}.")
         return torch.from_numpy(numbers.astype(np.int64, copy=False) if numbers.dtype.kind in "iu" else numbers)
-    if (first_pixels := pixels_of(first)) is not None:
-        return stack(_rows_of([first_pixels, *map(pixels_of, samples[1:])], is_pixels=True))
+    if (first_pixels := as_pixels(first)) is not None:
+        return stack(_rows_of([first_pixels, *map(as_pixels, samples[1:])], is_pixels=True))
     if isinstance(first, torch.Tensor):
         if first.requires_grad or first.device.type != "cpu" or first.is_sparse:
             _check_shapes(samples)
@@ -97,11 +105,11 @@ def _collate(
     if isinstance(first, Mapping):
         if any(sample.keys() != first.keys() for sample in samples):
             raise ValueError(f"Samples have different keys: {list({tuple(sample) for sample in samples})}.")
-        return {key: _collate([sample[key] for sample in samples], pixels_of, stack) for key in first}
+        return {key: _collate([sample[key] for sample in samples], as_pixels, stack) for key in first}
     if isinstance(first, tuple | list):
         if any(len(sample) != len(first) for sample in samples):
             raise ValueError(f"Samples have different lengths: {sorted(set(map(len, samples)))}. Pass a collate_fn.")
-        members = [_collate(column, pixels_of, stack) for column in zip(*samples, strict=True)]
+        members = [_collate(column, as_pixels, stack) for column in zip(*samples, strict=True)]
         return type(first)(*members) if hasattr(first, "_fields") else type(first)(members)
     if isinstance(first, str | bytes) or hasattr(first, "__fspath__") or all(sample is None for sample in samples):
         return list(samples)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import torch
 
-from lit_loaders.checks import flag, integer, number, one_of, optional
+from lit_loaders.checks import flag, integer, number, one_of, optional, texts
 from lit_loaders.errors import check_integer, check_range, suggestion
 from lit_loaders.options import PoolOptions, Shard, as_options
 from lit_loaders.pool.arena import MOST_WORKERS
@@ -41,6 +41,13 @@ def _shard(name: str, value: Any) -> Shard:
     return Shard(*value) if is_pair else as_options(Shard, name, value)
 
 
+def _batch_keys(name: str, value: Any) -> tuple[str, ...]:
+    keys = texts(name, value)
+    if len(keys) != 2:
+        raise ValueError(f"{name} needs two keys, for the images and the labels, as in ('pixel_values', 'labels').")
+    return keys
+
+
 @dataclass(frozen=True, eq=False)
 class LoaderConfig:
     """The loaders' part of DataConfig. A worker count, device or shard of None is left to the environment."""
@@ -56,3 +63,4 @@ class LoaderConfig:
     strict_resume: Annotated[bool, flag]
     on_error: Annotated[str, one_of("raise", "skip")]
     skip_budget: Annotated[float, number(0, 1)]
+    batch_keys: Annotated[tuple[str, str] | None, optional(_batch_keys)]

@@ -4,7 +4,7 @@ import contextlib
 import math
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 from lit_loaders.diagnostics.idle_timer import Event
 from lit_loaders.loading.collate import Unstacked
 from lit_loaders.seeding import derive, preserved_globals, seed_globals
-from lit_loaders.transforms.normalization import Normalization, normalize_on_cpu, scale_and_shift
+from lit_loaders.transforms.normalization import Normalization, normalize_into_planes, normalize_on_cpu, scale_and_shift
 
 # Above this size, the allocator takes fresh pages from the system, which cost more than the copy into them.
 _WORTH_RECYCLING = 1 << 16
@@ -24,6 +24,13 @@ class _OnDevice(NamedTuple):
     """A marker for uint8 N x H x W x C pixels that are on the device and have yet to be normalised."""
 
     pixels: torch.Tensor
+
+
+class PixelFormat(NamedTuple):
+    """The form in which pixels are delivered: floats or, without a `normalization`, uint8; and their strides."""
+
+    normalization: Normalization | None
+    channels_last: bool = True
 
 
 def _map(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -43,11 +50,10 @@ class DeviceTransfer:
     Batches for the CPU are pinned too if the model `may_use_cuda`, but only once something else has started CUDA.
     """
 
-    def __init__(
-        self, device: torch.device, normalization: Normalization | None, pin: bool, may_use_cuda: bool
-    ) -> None:
+    def __init__(self, device: torch.device, pixel_format: PixelFormat, pin: bool, may_use_cuda: bool) -> None:
         self.device = device
-        self._normalization, self._pin, self._may_use_cuda = normalization, pin, may_use_cuda
+        self._normalization, self._channels_last = pixel_format
+        self._pin, self._may_use_cuda = pin, may_use_cuda
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._spare: deque[np.ndarray] = deque(maxlen=4)
         self._coefficients: dict[int, torch.Tensor] = {}
@@ -88,7 +94,7 @@ class DeviceTransfer:
         with torch.cuda.device(self.device) if self._stream else contextlib.nullcontext():
             return pin_memory(batch) if self._pin and self._uses_cuda else batch, self.mark()
 
-    def transformed(self, batch: Any, transform: Callable[..., Any], seed: int) -> tuple[Any, ...]:
+    def transformed(self, batch: Any, transform: Callable[..., Any], seed: int) -> Any:
         """Applies a batch_transform, with the host's and the device's generators seeded for this batch alone."""
         if not isinstance(batch, tuple | list):
             raise TypeError(f"batch_transform needs batches such as (images, labels), not a {type(batch).__name__}.")
@@ -99,7 +105,10 @@ class DeviceTransfer:
                 stack.enter_context(torch.random.fork_rng([self.device]))
                 stack.enter_context(torch.cuda.device(self.device))
                 torch.cuda.manual_seed(seed)
-            return (*transform(*batch[:2]), *batch[2:])
+            result = transform(*batch[:2])
+            if isinstance(result, Mapping | torch.Tensor):
+                return (result, *batch[2:]) if batch[2:] else result
+            return (*result, *batch[2:])
 
     def _current_stream(self) -> Any:
         return torch.cuda.current_stream(self.device if self._stream else None)
@@ -107,14 +116,20 @@ class DeviceTransfer:
     def _send(self, value: Unstacked | torch.Tensor) -> torch.Tensor | _OnDevice:
         if isinstance(value, torch.Tensor):
             return self._moved(value.pin_memory() if self._pin and self._uses_cuda and value.is_cpu else value)
-        if value.is_pixels and self.device.type == "cpu" and self._normalization:
-            host = self._empty(value.shape, torch.float32)
-            normalize_on_cpu(value.rows, self._normalization, host.numpy())
+        if value.is_pixels and self.device.type == "cpu":
+            return self._finished_on_cpu(value)
+        moved = self._moved(value.stacked(self._empty(value.shape, value.dtype)))
+        return _OnDevice(moved) if value.is_pixels else moved
+
+    def _finished_on_cpu(self, pixels: Unstacked) -> torch.Tensor:
+        laid_out = pixels if self._channels_last else pixels.as_planes()
+        if self._normalization is None:
+            host = laid_out.stacked(self._empty(laid_out.shape, torch.uint8))
         else:
-            host = value.stacked(self._empty(value.shape, value.dtype))
-        if not value.is_pixels:
-            return self._moved(host)
-        return host.permute(0, 3, 1, 2) if self.device.type == "cpu" else _OnDevice(self._moved(host))
+            host = self._empty(laid_out.shape, torch.float32)
+            normalize = normalize_on_cpu if self._channels_last else normalize_into_planes
+            normalize(pixels.rows, self._normalization, host.numpy())
+        return host.movedim(-1, -3) if self._channels_last else host
 
     def _moved(self, host: torch.Tensor) -> torch.Tensor:
         host = host.float() if self.device.type == "mps" and host.dtype == torch.float64 else host
@@ -144,10 +159,10 @@ class DeviceTransfer:
         if not isinstance(value, _OnDevice):
             return tensor
         if self._normalization is not None:
-            if (channels := tensor.shape[3]) not in self._coefficients:
+            if (channels := tensor.shape[-1]) not in self._coefficients:
                 with torch.inference_mode(False):  # they outlive a validation pass
                     coefficients = torch.from_numpy(scale_and_shift(self._normalization, channels))
                     self._coefficients[channels] = self._moved(coefficients)
             scale, shift = self._coefficients[channels]
             tensor = torch.addcmul(shift, tensor, scale)
-        return tensor.permute(0, 3, 1, 2)
+        return tensor.movedim(-1, -3) if self._channels_last else tensor.movedim(-1, -3).contiguous()

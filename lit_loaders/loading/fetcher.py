@@ -132,7 +132,7 @@ class Fetcher:
                     return _Rows(spec, pixels, [rows.values[row] for row in kept], {})
             else:
                 for row in failed:
-                    spec.indices[row] = plan.substitute(spec.seeds[row], attempt)
+                    spec.indices[row] = plan.substitute(spec.indices[row], spec.seeds[row], attempt)
             again = pickle.dumps(spec if self.job.whole else _only(spec, failed))
             retry = request._replace(attempt=attempt, retry=again)
             if request.epoch_pass.workers:

@@ -7,12 +7,14 @@ from collections.abc import Sized
 from typing import Any, NamedTuple
 
 from lit_loaders.loading import advice
+from lit_loaders.loading.batch_format import formatted
+from lit_loaders.loading.collate import starts_with_floats
 from lit_loaders.loading.fetcher import BatchRequest, Pass
 from lit_loaders.loading.runner import LoaderRunner
 
 
 class _Staged(NamedTuple):
-    """A batch that has been copied out of shared memory, with the time at which it was loaded."""
+    """A batch and its extras that have been copied out of shared memory, with the time at which they were loaded."""
 
     batch: Any
     indices: list[int]
@@ -93,11 +95,12 @@ class LoaderIterator:
         batch, indices, ready = self._stage() if staged is None else (*staged[:2], time.perf_counter())
         if not indices:
             return None, indices
-        batch, gpu_ready = transfer.pinned(batch) if fetcher.job.collates else transfer.finish(batch)
+        (batch, extras), gpu_ready = transfer.pinned(batch) if fetcher.job.collates else transfer.finish(batch)
         if gpu_asked and gpu_ready:
             runner.group.idle_timer.record(None if first else fetcher.stats, gpu_asked, gpu_ready, not self._delivered)
         if self._spec.batch_transform is not None:
             batch = transfer.transformed(batch, self._spec.batch_transform, self._pass.plan.batch_seed(self._step))
+        batch = formatted(batch, extras, self._spec.config.batch_keys)
         self._step += 1  # from here on, the pool is asked about later steps
         if row_bytes != fetcher.row_bytes(self._pass.pixel_shape):  # the look-ahead depends on the size
             runner.group.request(runner, training=training)
@@ -115,4 +118,9 @@ class LoaderIterator:
     def _stage(self) -> _Staged:
         with self._pass.fetcher.fetch(BatchRequest(self._pass, self._step)) as (batch, indices):
             ready, as_it_is = time.perf_counter(), self._pass.fetcher.job.collates or not indices
-            return _Staged(batch if as_it_is else self._transfer.stage(batch), indices, ready)
+            if as_it_is:
+                return _Staged((batch, None), indices, ready)
+            if self._spec.if_floats and starts_with_floats(batch):
+                self._runner.group.warn_once(self._spec.if_floats)
+            extras = self._spec.extras(indices) if self._spec.extras else None
+            return _Staged(self._transfer.stage((batch, extras)), indices, ready)

@@ -15,8 +15,8 @@ from lit_loaders.sources.samples import ConcatSource
 class Loader:
     """An iterable of the batches of one split. `train_dataloader()` and its siblings make it; do not construct it.
 
-    A batch is (images, labels): float N x C x H x W with channels-last strides, and int64 labels, which are -1 where
-    there is none. It is yours to keep. Evaluation always starts at step 0, in source order. Outside a Trainer, the
+    By default a batch is (images, labels): float N x C x H x W, and int64 labels, which are -1 where there is
+    none. It is yours to keep. Evaluation always starts at step 0, in source order. Outside a Trainer, the
     first `next()` of a training iterator starts the next epoch, unless `set_epoch` or `load_state_dict` has set the
     position. A Loader is not a DataLoader, because Lightning would rebuild that with a sampler of its own.
 
@@ -50,7 +50,7 @@ class Loader:
     @property
     def dataset(self) -> ConcatSource:
         """The split's samples before any transform, as a sequence."""
-        return self._runner.open().fetcher.job.samples
+        return self._runner.open().fetcher.job.samples.as_given
 
     @property
     def sampler(self) -> SequentialSampler:

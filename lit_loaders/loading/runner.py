@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from lit_loaders.loading import prefetch
 from lit_loaders.loading.config import LoaderConfig
-from lit_loaders.loading.device import DeviceTransfer
+from lit_loaders.loading.device import DeviceTransfer, PixelFormat
 from lit_loaders.loading.environment import Placement, StepRange, is_distributed
 from lit_loaders.loading.fetcher import Fetcher, Pass
 from lit_loaders.loading.group import LoaderGroup
@@ -17,8 +17,8 @@ from lit_loaders.loading.state import STATE_VERSION, LoaderState, check_resumabl
 from lit_loaders.pool import cores
 from lit_loaders.samplers.plan import EpochPlan
 from lit_loaders.samplers.planner import Planner
+from lit_loaders.sources.extras import Extras
 from lit_loaders.sources.targets import array_digest
-from lit_loaders.transforms.normalization import Normalization
 
 # An iterator that has made none of a loader's latest steps is taken to be abandoned, and gets no look-ahead.
 _RECENT_STEPS = 32
@@ -26,13 +26,18 @@ _RECENT_STEPS = 32
 
 @dataclass(frozen=True)
 class LoaderSpec:
-    """What a loader loads: its settings, the order of its samples, their job, and what is done to each batch."""
+    """What a loader loads: its settings, the order of its samples, their job, and what is done to each batch.
+
+    `if_floats` is a warning for the case that images turn out to be floats already.
+    """
 
     config: LoaderConfig
     planner: Planner
     fetcher: Fetcher
-    normalization: Normalization | None
+    pixel_format: PixelFormat
     batch_transform: Callable[..., Any] | None
+    extras: Extras | None = None
+    if_floats: str = ""
 
 
 class Owner(Protocol):
@@ -43,6 +48,9 @@ class Owner(Protocol):
 
     def loaders(self, split: str) -> object:
         """Brings the specs of the split's loaders up to date."""
+
+    def use_fingerprint(self, fingerprint: str) -> None:
+        """Does the same, if the training samples of a checkpoint make a difference to them."""
 
 
 class RunningPass(Protocol):
@@ -86,7 +94,7 @@ class LoaderRunner:
             spec = replace(spec, fetcher=self.spec.fetcher)
         if spec.planner.plans_like(self.spec.planner):
             spec = replace(spec, planner=self.spec.planner)
-        if spec.normalization != self.spec.normalization:
+        if spec.pixel_format != self.spec.pixel_format:
             self._transfer = None
         self.spec, self._closed = spec, False
 
@@ -137,6 +145,8 @@ class LoaderRunner:
 
     def restore(self, saved: Mapping[str, Any], strict: bool = True) -> None:
         config = self.open().config
+        if self._owner and (owner := self._owner()):
+            owner.use_fingerprint(saved["fingerprint"])
         if saved != self.state.saved:  # Lightning passes it both to the loader and to the DataModule
             check_resumable(saved, self.state_dict(), strict and config.strict_resume)
             if config.seed not in (None, saved["seed"]):
@@ -179,7 +189,7 @@ class LoaderRunner:
         if self._transfer is None or self._transfer.device != self.last_placement.device:
             spec, placement = self.spec, self.last_placement
             self._transfer = DeviceTransfer(
-                placement.device, spec.normalization, spec.config.pin_memory, placement.may_use_cuda
+                placement.device, spec.pixel_format, spec.config.pin_memory, placement.may_use_cuda
             )
         return self._transfer
 

@@ -1,7 +1,6 @@
 """The cache: a pack stands in for each source. It is built once on a node, and again when the source changes."""
 
 import contextlib
-import copy
 import dataclasses
 import os
 from collections.abc import Callable, MutableMapping
@@ -27,7 +26,6 @@ from lit_loaders.seeding import preserved_globals
 from lit_loaders.sources.base import SourceTraits
 from lit_loaders.sources.samples import ConcatSource, SourceSubset
 from lit_loaders.sources.targets import MultiHot
-from lit_loaders.transforms.crops import EvalCrop
 from lit_loaders.transforms.pipeline import Pipeline
 
 
@@ -67,12 +65,11 @@ class Cache:
     def apply(self, samples: ConcatSource, pipeline: Pipeline, label: str) -> tuple[ConcatSource, Pipeline]:
         """The samples and transform that read from packs. `label` tells apart Datasets that share the user's key."""
         encoding = Encoding(dataclasses.replace(self.options, key=None), pipeline.decode)
-        if pipeline.crop is not None and pipeline.is_fixed:
-            encoding = Encoding(
-                CacheOptions("raw"), pipeline.decode, dataclasses.replace(pipeline.crop, size=pipeline.sizes[0])
-            )
-            pipeline = copy.copy(pipeline)
-            pipeline.crop = EvalCrop(resize=pipeline.sizes[0])
+        if any(part.runs_own_transform for part in samples.parts):  # that comes first, and takes RGB
+            encoding = dataclasses.replace(encoding, decode=dataclasses.replace(pipeline.decode, channels=3))
+        elif pipeline.crop is not None and pipeline.is_fixed:
+            crop = dataclasses.replace(pipeline.crop, size=pipeline.views[0].size(0))
+            encoding, pipeline = Encoding(CacheOptions("raw"), pipeline.decode, crop), pipeline.after_cache()
         parts = [self._cached(part, encoding, f"{label}/{number}") for number, part in enumerate(samples.parts)]
         return ConcatSource(parts), pipeline
 
@@ -81,20 +78,20 @@ class Cache:
             return part
         finished = encoding.crop is not None
         # Folds and hold-outs of one source share its pack.
-        original = SourceSubset(part.source, part.rows if finished else None)
-        stamp = self.stamp(original, label)
+        original = SourceSubset(part.unwrapped, part.rows if finished else None)
+        stamp, origin = self.stamp(original, label), original.origin
         # A source on disk replaces its outdated packs. Others have no lasting name to go by.
-        identity: list[object] = [part.origin, original.fingerprint() if original.rows is not None else None]
-        if not (os.path.isabs(part.origin) or "://" in part.origin):
+        identity: list[object] = [origin, original.fingerprint() if original.rows is not None else None]
+        if not (os.path.isabs(origin) or "://" in origin):
             identity += [stamp, original.fingerprint()]
-        elif part.traits.variant:
-            identity.append(part.traits.variant)
+        elif original.traits.variant:
+            identity.append(original.traits.variant)
         stem = cache_folder.entry("packs", layout.VERSION, identity, repr(encoding))
         path = stem.with_name(f"{stem.name}-{cache_folder.digest(stamp, original.fingerprint())[:16]}.arrow")
         heads = part.traits.heads
         is_sparse = isinstance(original.source_targets, MultiHot) and not original.runs_user_code
         contents = PackContents(
-            ConcatSource([original]), encoding, stamp, part.source_classes, heads, None, {}, part.origin, not is_sparse
+            ConcatSource([original]), encoding, stamp, part.source_classes, heads, None, {}, origin, not is_sparse
         )
         with contextlib.nullcontext() if path.exists() else cache_folder.locked(stem):
             if not path.exists():

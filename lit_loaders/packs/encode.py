@@ -16,7 +16,7 @@ from lit_loaders.images.pillow import opened, orientation_of, to_pil
 from lit_loaders.images.tiles import TiledJpegImage, encode_tiled, retile
 from lit_loaders.kernel.renderer import Resampling
 from lit_loaders.options import CacheOptions, DecodeOptions
-from lit_loaders.transforms.crops import Crop
+from lit_loaders.transforms.base import Crop
 from lit_loaders.transforms.resize import resample
 
 _QUALITY_WHEN_RESIZED = 90
@@ -49,7 +49,7 @@ class Encoding:
             return kept
         pixels = _capped(lazy, cache.max_side) if cache.max_side and too_large else lazy.whole()
         quality = cache.quality or (_QUALITY_WHEN_RESIZED if too_large and encoded and image[:2] == START else None)
-        if cache.mode == "raw" or not (encoded or quality):
+        if cache.mode == "raw" or not (encoded or quality) or pixels.shape[2] not in (1, 3):
             return encode_raw(pixels)
         if quality and (tiled := encode_tiled(to_pil(pixels), 1, _SUBSAMPLED, quality=quality, optimize=True)):
             return tiled

@@ -31,6 +31,8 @@ class Sampling:
         source_weights: The share of an epoch for each concatenated source.
         samples_per_epoch: The length of an epoch. By default it is the number of samples.
         repeats: How many neighbouring places each drawn sample takes. Each is augmented differently.
+        per_class: Each rank's batch holds this many samples of each class that is in it, as metric learning needs.
+            A class is drawn in step with its size, or with `balanced` as often as any other.
     """
 
     shuffle: bool = True
@@ -39,6 +41,7 @@ class Sampling:
     source_weights: Sequence[float] | None = None
     samples_per_epoch: int | None = None
     repeats: int = 1
+    per_class: int | None = None
 
     def __post_init__(self) -> None:
         check_integer("repeats", self.repeats, 1)
@@ -46,16 +49,25 @@ class Sampling:
             check_integer("samples_per_epoch", self.samples_per_epoch, 1)
         if not self.shuffle and (self.balanced or self.weights is not None or self.source_weights is not None):
             raise ValueError("Weighted sampling is random, so it cannot go with shuffle=False.")
+        if self.per_class is not None:
+            check_integer("per_class", self.per_class, 1)
+            others = {"shuffle=False": not self.shuffle, "repeats": self.repeats > 1}
+            others |= {"weights": self.weights is not None, "source_weights": self.source_weights is not None}
+            if other := next((name for name, is_given in others.items() if is_given), None):
+                raise ValueError(f"per_class chooses each batch's samples itself, so it cannot go with {other}.")
 
 
 class Ordering(ABC):
     """The rule that gives the order of the training samples for each (seed, epoch).
 
-    A `presharded` order is one rank's alone. One that `is_users` comes from a user's object, which may change.
+    A `presharded` order is one rank's alone. One that `is_users` comes from a user's object, which may change. One
+    that is dealt `in_runs` gives each rank neighbouring samples. One that makes its batches of classes has `classes`.
     """
 
     presharded = False
     is_users = False
+    in_runs = False
+    classes: Indices | None = None
 
     @abstractmethod
     def __len__(self) -> int: ...

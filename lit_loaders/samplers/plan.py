@@ -1,8 +1,9 @@
 """How one global order is shared among the ranks and cut into steps.
 
 position  0 1 2 3 4 5 6 7 8 9      2 ranks, batches of 2
-rank      0 1 0 1 0 1 0 1 0 1
 step      0 0 0 0 1 1 1 1 2 2
+rank      0 1 0 1 0 1 0 1 0 1      as a rule
+rank      0 0 1 1 0 0 1 1 0 1      `in_runs`, where neighbours belong together
 """
 
 from dataclasses import dataclass
@@ -55,7 +56,8 @@ class BatchLayout:
 class EpochPlan:
     """The samples and seeds of one rank for one epoch.
 
-    An `order` of None means source order. A `presharded` order holds this rank's samples alone.
+    An `order` of None means source order. A `presharded` order holds this rank's samples alone. If `classes` has
+    each sample's class, a bad sample is replaced by one of the same.
     """
 
     layout: BatchLayout
@@ -64,10 +66,17 @@ class EpochPlan:
     epoch: int
     order: Indices | None = None
     presharded: bool = False
+    in_runs: bool = False
+    classes: Indices | None = None
 
     def positions(self, rows: range) -> Indices:
-        shard = self.layout.shard
-        return np.arange(rows.start, rows.stop, dtype=np.int64) * shard.world_size + shard.rank
+        layout, shard, numbers = self.layout, self.layout.shard, np.arange(rows.start, rows.stop, dtype=np.int64)
+        if not self.in_runs:
+            return numbers * shard.world_size + shard.rank
+        within = numbers % layout.batch_size
+        before = numbers - within
+        lengths: Indices = np.minimum(layout.batch_size, layout.rows - before)
+        return before * shard.world_size + shard.rank * lengths + within
 
     def indices(self, rows: range) -> Indices:
         if self.order is None:
@@ -81,7 +90,8 @@ class EpochPlan:
     def batch_seed(self, step: int) -> int:
         return derive(self.seed, self.split, self.epoch, "batch", step, self.layout.shard.rank)
 
-    def substitute(self, sample_seed: int, attempt: int) -> int:
+    def substitute(self, index: int, sample_seed: int, attempt: int) -> int:
         """The sample that replaces a bad one. It comes from the epoch's own order, so it obeys the sampling."""
         assert self.order is not None
-        return int(self.order[derive(sample_seed, "substitute", attempt) % len(self.order)])
+        order = self.order if self.classes is None else self.order[self.classes[self.order] == self.classes[index]]
+        return int(order[derive(sample_seed, "substitute", attempt) % len(order)])

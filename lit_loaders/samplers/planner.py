@@ -42,6 +42,9 @@ class Planner:
             return BatchLayout.for_evaluation(self.size, self.batch_size, shard)
         total = len(self.ordering) if total is None else total
         total *= shard.world_size if self.ordering.presharded else 1
+        if self.ordering.classes is not None:  # a part of a batch would cut a class's samples apart
+            step = self.batch_size * shard.world_size
+            total += -total % step if total < step or not self._drop_last else 0
         return BatchLayout.for_training(total, self.batch_size, shard, self._drop_last)
 
     def plan(self, seed: int, shard: Shard, epoch: int, starting: bool = False) -> EpochPlan:
@@ -56,6 +59,7 @@ class Planner:
             order = (ordering.draw if starting else ordering.predict)(seed, epoch)
             if known and known.order is not None and np.array_equal(order, known.order):
                 return known
-            plan = EpochPlan(self.layout(shard, len(order)), seed, self.split, epoch, order, ordering.presharded)
+            layout, dealing = self.layout(shard, len(order)), (ordering.presharded, ordering.in_runs, ordering.classes)
+            plan = EpochPlan(layout, seed, self.split, epoch, order, *dealing)
         self._plans[seed, shard, epoch] = plan
         return plan

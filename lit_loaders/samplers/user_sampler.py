@@ -27,6 +27,7 @@ class SamplerOrdering(Ordering):
         self._sampler: Any = sampler
         self._size = size
         self.presharded = _shards_itself(sampler)
+        self.in_runs = not self.presharded  # it may put samples side by side on purpose
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, SamplerOrdering) and self._sampler is other._sampler

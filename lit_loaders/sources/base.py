@@ -103,6 +103,10 @@ class SourceTraits:
         """All images as one N x H x W x C array, if they are held like that."""
         return None
 
+    def read_columns(self, names: Sequence[str]) -> dict[str, list[Any]] | None:
+        """The cells of these columns of the table that the samples came from. None if there is no table."""
+        return None
+
     def will_need(self, indices: Sequence[int]) -> None:
         """A hint that these samples will be read soon."""
 

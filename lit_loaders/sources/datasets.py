@@ -56,6 +56,11 @@ def wrapped(dataset: Any) -> list[Any]:
     return list(dataset.datasets) if isinstance(dataset, ConcatDataset) else []
 
 
+def leaves(dataset: Any) -> list[Any]:
+    """The Datasets within any Subsets and ConcatDatasets."""
+    return [leaf for member in wrapped(dataset) for leaf in leaves(member)] or [dataset]
+
+
 def name_in(dataset: Any, index: int) -> str:
     """A sample's file where the dataset keeps a list of them, as ImageFolder does; else its index."""
     if isinstance(dataset, Subset):

@@ -51,7 +51,7 @@ class HuggingFaceSource(BuiltInSource):
         features, self.variant = dataset.features.to_dict(), [image, label] if image or label else None
         image, label = _choose_columns(self.origin, dataset.features.arrow_schema, features, image, label)
         self._images = dataset.select_columns([image]).with_format("arrow")
-        self._content = dataset._fingerprint
+        self._table, self._content = dataset, dataset._fingerprint
         self._storage = Storage()
         self._files = [MappedFile(file["filename"]) for file in dataset.cache_files if os.path.exists(file["filename"])]
         self.is_mapped, self._checked_at = bool(self._files), -math.inf
@@ -85,6 +85,12 @@ class HuggingFaceSource(BuiltInSource):
             for file in self._files:
                 file.check_unchanged()
             self._checked_at = time.monotonic()
+
+    def read_columns(self, names: Sequence[str]) -> dict[str, list[Any]]:
+        _check_columns(self.origin, self._table.column_names, names)
+        self.check_unchanged()
+        columns: dict[str, list[Any]] = self._table.select_columns(list(names)).with_format("arrow")[:].to_pydict()
+        return columns
 
     def content_stamp(self) -> str | None:
         cell = self._images[0].column(0)[0].as_py()
@@ -129,6 +135,20 @@ class ParquetSource(NamedSource):
 
     def content_stamp(self) -> str:
         return digest(self._versions)
+
+    def read_columns(self, names: Sequence[str]) -> dict[str, list[Any]]:
+        import pyarrow.parquet as pq
+
+        columns: dict[str, list[Any]] = {name: [] for name in names}
+        for path, version in zip(self._paths, self._versions, strict=True):
+            if self._storage.version(path) != version:
+                raise DataChangedError.of(path)
+            with self._storage.open(path) as file, _reading(path):
+                table = pq.ParquetFile(file)
+                _check_columns(path, table.schema_arrow.names, names)
+                for name, cells in table.read(list(names), use_threads=False).to_pydict().items():
+                    columns[name] += cells
+        return columns
 
     def _copy(self, stem: Path | None) -> Index:
         import pyarrow.parquet as pq
@@ -209,12 +229,16 @@ def _image_columns(schema: Any) -> list[str]:
     ]
 
 
+def _check_columns(origin: str, present: list[str], wanted: Sequence[str]) -> None:
+    for name in wanted:
+        if name not in present:
+            raise DataError(f"{origin} has no column {name!r}. {suggestion(name, present)}")
+
+
 def _choose_columns(
     origin: str, schema: Any, features: dict[str, Any], image: str | None, label: str | None
 ) -> tuple[str, str | None]:
-    for name in filter(None, (image, label)):
-        if name not in schema.names:
-            raise DataError(f"{origin} has no column {name!r}. {suggestion(name, schema.names)}")
+    _check_columns(origin, schema.names, [name for name in (image, label) if name])
     images = [image] if image else _image_columns(schema)
     labels = [label] if label else [name for name in schema.names if name.lower() in _USUAL_LABELS]
     labels = labels or [name for name, feature in features.items() if _class_names(feature)]

@@ -15,6 +15,7 @@ from lit_loaders.cache_folder import digest
 from lit_loaders.plain import is_users_class
 from lit_loaders.sources import datasets
 from lit_loaders.sources.base import UNLABELLED, BuiltInSource, SourceTraits, traits_of
+from lit_loaders.sources.dataset_files import DatasetFiles
 from lit_loaders.sources.targets import MultiHot, Targets, array_digest, concatenate
 
 
@@ -65,6 +66,9 @@ class SourceSubset:
     # A pack that stands in for the source, and whether it holds just these rows, transformed already.
     pack: BuiltInSource | None = None
     finished: bool = False
+    # The files of a Dataset that is unwrapped, and whether its transform is still to run, on each whole image.
+    files: DatasetFiles | None = None
+    runs_own_transform: bool = False
 
     def __len__(self) -> int:
         return len(self.source if self.rows is None else self.rows)
@@ -75,8 +79,8 @@ class SourceSubset:
 
     @cached_property
     def reader(self) -> Any:
-        """What samples are read from: the pack if there is one, and else the source."""
-        return self.source if self.pack is None else self.pack
+        """What samples are read from: the pack if there is one, else a Dataset's files, and else the source."""
+        return next(reader for reader in (self.pack, self.files, self.source) if reader is not None)
 
     @cached_property
     def reader_traits(self) -> SourceTraits:
@@ -95,17 +99,39 @@ class SourceSubset:
     def runs_user_code(self) -> bool:
         return is_users_class(type(self.reader)) or self.reader_traits.runs_user_code
 
+    @property
+    def unwrapped(self) -> Any:
+        """What the labels, classes and names come from."""
+        return self.source if self.files is None else self.files
+
+    @property
+    def own_transforms(self) -> list[Any]:
+        """The transforms that a Dataset is seen to apply to its images."""
+        if self.files is None:
+            leaves = datasets.leaves(self.source) if self.traits.is_opaque else []
+            return [leaf.transform for leaf in leaves if callable(getattr(leaf, "transform", None))]
+        return [transform for transform, _ in self.files.transforms if self.runs_own_transform]
+
+    @property
+    def own_steps(self) -> list[Any]:
+        """The callables of an unwrapped Dataset that workers run."""
+        if self.files is None:
+            return []
+        steps = [*self.own_transforms, *(target_transform for _, target_transform in self.files.transforms)]
+        return [step for step in steps if step is not None]
+
     @cached_property
     def source_targets(self) -> Targets | None:
         """The labels of these rows, in the source's own numbers."""
-        targets = None if self.unlabelled else datasets.targets_of(self.source)
+        targets = None if self.unlabelled else datasets.targets_of(self.unwrapped)
         return targets if targets is None or self.rows is None else targets[self.rows]
 
     @cached_property
     def source_classes(self) -> list[str] | None:
         """The names of the source's own numbers."""
-        classes = datasets.classes_of(self.source)
-        if classes is None and (targets := datasets.targets_of(self.source)) is not None and targets.dtype.kind == "U":
+        classes = datasets.classes_of(self.unwrapped)
+        targets = datasets.targets_of(self.unwrapped) if classes is None else None
+        if targets is not None and targets.dtype.kind == "U":
             return sorted(set(np.asarray(targets).tolist()))
         return classes
 
@@ -221,7 +247,7 @@ class ConcatSource:
 
     def name(self, index: int) -> str:
         part, row = self.locate(index)
-        return datasets.name_in(part.source, part.source_index(row))
+        return datasets.name_in(part.unwrapped, part.source_index(row))
 
     @cached_property
     def stored_targets(self) -> Targets | None:
@@ -236,6 +262,15 @@ class ConcatSource:
     @cached_property
     def fingerprint(self) -> str:
         return digest([part.fingerprint() for part in self.parts])
+
+    @property
+    def as_given(self) -> "ConcatSource":
+        """The same samples, with every Dataset read through its own `__getitem__`."""
+        if all(part.files is None for part in self.parts):
+            return self
+        return ConcatSource(
+            [one if one.files is None else SourceSubset(one.source, one.rows, one.label_map) for one in self.parts]
+        )
 
     def select(self, mask: np.ndarray) -> "ConcatSource":
         masks = np.split(mask, self._ends[:-1])

@@ -1,118 +1,25 @@
-"""Crops: transforms that are fused with decoding, so that only the pixels that they need are decoded."""
+"""The crops that cut a part out of an image."""
 
 import math
-import random
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from torchvision import transforms
 
 from lit_loaders.errors import ImageError, SetupError, check_choice, check_integer, check_range
 from lit_loaders.images.lazy import Array, Box, LazyImage
-from lit_loaders.kernel.library import kernel
 from lit_loaders.kernel.renderer import Resampling
-from lit_loaders.plain import TARGET, from_plain, is_users_class, savable, to_plain
+from lit_loaders.plain import TARGET
 from lit_loaders.seeding import Seeds, seeds_at
-from lit_loaders.transforms.resize import INTERPOLATIONS, resample
+from lit_loaders.transforms.base import Crop, ResizingCrop, Size, Step, as_size, draws, shrink_factor
+from lit_loaders.transforms.resize import INTERPOLATIONS, OPENCV_INTERPOLATIONS
 from lit_loaders.transforms.torch_resize import mirror
 
-Size = tuple[int, int]
-# A transform on PIL images, or one of Albumentations'. LightningCLI rejects classes where this has arguments.
-Step = Callable  # type: ignore[type-arg]
-# Below these sizes, scaling in the decoder saves too little to be worth a difference from Pillow. The native kernel's
-# resize costs so little that it can stay closer, with more headroom too.
-_LARGE_PIXELS, _KERNEL_LARGE_PIXELS, _KERNEL_HEADROOM = 500_000, 4_000_000, 3
 
-
-def as_size(name: str, value: Any) -> Size:
-    sides = tuple(value) if isinstance(value, list | tuple) else (value,)
-    if len(sides) not in (1, 2):
-        raise ValueError(f"{name} must be a whole number or (height, width), not {value!r}.")
-    for side in sides:
-        check_integer(name, side, 1)
-    return int(sides[0]), int(sides[-1])
-
-
-@dataclass(frozen=True, kw_only=True)
-class Crop(ABC):
-    """The base class of crops. A subclass implements `render`, and answers every other question about itself here.
-
-    Args:
-        size: The output size, as one side or (height, width). By default it is the DataModule's.
-        then: A transform on PIL images, or a list of them, to run after the crop.
-    """
-
-    size: int | Size | None = None
-    then: list[Any] | Step | Sequence[Step] | None = None
-
-    # A crop that is not random ignores its seed, so its results can be cached, and loaded ahead for any epoch.
-    is_random: ClassVar[bool] = True
-
-    def __init_subclass__(cls) -> None:
-        savable(cls)
-
-    def __post_init__(self) -> None:
-        if self.size is not None:
-            object.__setattr__(self, "size", as_size("size", self.size))
-
-    @abstractmethod
-    def render(self, image: LazyImage, seed: int, out: Array) -> None:
-        """Fills `out` (H x W x C) as a pure function of the seed."""
-
-    def resampling(self, image: LazyImage, seed: int, size: Size) -> Resampling | None:
-        """What `render` does, if that is one resampling. The images of a task then go to the kernel together."""
-        return None
-
-    def torchvision_steps(self, size: Size) -> list[Step]:
-        """The torchvision transforms that do the same, for comparisons with a stock DataLoader."""
-        raise NotImplementedError(f"{type(self).__name__} has no equivalent in torchvision.")
-
-    def renders_batches(self, image_size: Size, size: Size) -> bool:
-        """Whether `render_batch` can crop images of `image_size` to `size`."""
-        return False
-
-    def render_batch(self, images: Array, seeds: Seeds, out: Array) -> None:
-        """The same as `render` on each of N x H x W x C images, with no Python for each image."""
-        raise NotImplementedError
-
-    @property
-    def is_users(self) -> bool:
-        """Whether this is a user's subclass, of which nothing can be assumed."""
-        return is_users_class(type(self))
-
-    def saved(self) -> dict[str, Any]:
-        """The crop without `size` and `then`, as a checkpoint holds it. `restored_crop` reads that."""
-        fields: dict[str, Any] = to_plain(self, list)
-        return {name: value for name, value in fields.items() if name not in ("size", "then")}
-
-
-class ResizingCrop(Crop):
-    """The base class of crops that are one resize of a box. A subclass implements `resampling`."""
-
-    @abstractmethod
-    def resampling(self, image: LazyImage, seed: int, size: Size) -> Resampling: ...
-
-    def render(self, image: LazyImage, seed: int, out: Array) -> None:
-        resample(image, self.resampling(image, seed, (out.shape[0], out.shape[1])), out)
-
-
-def restored_crop(saved: dict[str, Any]) -> Crop:
-    crop = from_plain({TARGET: "lit_loaders.EvalCrop"} | saved)
-    if not isinstance(crop, Crop):
-        raise ValueError(f"The checkpoint has a crop that this release does not know: {saved}. Upgrade lit-loaders.")
-    return crop
-
-
-def _shrink_factor(image: LazyImage, reduction: float, headroom: float) -> int:
-    """How many times smaller to decode. The decoder's filter is crude, so `headroom` is left to the resize."""
-    pixels = image.height * image.width
-    if pixels < _LARGE_PIXELS or (kernel() and pixels < _KERNEL_LARGE_PIXELS):
-        return 1
-    headroom = _KERNEL_HEADROOM if kernel() else headroom
-    return next((factor for factor in (8, 4, 2) if reduction >= factor * headroom and image.can_shrink(factor)), 1)
+def torchvision_mode(interpolation: str) -> Any:
+    """The nearest of torchvision's filters."""
+    return transforms.InterpolationMode("bicubic" if "cubic" in interpolation else "bilinear")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,7 +32,7 @@ class TrainCrop(ResizingCrop):
         scale: The least and the greatest share of the image's area that the crop covers.
         ratio: The least and the greatest width of the crop over its height.
         flip: The probability of a horizontal flip.
-        interpolation: "bilinear" or "bicubic". Both are antialiased.
+        interpolation: "bilinear" or "bicubic", which are antialiased, "random" for either, or one of OpenCV's filters.
     """
 
     scale: tuple[float, float] = (0.08, 1.0)
@@ -135,7 +42,7 @@ class TrainCrop(ResizingCrop):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("interpolation", self.interpolation, INTERPOLATIONS)
+        check_choice("interpolation", self.interpolation, [*INTERPOLATIONS, "random"])
         check_range("flip", self.flip, 0, 1)
         for name in ("scale", "ratio"):
             bounds = tuple(getattr(self, name))
@@ -145,8 +52,7 @@ class TrainCrop(ResizingCrop):
 
     def choose(self, height: int, width: int, seed: int) -> tuple[Box, bool]:
         """The box that a seed gives, and whether it is flipped."""
-        # Only `random()` keeps its stream across Python versions. The user's `random` gets the plain seed.
-        draw = random.Random(seed ^ 0x5DEECE66D).random
+        draw = draws(seed)
         flip = draw() < self.flip
         (least, most), (narrowest, widest) = self.scale, self.ratio
         for _ in range(10):
@@ -163,11 +69,13 @@ class TrainCrop(ResizingCrop):
     def resampling(self, image: LazyImage, seed: int, size: Size) -> Resampling:
         box, flip = self.choose(image.height, image.width, seed)
         reduction = min((box.bottom - box.top) / size[0], (box.right - box.left) / size[1])
-        return Resampling(box, size, (0, 0), self.interpolation, flip, _shrink_factor(image, reduction, 1.5))
+        interpolation = self.interpolation
+        if interpolation == "random":
+            interpolation = "bicubic" if seed.bit_count() % 2 else "bilinear"
+        return Resampling(box, size, (0, 0), interpolation, flip, shrink_factor(image, interpolation, reduction, 1.5))
 
     def torchvision_steps(self, size: Size) -> list[Step]:
-        mode = transforms.InterpolationMode(self.interpolation)
-        crop = transforms.RandomResizedCrop(size, self.scale, self.ratio, mode)
+        crop = transforms.RandomResizedCrop(size, self.scale, self.ratio, torchvision_mode(self.interpolation))
         return [crop, transforms.RandomHorizontalFlip(self.flip)]
 
 
@@ -180,14 +88,12 @@ class EvalCrop(ResizingCrop):
         then: A transform on PIL images, or a list of them, to run after the crop.
         fraction: The share of the short side that is kept. The image is resized to size / fraction.
         resize: The short side, or (height, width), to resize to. It takes the place of `fraction`.
-        interpolation: "bilinear" or "bicubic". Both are antialiased.
+        interpolation: "bilinear" or "bicubic", which are antialiased, or one of OpenCV's filters.
     """
 
     fraction: float = 0.875
     resize: int | Size | None = None
     interpolation: str = "bilinear"
-
-    is_random: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -197,40 +103,85 @@ class EvalCrop(ResizingCrop):
             sides = as_size("resize", self.resize)
             object.__setattr__(self, "resize", sides[0] if isinstance(self.resize, int) else sides)
 
+    @property
+    def is_random(self) -> bool:
+        return False
+
     def resized(self, height: int, width: int, size: Size) -> Size:
-        if isinstance(self.resize, tuple):
-            rows, columns = self.resize
-        else:
-            least_rows, least_columns = (self.resize or int(side / self.fraction + 1e-6) for side in size)
-            if least_rows * width >= least_columns * height:
-                rows, columns = least_rows, least_rows * width // height
-            else:
-                rows, columns = least_columns * height // width, least_columns
+        rows, columns = self.resize if isinstance(self.resize, tuple) else self.covering(height, width, size)
         if rows < size[0] or columns < size[1]:
             raise SetupError(f"resize={self.resize} gives {rows} x {columns}, which is smaller than the crop {size}.")
         return rows, columns
 
+    def covering(self, height: int, width: int, size: Size) -> Size:
+        """The size to resize to where the aspect is kept. With OpenCV's filters, it is rounded as by Albumentations."""
+        least_rows, least_columns = (
+            self.resize if isinstance(self.resize, int) else int(side / self.fraction + 1e-6) for side in size
+        )
+        if self.interpolation in OPENCV_INTERPOLATIONS:
+            scale = max(least_rows / height, least_columns / width)
+            return round(height * scale), round(width * scale)
+        if least_rows * width >= least_columns * height:
+            return least_rows, least_rows * width // height
+        return least_columns * height // width, least_columns
+
+    def choose(self, spare_rows: int, spare_columns: int, seed: int) -> tuple[Size, bool]:
+        """Where in the resized image the crop starts, and whether it is flipped."""
+        if self.interpolation in OPENCV_INTERPOLATIONS:
+            return (spare_rows // 2, spare_columns // 2), False
+        return (round(spare_rows / 2), round(spare_columns / 2)), False
+
     def resampling(self, image: LazyImage, seed: int, size: Size) -> Resampling:
-        if self.resize == size == (image.height, image.width):  # as for every image of a cache of finished crops
+        # This holds for every image of a cache of finished crops.
+        if self.resize == size == (image.height, image.width) and not self.is_random:
             return Resampling((0, 0, *size), size)
         rows, columns = self.resized(image.height, image.width, size)
-        offset = round((rows - size[0]) / 2), round((columns - size[1]) / 2)
-        shrink = _shrink_factor(image, min(image.height / rows, image.width / columns), 2)
-        return Resampling((0, 0, image.height, image.width), (rows, columns), offset, self.interpolation, False, shrink)
+        offset, flip = self.choose(rows - size[0], columns - size[1], seed)
+        shrink = shrink_factor(image, self.interpolation, min(image.height / rows, image.width / columns), 2)
+        return Resampling((0, 0, image.height, image.width), (rows, columns), offset, self.interpolation, flip, shrink)
 
     def torchvision_steps(self, size: Size) -> list[Step]:
-        mode = transforms.InterpolationMode(self.interpolation)
+        mode = torchvision_mode(self.interpolation)
         return [transforms.Resize(self.resize or int(max(size) / self.fraction), mode), transforms.CenterCrop(size)]
 
     def renders_batches(self, image_size: Size, size: Size) -> bool:
-        return image_size == size == self.resized(*image_size, size)
+        return not self.is_random and image_size == size == self.resized(*image_size, size)
 
     def render_batch(self, images: Array, seeds: Seeds, out: Array) -> None:
         out[:] = images
 
     def saved(self) -> dict[str, Any]:
         # Checkpoint state 1 knew no other crop, so it does not name this one.
-        return {name: value for name, value in super().saved().items() if name != TARGET}
+        return {name: value for name, value in super().saved().items() if name != TARGET or type(self) is not EvalCrop}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResizeRandomCrop(EvalCrop):
+    """The fused form of a recipe's Resize, RandomCrop and flip. It is not exported."""
+
+    flip: float = 0.0
+
+    @property
+    def is_random(self) -> bool:
+        return True
+
+    def choose(self, spare_rows: int, spare_columns: int, seed: int) -> tuple[Size, bool]:
+        draw = draws(seed)
+        return (int(draw() * (spare_rows + 1)), int(draw() * (spare_columns + 1))), draw() < self.flip
+
+    def torchvision_steps(self, size: Size) -> list[Step]:
+        resize = super().torchvision_steps(size)[0]
+        return [resize, transforms.RandomCrop(size), transforms.RandomHorizontalFlip(self.flip)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeepRatioCrop(EvalCrop):
+    """The fused form of timm's ResizeKeepRatio and a centre crop. `resize` is the least (height, width)."""
+
+    def resized(self, height: int, width: int, size: Size) -> Size:
+        least_rows, least_columns = as_size("resize", self.resize)
+        reduction = min(height / least_rows, width / least_columns)
+        return round(height / reduction), round(width / reduction)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -268,9 +219,9 @@ class PadCrop(Crop):
                 f"PadCrop does not resize, and the image is {height} x {width} where the size is {out.shape[1:3]}. "
                 "Set image_size to match, or use TrainCrop"
             )
-        draws, pad = seeds_at(0, seeds), self.padding
-        tops, lefts = (((draws >> np.uint64(shift)) & np.uint64(0xFFFFF)).astype(np.int64) for shift in (0, 20))
-        flipped = np.flatnonzero((draws >> np.uint64(40)) < self.flip * (1 << 24))
+        bits, pad = seeds_at(0, seeds), self.padding
+        tops, lefts = (((bits >> np.uint64(shift)) & np.uint64(0xFFFFF)).astype(np.int64) for shift in (0, 20))
+        flipped = np.flatnonzero((bits >> np.uint64(40)) < self.flip * (1 << 24))
         padded = np.zeros((count, height + 2 * pad, width + 2 * pad, channels), np.uint8)
         padded[:, pad : pad + height, pad : pad + width] = images
         rows = padded.reshape(count, height + 2 * pad, -1)

@@ -43,8 +43,8 @@ class Mix:
     def __call__(
         self, images: torch.Tensor, labels: torch.Tensor, num_classes: int = -1
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        if self.erase:
-            _erase(images, self.erase)
+        for view in [] if not self.erase else images if isinstance(images, list) else [images]:
+            _erase(view, self.erase)
         if not self.mixes:
             return images, labels
         if not isinstance(labels, torch.Tensor) or (labels.ndim == 1 and labels.is_floating_point()):
@@ -56,7 +56,8 @@ class Mix:
             return images, targets
         kinds = ((v2.MixUp, self.mixup), (v2.CutMix, self.cutmix))
         mixed, targets = v2.RandomChoice([kind(alpha=float(alpha)) for kind, alpha in kinds if alpha])(images, targets)
-        return mixed.contiguous(memory_format=torch.channels_last), targets
+        layout = torch.contiguous_format if images.is_contiguous() else torch.channels_last
+        return mixed.contiguous(memory_format=layout), targets
 
 
 def _erase(images: torch.Tensor, probability: float) -> None:

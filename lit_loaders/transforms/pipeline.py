@@ -1,28 +1,24 @@
-"""A split's whole transform: a fused crop, then the user's steps."""
+"""A split's whole transform: a fused crop and then the user's steps, for one view of each image or for several."""
 
+import copy
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 
 from lit_loaders.errors import check_integer
 from lit_loaders.images.lazy import Array, LazyImage
-from lit_loaders.images.opening import is_channels_first
-from lit_loaders.images.pillow import from_pil, to_pil
+from lit_loaders.kernel.renderer import Resampling
 from lit_loaders.options import DecodeOptions
-from lit_loaders.transforms.crops import Crop, Size, as_size
-from lit_loaders.transforms.recognise import TransformParts, recognise
-from lit_loaders.transforms.resize import whole_pixels
-
-
-@dataclasses.dataclass
-class Pixels:
-    """A marker for uint8 H x W x C pixels within a sample. They are normalised on delivery."""
-
-    array: Array
+from lit_loaders.seeding import seeds_at
+from lit_loaders.transforms.base import Crop, Size, as_size
+from lit_loaders.transforms.crops import EvalCrop
+from lit_loaders.transforms.recipes.recognise import Recipe, recognise
+from lit_loaders.transforms.resize import ResampleQueue, whole_pixels
+from lit_loaders.transforms.steps import Pixels, is_8_bit_image, mark_pixels, run_step, run_steps
+from lit_loaders.transforms.views import SharedImage, Views
 
 
 def as_schedule(name: str, value: Any) -> dict[int, Size]:
@@ -37,83 +33,136 @@ def as_schedule(name: str, value: Any) -> dict[int, Size]:
     return {epoch: as_size(name, epochs[epoch]) for epoch in sorted(epochs)}
 
 
-class Pipeline:
-    """A split's transform, taken apart into a fused crop, the user's steps and a closing normalisation.
+def recipes_of(transform: Any) -> list[Recipe]:
+    """The recipe of each view. Any transform but Views has one."""
+    return [recognise(view) for view in (transform.crops if isinstance(transform, Views) else [transform])]
 
-    `transform` is a Crop, a callable on PIL images, a list of these, or False for none. `sizes` has the size from each
-    epoch on. Unless the loader `collates`, results go to the user's collate_fn, and are left in the user's own form.
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    """The making of one image of a batch. `sizes` has the crop's size from each epoch on.
+
+    The `closing` steps are left to the delivery, unless the `steps` turn out to give something else than 8-bit pixels.
     """
 
-    def __init__(self, transform: Any, sizes: dict[int, Size], decode: DecodeOptions, collates: bool = True) -> None:
-        found = _take_apart(transform, collates)
-        self._collates = collates
-        self.crop = found.crop
-        self.steps = found.rest
-        self.normalization = found.normalization
-        self.decode = decode
-        # A size that changes by epoch was asked for by name, so it outranks the one in a Compose.
-        own_size = self.crop.size if self.crop and len(sizes) == 1 else None
-        self.sizes = {0: as_size("size", own_size)} if own_size else sizes
-        if len(sizes) > 1 and self.crop is None:
-            raise ValueError("Sizes by epoch need a transform that starts with TrainCrop or RandomResizedCrop.")
-        for step in self.steps:
-            if not callable(step) or isinstance(step, Crop):
-                raise TypeError(f"A transform must be a crop (first), a callable on PIL images or False, not {step!r}.")
+    crop: Crop | None
+    sizes: dict[int, Size]
+    steps: list[Any]
+    closing: list[Any]
+
+    def size(self, epoch: int) -> Size:
+        return self.sizes[max(start for start in self.sizes if start <= epoch)]
+
+    def finish(self, pixels: Array, collates: bool) -> Any:
+        if not self.steps:
+            return Pixels(pixels) if collates else torch.from_numpy(pixels.copy()).permute(2, 0, 1)
+        value = run_steps(self.steps, pixels)
+        for step in [] if is_8_bit_image(value) else self.closing:
+            value = run_step(step, value)
+        return mark_pixels(value) if collates else value
+
+
+class Pipeline:
+    """A split's transform, as workers run it.
+
+    `transform` is Views, a Crop, a callable on PIL images, a list of these, or False for none. `sizes` has the size
+    from each epoch on. Unless the loader `collates`, results go to the user's collate_fn in the user's own form.
+    `normalization` is that of the recipe's closing steps, if the delivery is to take their place. A transform that
+    `is_explicit` is the user's choice, and no default.
+    """
+
+    def __init__(
+        self, transform: Any, sizes: dict[int, Size], decode: DecodeOptions, collates: bool, is_explicit: bool
+    ) -> None:
+        self.decode, self._collates, self.is_explicit = decode, collates, is_explicit
+        self.recipes, self.has_views = recipes_of(transform), isinstance(transform, Views)
+        # The delivery normalises every view alike.
+        first, *others = {recipe.normalization if recipe.closing else None for recipe in self.recipes}
+        self.normalization = first if collates and not others else None
+        self.views = [self._view(recipe, sizes) for recipe in self.recipes]
+        if len(sizes) > 1 and not any(view.crop and view.sizes is sizes for view in self.views):
+            raise ValueError(
+                "train_size changes by epoch, so train_transform must start with a crop such as TrainCrop or "
+                "RandomResizedCrop, or be Views of which one has no size."
+            )
+
+    @property
+    def crop(self) -> Crop | None:
+        """The crop of a transform that is not Views."""
+        return None if self.has_views else self.views[0].crop
+
+    @property
+    def steps(self) -> list[Any]:
+        """The user's callables that workers run, in all views."""
+        return [step for view in self.views for step in view.steps]
+
+    @property
+    def crops(self) -> list[Crop]:
+        return [view.crop for view in self.views if view.crop]
 
     @property
     def is_fixed(self) -> bool:
         """Whether the crop gives an image the same pixels in every epoch, so that these can be cached."""
-        return self.crop is not None and not self.crop.is_random and not self.crop.is_users and len(self.sizes) == 1
+        crop = self.crop
+        return crop is not None and not crop.is_random and not crop.is_users and len(self.views[0].sizes) == 1
+
+    def after_cache(self) -> "Pipeline":
+        """The same for images that a fixed crop has been applied to already."""
+        (view,), other = self.views, copy.copy(self)
+        other.views = [dataclasses.replace(view, crop=EvalCrop(resize=view.size(0)))]
+        return other
 
     def crop_shape(self, epoch: int) -> tuple[int, int, int]:
-        return *self.sizes[max(start for start in self.sizes if start <= epoch)], self.decode.channels
+        return *self.views[0].size(epoch), self.decode.channels
 
     def apply(self, image: LazyImage, seed: int, epoch: int) -> Any:
-        """Transforms one image into Pixels, or into whatever else the user's steps return."""
-        if self.crop is None:
-            pixels = whole_pixels(image, self.decode.channels)
-        else:
-            pixels = np.empty(self.crop_shape(epoch), np.uint8)
-            self.crop.render(image, seed, pixels)
-        if not self.steps:
-            return Pixels(pixels) if self._collates else torch.from_numpy(pixels.copy()).permute(2, 0, 1)
-        value: Any = to_pil(pixels)
-        for step in self.steps:
-            value = run_step(step, value)
-        return _mark_pixels(value) if self._collates else value
+        """Transforms one image into Pixels, or into whatever else the user's steps return. Views give a list."""
+        if not self.has_views:
+            return self.views[0].finish(self._render(self.views[0], image, seed, epoch), self._collates)
+        seeds: list[int] = seeds_at(seed, range(len(self.views))).tolist()
+        plans = [self._plan(view, image, own, epoch) for view, own in zip(self.views, seeds, strict=True)]
+        shared, queue, rendered = SharedImage(image, plans, self.decode.channels), ResampleQueue(), []
+        for view, own, plan in zip(self.views, seeds, plans, strict=True):
+            if plan is None:
+                rendered.append(self._render(view, shared, own, epoch))
+            else:
+                rendered.append(np.empty((*view.size(epoch), self.decode.channels), np.uint8))
+                queue.add(shared, plan._replace(shrink=shared.shrink), rendered[-1])
+        if errors := queue.run():
+            raise errors[shared]
+        image.seconds += shared.seconds
+        return [view.finish(pixels, self._collates) for view, pixels in zip(self.views, rendered, strict=True)]
+
+    def _view(self, recipe: Recipe, sizes: dict[int, Size]) -> View:
+        # A size that changes by epoch was asked for by name, so it outranks the one in a Compose.
+        if recipe.crop and recipe.crop.size and (len(sizes) == 1 or self.has_views):
+            sizes = {0: as_size("size", recipe.crop.size)}
+        if self.normalization:
+            return View(recipe.crop, sizes, recipe.steps, recipe.closing)
+        return View(recipe.crop, sizes, recipe.steps + recipe.closing, [])
+
+    def _plan(self, view: View, image: LazyImage, seed: int, epoch: int) -> Resampling | None:
+        return None if view.crop is None or view.crop.is_users else view.crop.resampling(image, seed, view.size(epoch))
+
+    def _render(self, view: View, image: LazyImage, seed: int, epoch: int) -> Array:
+        if view.crop is None:
+            return whole_pixels(image, self.decode.channels)
+        pixels = np.empty((*view.size(epoch), self.decode.channels), np.uint8)
+        view.crop.render(image, seed, pixels)
+        return pixels
 
 
-def _take_apart(transform: Any, move_normalisation: bool) -> TransformParts:
-    if transform is False:
-        return TransformParts(None, [])
-    first, *others = transform if isinstance(transform, list | tuple) and transform else [transform]
-    if not isinstance(first, Crop):
-        return recognise(transform, move_normalisation)
-    then = first.then if isinstance(first.then, list | tuple) else [first.then]
-    return TransformParts(
-        dataclasses.replace(first, then=None), [step for step in (*then, *others) if step is not None]
+def unapplied_settings(pipeline: Pipeline, has_collate_fn: bool) -> str:
+    """The warning for a Dataset's item that the pipeline was not applied to, if the user asked for anything of it."""
+    asked = ["train_transform or eval_transform"] * (pipeline.is_explicit and bool(pipeline.crops or pipeline.steps))
+    asked += ["decode's value_range"] * (pipeline.decode.value_range is not None)
+    if not asked:
+        return ""
+    if has_collate_fn:
+        return (
+            f"collate_fn gets a Dataset's own items, so {' and '.join(asked)} is not applied. Move it into the Dataset."
+        )
+    return (
+        f"The Dataset gives no 8-bit image, so {' and '.join(asked)} is not applied, and floats or 16-bit values are "
+        "delivered as they are. Let it return encoded bytes, a PIL image or uint8 pixels."
     )
-
-
-def run_step(step: Any, image: Any) -> Any:
-    if any(kind.__module__.startswith("albumentations") for kind in type(step).__mro__):
-        return step(image=np.array(image))["image"]
-    return step(image)
-
-
-def _mark_pixels(value: Any) -> Any:
-    if isinstance(value, Image.Image):
-        if value.mode[0] in "IF":
-            return torch.from_numpy(np.array(value, np.float32))[None]
-        grey = value.mode in ("1", "L", "LA")
-        return Pixels(from_pil(value, DecodeOptions(channels=1 if grey else 3, exif_orientation=False)).whole())
-    if isinstance(value, torch.Tensor) and value.dtype == torch.uint8 and value.ndim in (2, 3):
-        value = (value.permute(1, 2, 0) if is_channels_first(value) or value.shape[0] == 4 else value).numpy()
-    if isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim in (2, 3):
-        planar = value.ndim == 3 and value.shape[2] > 4 >= value.shape[0]
-        return Pixels(value.transpose(1, 2, 0) if planar else value.reshape(*value.shape[:2], -1))
-    if type(value) in (list, tuple):
-        return type(value)(map(_mark_pixels, value))
-    if type(value) is dict:
-        return {key: _mark_pixels(member) for key, member in value.items()}
-    return value

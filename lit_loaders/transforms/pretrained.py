@@ -7,7 +7,8 @@ import torch
 from torchvision.models import WeightsEnum, get_weight
 
 from lit_loaders.options import DecodeOptions
-from lit_loaders.transforms.crops import EvalCrop, TrainCrop, as_size
+from lit_loaders.transforms.base import as_size
+from lit_loaders.transforms.crops import EvalCrop, TrainCrop
 
 
 def preprocessing_from(weights: str | WeightsEnum | torch.nn.Module | Mapping[str, Any]) -> dict[str, Any]:

@@ -2,13 +2,16 @@
 
 import numpy as np
 
+from lit_loaders.errors import import_extra
 from lit_loaders.images.jpeg import shrunk
 from lit_loaders.images.lazy import Array, Box, LazyImage
 from lit_loaders.kernel.library import kernel
 from lit_loaders.kernel.renderer import LONGEST_SIDE, Renderer, Resampling
 from lit_loaders.transforms.torch_resize import resample_with_torch
 
-INTERPOLATIONS = ("bilinear", "bicubic")
+# The filters that Albumentations resizes with, in the order of OpenCV's numbers for them.
+OPENCV_INTERPOLATIONS = ("cv2_nearest", "cv2_linear", "cv2_cubic", "cv2_area", "cv2_lanczos")
+INTERPOLATIONS = ("bilinear", "bicubic", *OPENCV_INTERPOLATIONS)
 
 
 class ResampleQueue:
@@ -25,6 +28,9 @@ class ResampleQueue:
 
     def add(self, image: LazyImage, plan: Resampling, out: Array) -> None:
         """Has `out` filled, now or by `run`."""
+        if plan.interpolation in OPENCV_INTERPOLATIONS:
+            _resample_with_opencv(image, plan, out)
+            return
         top, left, bottom, right = plan.box
         renderer = self._renderer if max(plan.resized) <= LONGEST_SIDE else None
         if renderer and image.jpeg and not image.is_declined:
@@ -77,10 +83,24 @@ def resample(image: LazyImage, plan: Resampling, out: Array) -> None:
         out[:] = target
 
 
-def whole_pixels(image: LazyImage, channels: int) -> Array:
-    """The same as `image.whole()`, and faster for a JPEG."""
+def box_pixels(image: LazyImage, box: Box, channels: int) -> Array:
+    """The same as `image.region(box)`, and faster for a JPEG."""
     if image.jpeg is None:
-        return image.whole()
-    pixels = np.empty((image.height, image.width, channels), np.uint8)
-    resample(image, Resampling((0, 0, image.height, image.width), (image.height, image.width)), pixels)
+        return image.region(box)
+    size = box.bottom - box.top, box.right - box.left
+    pixels = np.empty((*size, channels), np.uint8)
+    resample(image, Resampling(box, size), pixels)
     return pixels
+
+
+def whole_pixels(image: LazyImage, channels: int) -> Array:
+    return box_pixels(image, Box(0, 0, image.height, image.width), channels)
+
+
+def _resample_with_opencv(image: LazyImage, plan: Resampling, out: Array) -> None:
+    cv2 = import_extra("cv2", "opencv", f"The interpolation {plan.interpolation!r}", "opencv-python-headless")
+    pixels = box_pixels(image, Box(*plan.box), out.shape[2])
+    resized = cv2.resize(pixels, plan.resized[::-1], interpolation=OPENCV_INTERPOLATIONS.index(plan.interpolation))
+    top, left = plan.offset
+    kept = resized[top : top + out.shape[0], left : left + out.shape[1]]
+    out[:] = (cv2.flip(kept, 1) if plan.flip else kept).reshape(out.shape)

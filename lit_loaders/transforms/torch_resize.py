@@ -47,8 +47,10 @@ def _resize_and_cut(image: LazyImage, plan: Resampling, out: Array) -> None:
     if top > size[0] or left > size[1]:
         # For a long strip that would be mostly waste, and possibly gigabytes.
         box = left / across, top / down, min(right / across, needed.right), min(bottom / down, needed.bottom)
-        strip = to_pil(pixels).resize((size[1], size[0]), Image.Resampling[plan.interpolation.upper()], box)
-        out[:] = np.asarray(strip).reshape(out.shape)
+        for channel in range(out.shape[2]):  # Pillow would take a fourth for alpha
+            plane = to_pil(pixels[:, :, channel : channel + 1])
+            strip = plane.resize((size[1], size[0]), Image.Resampling[plan.interpolation.upper()], box)
+            out[:, :, channel] = np.asarray(strip)
         return
     # torch skips an axis whose length stays the same, whatever its zoom.
     corner = np.empty((bottom + (bottom == needed.bottom), right + (right == needed.right), out.shape[2]), np.uint8)

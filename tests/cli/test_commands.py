@@ -44,7 +44,8 @@ assert not {"torch", "numpy"} & set(sys.modules)
 
 def settings_of(data):
     config = builder_of(data).snapshot.config
-    return repr({name: value for name, value in vars(config).items() if name not in ("mean", "std", "_given")})
+    shown = {name: value for name, value in vars(config).items() if name not in ("mean", "std", "_given")}
+    return repr(shown | {"defaulted": sorted(config.defaulted)})
 
 
 def test_every_argument_is_a_hydra_key_with_its_default():

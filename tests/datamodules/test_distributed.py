@@ -29,6 +29,14 @@ def check_everything(pets, ranks):
             assert result[size]["metric"] == pytest.approx((size - 1) / 2) == result[size]["logged_epoch"]
         assert any("every rank gets them all" in message for message in result["warnings"])
     assert sorted(index for result in results for batch in result["predicted"] for index in batch) == list(range(7))
+    alone = module(pets, batch_size=4, sampling={"per_class": 2}, select={"per_class": 8}, extras=["index"])
+    indices = [batch[2]["index"] for batch in alone.train_dataloader()]
+    for rank, result in enumerate(results):
+        assert same([batch[2]["index"] for batch in result["per class"]], indices[rank::ranks])
+        assert [view.shape[2] for view in result["per class"][0][0]] == [16, 8]
+        assert len(result["validated"][0][1]) == 5
+    validated = torch.cat([batch[2]["index"] for result in results for batch in result["validated"]])
+    assert sorted(validated.tolist()) == list(range(36))
     trainer().fit(resumed := Recorder(), datamodule=module(pets, batch_size=12), ckpt_path="saved.ckpt")
     assert same(resumed.seen, expected[4:])
 

@@ -214,22 +214,6 @@ def test_the_seed_is_seed_everythings_and_fabric_loops_work():
     assert same(list(loader), list(module(train=Draws(8), seed=7).train_dataloader()))
 
 
-def test_a_pytorch_lightning_trainer_is_told_what_to_import_or_takes_the_loaders():
-    import pytorch_lightning
-
-    class Old(pytorch_lightning.LightningModule):
-        configure_optimizers = Recorder.configure_optimizers
-        training_step = Recorder.training_step
-
-    model = Old()
-    model.weight, model.seen, model.fail_at, model.scheduled = torch.nn.Parameter(torch.ones(())), [], None, False
-    for given in ({"datamodule": draws()}, {"train_dataloaders": draws()}):
-        with pytest.raises((TypeError, RuntimeError), match=r"from lightning\.pytorch import"):
-            pytorch_lightning.Trainer(**QUIET).fit(model, **given)
-    pytorch_lightning.Trainer(**QUIET, max_epochs=2).fit(model, draws().train_dataloader())
-    assert same(model.seen, epochs(2))
-
-
 def test_the_shard_is_the_data_parallel_groups_and_only_a_pass_patches_the_strategy(monkeypatch):
     data, fitter = draws(0), trainer()
     data.trainer, fitter.state.status = fitter, "running"

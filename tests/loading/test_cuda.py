@@ -16,6 +16,7 @@ RECIPES = {
     "uint8": {"normalize": False},
     "PIL transform": {"train_transform": TrainCrop(then=lambda image: image.rotate(90))},
     "floats": {"train_transform": TrainCrop(then=to_tensor)},
+    "contiguous": {"channels_last": False, "batch_transform": Mix(cutmix=1)},
     "mix": {"batch_transform": Mix(mixup=0.8, cutmix=1, erase=0.5)},
 }
 

@@ -87,10 +87,11 @@ def test_a_pack_is_a_source_and_a_plain_arrow_file(pack, pets):
 
 
 def test_a_dataset_needs_a_key_and_a_source_is_stamped_by_its_contents(pets, tmp_path):
+    opaque = ImageFolder(pets, loader=Image.open)
     with pytest.raises(ValueError, match="key"):
-        module(train=ImageFolder(pets), cache="disk").setup()
-    other = ImageFolder(pets, target_transform=lambda label: 2 - label)
-    data = module(valid={"a": ImageFolder(pets), "b": other}, cache={"key": "v1"})
+        module(train=opaque, cache="disk").setup()
+    other = ImageFolder(pets, target_transform=lambda label: 2 - label, loader=Image.open)
+    data = module(valid={"a": opaque, "b": other}, cache={"key": "v1"})
     assert [joined(loader)[1][0].item() for loader in data.val_dataloader()] == [0, 2]
 
     class Flat(Source):

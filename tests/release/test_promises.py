@@ -1,6 +1,7 @@
 """Holds this commit to each release in fixtures/. A fixture is never edited: see CONTRIBUTING.md."""
 
 import csv
+import inspect
 import json
 import pickle
 from pathlib import Path
@@ -8,10 +9,11 @@ from pathlib import Path
 import pytest
 import torch
 from PIL import Image
+from torchvision import datasets, transforms
 
 from lit_loaders import ImageDataModule
 from tests.release import record
-from tests.support import Draws, Recorder, error_between, evaluated, joined, module, photo, same, trainer
+from tests.support import Draws, Recorder, error_between, evaluated, joined, make_food, module, photo, same, trainer
 
 FIXTURES = Path(__file__).parent / "fixtures"
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
@@ -32,7 +34,7 @@ def breaks(before, now):
     takes_any_keyword = any(kind == "VAR_KEYWORD" for kind, _ in by_name.values())
     for position, (name, kind, default) in enumerate(before):
         if kind == "VAR_KEYWORD":
-            if not takes_any_keyword and not by_name.keys() >= ImageDataModule.__init__.__kwdefaults__.keys():
+            if not takes_any_keyword and not by_name.keys() >= inspect.signature(ImageDataModule).parameters.keys():
                 yield f"**{name} is gone"
         elif name not in by_name:
             yield f"{name} is gone"
@@ -128,3 +130,27 @@ def test_a_datamodule_that_was_pickled_with_its_source_opens(release):
     data = pickle.loads((release / "datamodule.pickle").read_bytes())
     assert data.classes == ["b", "a"]
     assert joined(data.train_dataloader())[1].tolist() == recorded(release, "pickled_labels")
+
+
+@pytest.mark.filterwarnings("error::UserWarning:lit_loaders")
+@pytest.mark.parametrize("kind", ["Food101", "ImageFolder"])
+def test_a_first_release_state_of_a_torchvision_dataset_resumes_with_its_hold_out(tmp_path, kind):
+    """The fixture has that release's state after two steps, the rest of its epoch, and the samples it held out."""
+    saved, root = json.loads((FIXTURES / "datasets_v1.json").read_text())[kind], make_food(tmp_path)
+    recipe = transforms.Compose([transforms.RandomResizedCrop(8), transforms.ToTensor()])
+    dataset = getattr(datasets, kind)(root if kind == "Food101" else root / "food-101/images", transform=recipe)
+
+    def names(loader):
+        return [
+            Path(name).relative_to(root / "food-101/images").as_posix() for batch in loader for name in batch[2]["name"]
+        ]
+
+    data, later, plain = (
+        ImageDataModule(dataset, batch_size=4, num_workers=0, valid_fraction=0.25, extras=["name"]) for _ in "123"
+    )
+    data.load_state_dict(saved["state"])
+    later.load_state_dict(data.state_dict())
+    plain_loaders = plain.train_dataloader(), plain.val_dataloader()
+    plain_loaders[0].load_state_dict(saved["state"]["train"])
+    for train, valid in (plain_loaders, *((one.train_dataloader(), one.val_dataloader()) for one in (data, later))):
+        assert (names(train), names(valid)) == (saved["rest"], saved["held out"])

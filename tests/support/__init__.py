@@ -1,7 +1,7 @@
 """All that the tests share. Tests import from here, and never from each other."""
 
 from tests.support.batches import error_between, evaluated, joined, module, same
-from tests.support.data import Draws, Hooked, Items, encoded, make_folder, photo, rendered
+from tests.support.data import Draws, Hooked, Items, encoded, make_folder, make_food, photo, rendered
 from tests.support.processes import (
     LOOPBACK,
     PROJECT,
@@ -13,7 +13,7 @@ from tests.support.processes import (
     workers_of,
 )
 from tests.support.stores import KINDS, files_of, hugging_face, write_lmdb, write_shards, write_tar, write_zip
-from tests.support.training import QUIET, Recorder, saving, trainer
+from tests.support.training import QUIET, OldRecorder, Recorder, saving, trainer
 
 __all__ = [
     "KINDS",
@@ -23,6 +23,7 @@ __all__ = [
     "Draws",
     "Hooked",
     "Items",
+    "OldRecorder",
     "Recorder",
     "encoded",
     "error_between",
@@ -32,6 +33,7 @@ __all__ = [
     "is_alive",
     "joined",
     "make_folder",
+    "make_food",
     "module",
     "photo",
     "python",

@@ -1,6 +1,7 @@
 """Images, folders and Datasets that tests load."""
 
 import io
+import json
 import random
 
 import numpy as np
@@ -66,6 +67,17 @@ class Items(Draws):
 
     def __getitem__(self, index):
         return self.make(index)
+
+
+def make_food(root, count=12):
+    """Food101's layout, which is that of a Dataset with no `targets`. Class n has count x (n + 1) training images."""
+    (meta := root / "food-101/meta").mkdir(parents=True)
+    names = {name: [f"{name}/{index:02}" for index in range(count * (n + 1))] for n, name in enumerate(("ant", "bee"))}
+    for name in names:
+        make_folder(root / "food-101/images", [name], len(names[name]), seed=len(names[name]))
+    (meta / "train.json").write_text(json.dumps(names))
+    (meta / "test.json").write_text(json.dumps({name: files[:3] for name, files in names.items()}))
+    return root
 
 
 def rendered(crop, data, size=(224, 224), seed=0):

@@ -4,13 +4,15 @@ import os
 import sys
 import warnings
 
+import pytorch_lightning
 import torch
 import torch.distributed as dist
 from lightning.pytorch import seed_everything
 from lightning.pytorch.callbacks import BasePredictionWriter, ModelCheckpoint
 from torchmetrics import MeanMetric
 
-from tests.support import Draws, Recorder, module, trainer
+from lit_loaders import TrainCrop, Views
+from tests.support import QUIET, Draws, OldRecorder, Recorder, module, trainer
 
 SIZES = (1, 5, 7, 9)
 
@@ -69,6 +71,12 @@ def everything(root, ranks, nodes):
     trainer(callbacks=[writer := Indices("epoch")], **flags).predict(model, module(predict=Draws(7), batch_size=2))
     results["predicted"] = writer.indices
     results["plain"] = list(module(root, batch_size=12 // ranks).train_dataloader())
+    options = {"sampling": {"per_class": 2}, "select": {"per_class": 8}, "extras": ["index"], "eval_batch_size": 5}
+    data = module(root, valid=root, batch_size=4, train_transform=Views(TrainCrop(), TrainCrop(size=8)), **options)
+    pytorch_lightning.Trainer(**QUIET, **flags, max_epochs=1, enable_checkpointing=False, num_sanity_val_steps=0).fit(
+        old := OldRecorder(), data
+    )
+    results["per class"], results["validated"] = old.seen, old.validated
     if nodes > 1:
         results["accelerate"] = gathered_by_accelerate()
     torch.save(results, f"{dist.get_rank()}.pt")

@@ -29,7 +29,9 @@ def python(*words, timeout=110, check=True, **options):
 def start_python(*words, env=None, cwd=None):
     return subprocess.Popen(
         [sys.executable, *map(str, words)],
-        env=os.environ | {"PYTHONPATH": str(PROJECT)} | (env or {}),
+        env=os.environ
+        | {"PYTHONPATH": os.pathsep.join(map(str, [PROJECT, PROJECT / "tests/support/stand_ins"]))}
+        | (env or {}),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         cwd=cwd,

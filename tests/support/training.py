@@ -1,5 +1,6 @@
 """A quiet Trainer, and a model that records its batches."""
 
+import pytorch_lightning
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
@@ -7,7 +8,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
 
 
-class Recorder(LightningModule):
+class Records:
     """A deterministic model that keeps what it is given."""
 
     def __init__(self, fail_at=None, scheduled=False):
@@ -20,7 +21,7 @@ class Recorder(LightningModule):
         if self.global_step == self.fail_at:
             raise InterruptedError
         self.seen.append(batch)
-        return (self.weight * batch[0].float().mean() - 1).sin()
+        return (self.weight * (batch[0][0] if isinstance(batch[0], list) else batch[0]).float().mean() - 1).sin()
 
     def validation_step(self, batch, batch_index, dataloader_idx=0):
         self.validated.append(batch)
@@ -35,6 +36,14 @@ class Recorder(LightningModule):
         if self.scheduled:
             assert self.trainer.estimated_stepping_batches > 0
         return torch.optim.SGD(self.parameters(), 0.01, momentum=0.9)
+
+
+class Recorder(Records, LightningModule):
+    pass
+
+
+class OldRecorder(Records, pytorch_lightning.LightningModule):
+    pass
 
 
 def trainer(**flags):

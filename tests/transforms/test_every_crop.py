@@ -4,7 +4,7 @@ import pytest
 
 import lit_loaders
 from lit_loaders.datamodules.checkpoints import preprocessing_arguments
-from lit_loaders.transforms.crops import Crop
+from lit_loaders.transforms.base import Crop
 from tests.support import encoded, evaluated, module, photo, rendered, same
 
 EXPORTS = [getattr(lit_loaders, name) for name in lit_loaders.__all__]
@@ -24,7 +24,7 @@ def squares(tmp_path):
 def test_it_depends_on_the_seed_just_if_it_says_so(kind):
     data = encoded(photo(0, 32, 32))
     results = {rendered(kind(), data, (32, 32), seed).tobytes() for seed in range(8)}
-    assert (len(results) > 1) == kind.is_random
+    assert (len(results) > 1) == kind().is_random
 
 
 def test_workers_and_the_cache_change_nothing(kind, squares):

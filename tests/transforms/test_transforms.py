@@ -102,7 +102,7 @@ def test_a_compose_is_fused_with_the_same_meaning_and_normalised_once(pets, libr
         data = module(valid=pets, eval_transform=recipe, normalize=True)
         expected = torch.stack([recipe(Image.open(name)) for name in data.sample_names("valid")])
         assert (joined(data.val_dataloader())[0] - expected).abs().mean() < 0.002
-        assert isinstance(builder_of(data).refresh().pipeline("valid").crop, EvalCrop)
+        assert isinstance(builder_of(data).refresh().rules.of_evaluation().pipeline.crop, EvalCrop)
     recipe = library.Compose([library.RandomResizedCrop(20, (0.3, 1)), library.RandomHorizontalFlip(0.2)])
     fused = TrainCrop(size=20, scale=(0.3, 1), flip=0.2)
     assert same(*(joined(module(pets, train_transform=form).train_dataloader()) for form in (recipe, fused)))

@@ -9,6 +9,7 @@ test: null
 predict: null
 classes: null
 batch_size: 64
+eval_batch_size: null
 drop_last: true
 image_size: 224
 train_size: null
@@ -31,6 +32,10 @@ std:
 - 0.229
 - 0.224
 - 0.225
+channels_last: true
+extras: null
+batch_keys: null
+select: null
 device: auto
 valid_fraction: 0.1
 split_seed: 0

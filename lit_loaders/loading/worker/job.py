@@ -1,6 +1,7 @@
 """The base of all batch jobs, and the records that go to and come from them."""
 
 import contextlib
+import dataclasses
 import functools
 import pickle
 import time
@@ -21,8 +22,11 @@ from lit_loaders.pool.messages import NO_ROW, Task, WorkItem
 from lit_loaders.seeding import preserved_globals
 from lit_loaders.sources.base import UNLABELLED
 from lit_loaders.sources.reading import Reader
-from lit_loaders.sources.samples import ConcatSource
-from lit_loaders.transforms.pipeline import Pipeline
+from lit_loaders.sources.samples import ConcatSource, SourceSubset
+from lit_loaders.transforms.pipeline import Pipeline, recipes_of, unapplied_settings
+from lit_loaders.transforms.recipes.recognise import Recipe
+from lit_loaders.transforms.resize import whole_pixels
+from lit_loaders.transforms.steps import run_steps
 
 _ROW_INPUTS = np.dtype([("index", np.int64), ("seed", np.uint64), ("upcoming", np.int64)])
 
@@ -88,20 +92,29 @@ class BatchJob:
     ) -> None:
         self.samples = samples
         self.pipeline = pipeline
-        self.user_code = UserCode(samples, [*pipeline.steps, *callables], worker_init_fn)
+        own = [step for part in samples.parts for step in part.own_steps]
+        self.user_code = UserCode(samples, [*pipeline.steps, *own, *callables], worker_init_fn)
         self.takes_hints = any(part.reader_traits.takes_hints for part in samples.parts)
-        self._reads_pairs = all(part.reader_traits.returns_pairs for part in samples.parts)
+        self._reads_pairs = all(part.reader_traits.returns_pairs for part in samples.parts) and not (
+            own or any(part.runs_own_transform for part in samples.parts)
+        )
         self._reader = Reader(samples)
         self._reads_many = any(part.read_many for part in samples.parts)
         # Workers hold copies of the user's objects, and nothing tells whether those have changed since.
         self.holds_user_objects = bool(self.user_code.present or worker_init_fn) or any(
-            [pipeline.crop and pipeline.crop.is_users, *(part.reader_traits.in_memory for part in samples.parts)]
+            [*(crop.is_users for crop in pipeline.crops), *(part.reader_traits.in_memory for part in samples.parts)]
         )
         self._identity = None if self.holds_user_objects else self._identify()
 
     @property
     def waits_on_reads(self) -> bool:
         return self._reader.overlaps
+
+    @property
+    def recipes(self) -> list[Recipe]:
+        """The transforms that images go through, as far as they can be seen."""
+        own = [transform for part in self.samples.parts for transform in part.own_transforms if transform is not None]
+        return [*(recipe for transform in own for recipe in recipes_of(transform)), *self.pipeline.recipes]
 
     def loads_like(self, other: "BatchJob") -> bool:
         """Whether workers that hold `other` are sure to give this job's results."""
@@ -149,7 +162,7 @@ class BatchJob:
         self._reader.close()
 
     def _identify(self) -> list[object]:
-        return [self.pipeline.crop, self.pipeline.sizes, *(part.identity() for part in self.samples.parts)]
+        return [self.pipeline.has_views, self.pipeline.views, *(part.identity() for part in self.samples.parts)]
 
     def _start_reads(self, spec: BatchSpec, key: tuple[int, int]) -> None:
         if self.takes_hints:
@@ -215,13 +228,36 @@ class BatchJob:
         return failures
 
     def _transform(self, task: RowTask, row: int, item: Any) -> Any:
-        part = None if self._reads_pairs else self.samples.locate(task.spec.indices[row])[0]
-        if part is not None and not part.reader_traits.returns_pairs and (part.traits.is_opaque or not is_sample(item)):
-            return item if self.collates else map_images(item, functools.partial(self._transform_image, task, row))
+        if not self._reads_pairs:
+            part, place = self.samples.locate(task.spec.indices[row])
+            if part.files is not None:
+                item = self._as_dataset_item(task, row, item, part, place)
+            is_pair = part.reader_traits.returns_pairs or (not part.traits.is_opaque and is_sample(item))
+            if part.runs_own_transform or not is_pair:
+                return self._transform_item(task, row, item)
         if not isinstance(item, (tuple, list)) or len(item) != 2:
             raise TypeError(f"a Source must return (image, label), not this {type(item).__name__}")
         image, label = self._transform_image(task, row, item[0]), UNLABELLED if item[1] is None else item[1]
         return (image, label) if task.pixels is None else label
+
+    def _as_dataset_item(self, task: RowTask, row: int, item: Any, part: SourceSubset, place: int) -> tuple[Any, Any]:
+        """A file and its label after those of an unwrapped Dataset's transforms that are not in the pipeline."""
+        assert part.files is not None
+        (image, label), (transform, target_transform) = item, part.files.transforms_at(part.source_index(place))
+        if part.runs_own_transform:
+            lazy = open_image(image, dataclasses.replace(self.pipeline.decode, channels=3))
+            pixels = whole_pixels(lazy, 3)
+            self._record(task, row, lazy)
+            image = run_steps([] if transform is None else [transform], pixels)
+        return image, label if target_transform is None else target_transform(label)
+
+    def _transform_item(self, task: RowTask, row: int, item: Any) -> Any:
+        """Transforms the 8-bit images in a Dataset's item. Anything else is the Dataset's finished work."""
+        transform = functools.partial(self._transform_image, task, row)
+        item, is_applied = (item, False) if self.collates else map_images(item, transform)
+        if not is_applied and (message := unapplied_settings(self.pipeline, self.collates)):
+            task.result.warnings.setdefault(message, task.spec.indices[row])
+        return item
 
     def _transform_image(self, task: RowTask, row: int, image: object) -> Any:
         lazy = open_image(image, self.pipeline.decode)

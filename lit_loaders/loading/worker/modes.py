@@ -157,7 +157,8 @@ def make_job(
         collating = GetItemsCollateJob if in_batches and len(samples.parts) == 1 else CollateJob
         return collating(samples, pipeline, worker_init_fn, collate_fn)
     kind = GetItemsJob if in_batches else BatchJob
-    if not in_batches and not pipeline.steps and all(part.reader_traits.returns_pairs for part in samples.parts):
+    are_pairs = all(part.reader_traits.returns_pairs and not part.runs_own_transform for part in samples.parts)
+    if are_pairs and not (in_batches or pipeline.steps or pipeline.has_views):
         kind = ArrayJob if _fits_array_job(samples, pipeline) else BatchJob if pipeline.crop is None else CropJob
     return kind(samples, pipeline, worker_init_fn)
 
@@ -165,7 +166,8 @@ def make_job(
 def _fits_array_job(samples: ConcatSource, pipeline: Pipeline) -> bool:
     (part, *others), crop = samples.parts, pipeline.crop
     images = None if others or part.runs_user_code else part.reader_traits.stacked_images()
-    if images is None or images.shape[3] not in (1, pipeline.decode.channels):
+    channels = pipeline.decode.channels
+    if images is None or (images.shape[3], channels) not in ((channels, channels), (1, 3)):
         return False
-    sizes = pipeline.sizes.values()
+    sizes = pipeline.views[0].sizes.values()
     return crop is None or (not crop.is_users and all(crop.renders_batches(images.shape[1:3], size) for size in sizes))

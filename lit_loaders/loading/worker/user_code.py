@@ -1,9 +1,11 @@
 """What a user's Dataset, transform and collate_fn may expect of a worker."""
 
+import random
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data._utils import collate as torch_collate
 from torch.utils.data._utils import worker as torch_worker
@@ -62,8 +64,14 @@ class UserCode:
 
     def seed(self, seed: int) -> None:
         seed_globals(seed)
+        shared = None
         for number, transform in enumerate(self._with_own_generator):
-            transform.set_random_seed(derive(seed, number) >> 33)
+            if hasattr(transform, "set_random_state"):
+                # A Compose would pass one seed to all its steps, which would then be applied or skipped together.
+                shared = shared or (np.random.default_rng(seed), random.Random(derive(seed, "own generators")))
+                transform.set_random_state(*shared)
+            else:
+                transform.set_random_seed(derive(seed, number) >> 33)
 
     @cached_property
     def _with_set_epoch(self) -> list[Any]:

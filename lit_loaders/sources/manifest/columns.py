@@ -43,7 +43,7 @@ class Columns:
     def path_column(self, table: Table, find: Callable[[str], str | None]) -> str:
         """The name of the column of paths. `find` gives the file that a cell stands for, if there is one."""
         if self.path:
-            return _named(table, self.path)
+            return named_column(table, self.path)
         files = {name: [find(as_text(cell)) for cell in cells[:20]] for name, cells in table.columns.items()}
         usual = _matching(table, _PATHS)
         hits = {name: sum(map(bool, found)) for name, found in files.items()}
@@ -61,7 +61,7 @@ class Columns:
     def fill(self, table: Table, path: str, index: Index) -> None:
         """Puts the targets, splits and groups of the table into `index`."""
         labels = [self.label] if isinstance(self.label, str) else self.label
-        chosen = [_named(table, name) for name in labels] if isinstance(labels, Sequence) else []
+        chosen = [named_column(table, name) for name in labels] if isinstance(labels, Sequence) else []
         split = _optional(table, "split", self.split, _SPLITS, [path, *chosen])
         group = _optional(table, "group", self.group, _GROUPS, [path, *chosen])
         if split is None and self.split is None:
@@ -114,7 +114,7 @@ def _matching(table: Table, pattern: re.Pattern[str]) -> list[str]:
     return [name for name in table.columns if _key(name) and pattern.fullmatch(_key(name))]
 
 
-def _named(table: Table, wanted: str) -> str:
+def named_column(table: Table, wanted: str) -> str:
     found = [wanted] if wanted in table.columns else [name for name in table.columns if _key(name) == _key(wanted)]
     if len(found) != 1:
         raise DataError(f"{table.origin} has no column {wanted!r}. {suggestion(wanted, table.columns)}")
@@ -132,7 +132,7 @@ def _optional(
     table: Table, role: str, given: str | bool | None, usual: re.Pattern[str], taken: list[str]
 ) -> str | None:
     if given is not None:
-        return _named(table, given) if isinstance(given, str) else None
+        return named_column(table, given) if isinstance(given, str) else None
     found = [name for name in _matching(table, usual) if name not in taken]
     # A patient's studies and videos belong together, so the person is the safest group.
     found = [name for name in found if _key(name).startswith(("patient", "subject"))] or found

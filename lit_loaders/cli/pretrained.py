@@ -1,0 +1,57 @@
+"""Gives the data the preprocessing that the reference model's pretrained weights expect."""
+
+import dataclasses
+import warnings
+from typing import Any
+
+import torchvision
+from omegaconf import DictConfig
+
+from lit_loaders.datamodules.defaults import defaults_of
+from lit_loaders.datamodules.image import ImageDataModule, builder_of
+from lit_loaders.datamodules.preprocessing import default_transform
+from lit_loaders.errors import import_extra
+from lit_loaders.transforms.crops import EvalCrop, TrainCrop
+from lit_loaders.transforms.pipeline import recipes_of
+from lit_loaders.transforms.pretrained import preprocessing_from
+
+
+def follow_weights(data: ImageDataModule, config: DictConfig) -> None:
+    """Sets each preprocessing argument that neither the data's config, an override nor a recipe has set."""
+    if not config.model.get("pretrained") or (weights := _weights_of(str(config.model.get("name")))) is None:
+        return
+    try:
+        wanted = preprocessing_from(weights)
+    except ValueError as error:
+        warnings.warn(f"The weights' preprocessing is not used: {error}", stacklevel=1)
+        return
+    settings, recipe = builder_of(data).snapshot.config, recipes_of(data.transform("train"))[0]
+    free = set(settings.defaulted)
+    # A size of the data's own, as CIFAR has, is a choice, though its statistics are not.
+    if recipe.size or data.image_size != defaults_of(ImageDataModule.__init__)["image_size"]:
+        free -= {"image_size"}
+    if recipe.makes_floats or settings.decode.channels != wanted["decode"].channels:
+        free -= {"mean", "std"}
+    for name in sorted(free & wanted.keys()):
+        setattr(data, name, wanted[name])
+    crop: EvalCrop = wanted["eval_transform"]
+    if data.transform("valid") is default_transform("valid"):
+        data.eval_transform = _at_size(crop, wanted["image_size"], builder_of(data).snapshot.config.image_size)
+    training = data.transform("train")
+    if type(training) is TrainCrop and "interpolation" not in (config.data.get("train_transform") or {}):
+        data.train_transform = dataclasses.replace(training, interpolation=crop.interpolation)
+
+
+def _weights_of(name: str) -> Any:
+    if name.startswith("timm/"):
+        return import_extra("timm", "timm", f"The model {name}").get_pretrained_cfg(name.removeprefix("timm/"))
+    return torchvision.models.get_model_weights(name).DEFAULT if name in torchvision.models.list_models() else None
+
+
+def _at_size(crop: EvalCrop, own: tuple[int, int], size: tuple[int, int]) -> EvalCrop:
+    """A crop that keeps the same share of the image at another size."""
+    if isinstance(crop.resize, tuple):
+        return dataclasses.replace(
+            crop, resize=(crop.resize[0] * size[0] // own[0], crop.resize[1] * size[1] // own[1])
+        )
+    return crop if crop.resize is None else dataclasses.replace(crop, resize=None, fraction=max(own) / crop.resize)
