@@ -64,14 +64,22 @@ class UserCode:
 
     def seed(self, seed: int) -> None:
         seed_globals(seed)
-        shared = None
+        if not self._with_own_generator:
+            return
+        # Setting a state takes a tenth of the time of making a generator.
+        arrays, numbers = self._own_generators
+        arrays.bit_generator.state = {**arrays.bit_generator.state, "state": {"state": seed, "inc": 1}, "has_uint32": 0}
+        numbers.seed(derive(seed, "own generators"))
         for number, transform in enumerate(self._with_own_generator):
+            # Albumentations' set_random_seed gives all steps of a Compose one seed, so they are applied all or none.
             if hasattr(transform, "set_random_state"):
-                # A Compose would pass one seed to all its steps, which would then be applied or skipped together.
-                shared = shared or (np.random.default_rng(seed), random.Random(derive(seed, "own generators")))
-                transform.set_random_state(*shared)
+                transform.set_random_state(arrays, numbers)
             else:
                 transform.set_random_seed(derive(seed, number) >> 33)
+
+    @cached_property
+    def _own_generators(self) -> tuple[np.random.Generator, random.Random]:
+        return np.random.Generator(np.random.PCG64(0)), random.Random()
 
     @cached_property
     def _with_set_epoch(self) -> list[Any]:
