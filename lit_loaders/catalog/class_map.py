@@ -110,7 +110,7 @@ class ClassMap:
         if unknown := [own[number] for number in (range(len(own)) if used is None else used) if table[number] < 0]:
             raise DataError(
                 f"{part.origin} has the class{'es' * (len(unknown) > 1)} {listing(unknown)}, which {self.owner} "
-                "lacks. Move it, or pass classes=[...] to fix the list."
+                "lacks. Move it, pass classes=[...] to fix the list, or leave it out with select={'classes': [...]}."
                 + (" If cells hold several labels, pass separator=... to both." if self.multi_hot else "")
             )
         wide = self.multi_hot or (targets is not None and targets.ndim == 2)

@@ -9,7 +9,7 @@ from omegaconf import DictConfig
 
 from lit_loaders.datamodules.defaults import defaults_of
 from lit_loaders.datamodules.image import ImageDataModule, builder_of
-from lit_loaders.datamodules.preprocessing import default_transform
+from lit_loaders.datamodules.transform_choice import default_transform
 from lit_loaders.errors import import_extra
 from lit_loaders.transforms.crops import EvalCrop, TrainCrop
 from lit_loaders.transforms.pipeline import recipes_of
@@ -28,7 +28,8 @@ def follow_weights(data: ImageDataModule, config: DictConfig) -> None:
     settings, recipe = builder_of(data).snapshot.config, recipes_of(data.transform("train"))[0]
     free = set(settings.defaulted)
     # A size of the data's own, as CIFAR has, is a choice, though its statistics are not.
-    if recipe.size or data.image_size != defaults_of(ImageDataModule.__init__)["image_size"]:
+    has_sizes = recipe.size or settings.train_size or getattr(data.eval_transform, "resize", None)
+    if has_sizes or data.image_size != defaults_of(ImageDataModule.__init__)["image_size"]:
         free -= {"image_size"}
     if recipe.makes_floats or settings.decode.channels != wanted["decode"].channels:
         free -= {"mean", "std"}

@@ -97,7 +97,7 @@ class LoaderBuilder:
         self.invalidate(*SPLITS)
 
     def loaders(self, split: str) -> list[AnyLoader]:
-        if any(isinstance(job, BatchJob) and job.samples.is_resized for job in self.refresh().jobs(split)):
+        if any(isinstance(job, BatchJob) and job.samples.is_changed for job in self.refresh().jobs(split)):
             self.invalidate(split)
         return [self._loader(job, split, number) for number, job in enumerate(self.refresh().jobs(split))]
 
@@ -159,7 +159,7 @@ class LoaderBuilder:
             preprocessing.pixel_format,
             self._batch_transform(job) if training else None,
             Extras(job.samples, config.extras) if config.extras else None,
-            snapshot.rules.warning_for_floats() if training else "",
+            snapshot.rules.expectation() if training else None,
         )
 
     def _check_hold_out(self, split: str) -> None:

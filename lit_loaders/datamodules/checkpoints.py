@@ -13,6 +13,7 @@ from lit_loaders.loading.state import STATE_VERSION, check_version
 from lit_loaders.options import DecodeOptions
 from lit_loaders.plain import TARGET, from_plain, to_plain
 from lit_loaders.transforms.base import Crop
+from lit_loaders.transforms.normalization import is_same_normalization
 from lit_loaders.transforms.views import Views
 
 MARKER = "lit_loaders"
@@ -48,7 +49,8 @@ def restore(
     """
     check_version(state)
     snapshot, saved = builder.refresh(), state["classes"]
-    was_unseen = state["preprocessing"]["crop"] == "custom" or snapshot.rules.uses_datasets_transform()
+    sets = filter(None, [snapshot.rules.training, snapshot.rules.of_evaluation()])
+    was_unseen = state["preprocessing"]["crop"] == "custom" or any(one.uses_datasets_transform for one in sets)
     if _KNOWS_RECIPES in state or not was_unseen:
         _compare_preprocessing(state["preprocessing"], _describe_preprocessing(snapshot))
     if state["train"]:
@@ -104,7 +106,7 @@ def _restored_crop(saved: dict[str, Any]) -> Crop | Views:
 
 def _saved_crop(preprocessing: Preprocessing) -> Any:
     pipeline = preprocessing.pipeline
-    if pipeline.steps or preprocessing.own_transforms or any(crop.is_users for crop in pipeline.crops):
+    if pipeline.steps or preprocessing.choice.own_transforms or any(crop.is_users for crop in pipeline.crops):
         return "custom"
     if not pipeline.has_views:
         return pipeline.crop and pipeline.crop.saved()
@@ -129,6 +131,8 @@ def _describe_preprocessing(snapshot: DataSnapshot) -> dict[str, Any]:
 
 def _compare_preprocessing(saved: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     changed = [name for name in saved if saved[name] != now[name]]
+    if is_same_normalization(*(one["mean"] and (one["mean"], one["std"]) for one in (saved, now))):
+        changed = [name for name in changed if name not in ("mean", "std")]
     if changed:
         changes = "; ".join(f"{name} was {saved[name]} and is now {now[name]}" for name in changed)
         warnings.warn(f"The preprocessing differs from the checkpoint's: {changes}.", stacklevel=4)

@@ -1,14 +1,15 @@
 """`data.describe()`: what was understood of the data and the transforms."""
 
 from lit_loaders.catalog.catalog import Stream
-from lit_loaders.datamodules.preprocessing import Preprocessing, describe_statistics
+from lit_loaders.datamodules.preprocessing import Preprocessing
 from lit_loaders.datamodules.snapshot import DataSnapshot
 from lit_loaders.errors import DataError, listing, printable
 from lit_loaders.sources.base import UNLABELLED
 from lit_loaders.sources.dataset_files import why_opaque
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.splits import SPLITS
-from lit_loaders.transforms.pipeline import View, recipes_of
+from lit_loaders.transforms.normalization import describe_normalization
+from lit_loaders.transforms.pipeline import View
 
 
 class Description(str):
@@ -44,9 +45,8 @@ def why_not_fused(data: ConcatSource | Stream, preprocessing: Preprocessing) -> 
                 f"{why_opaque(part.source)}, so decoding is up to it. Let it return (encoded bytes, label), and pass "
                 "its transform as train_transform"
             )
-    own = [recipe for one in preprocessing.own_transforms if one is not None for recipe in recipes_of(one)]
-    if preprocessing.own_transforms:
-        reason = next((recipe.why_not_fused for recipe in own if recipe.why_not_fused and not recipe.is_known), "")
+    if preprocessing.choice.own_transforms:
+        reason = next((recipe.why_not_fused for recipe in preprocessing.earlier_recipes if not recipe.is_known), "")
         return reason or (
             "the Dataset's own transform runs on each whole image, since it is no whole recipe, differs between "
             "Datasets, or feeds collate_fn. Pass it as train_transform or eval_transform instead"
@@ -68,16 +68,16 @@ def _details(data: ConcatSource | Stream, preprocessing: Preprocessing) -> list[
         lines.append(f"labels: {_label_kind(data)}")
         lines += [f"left out: {part.traits.left_out}" for part in data.parts if part.traits.left_out]
     pipeline, reason = preprocessing.pipeline, why_not_fused(data, preprocessing)
-    own = ["the Dataset's own"] * bool(preprocessing.own_transforms or preprocessing.is_datasets_own)
+    own = ["the Dataset's own"] * preprocessing.uses_datasets_transform
     steps = "; ".join(map(_view, pipeline.views))
     steps = f"{len(pipeline.views)} views: {steps}" if pipeline.has_views else steps
-    lines.append(f"transform: {(', then ' if preprocessing.own_transforms else ': ').join([*own, steps])}")
+    lines.append(f"transform: {(', then ' if preprocessing.choice.own_transforms else ': ').join([*own, steps])}")
     lines.append(f"The crop is not fused: {reason}." if reason else "The crop is fused with decoding.")
     if pipeline.normalization or not any(recipe.makes_floats for recipe in pipeline.recipes):
         lines.append(
-            f"8-bit images are delivered with {describe_statistics(preprocessing.pixel_format.normalization)}."
+            f"8-bit images are delivered with {describe_normalization(preprocessing.pixel_format.normalization)}."
         )
-    return lines + [f"Warning: {warning}" for warning in preprocessing.warnings]
+    return lines + [f"Warning: {preprocessing.warning}"] * bool(preprocessing.warning)
 
 
 def _view(view: View) -> str:

@@ -22,8 +22,8 @@ from lit_loaders.datamodules.defaults import defaults_of, notes_defaults
 from lit_loaders.datamodules.description import describe
 from lit_loaders.datamodules.hyperparameters import HyperparametersBase
 from lit_loaders.datamodules.lifecycle import Lifecycle
-from lit_loaders.datamodules.preprocessing import default_transform
 from lit_loaders.datamodules.snapshot import DataSnapshot, FromCheckpoint
+from lit_loaders.datamodules.transform_choice import default_transform
 from lit_loaders.diagnostics.preview import preview_loader
 from lit_loaders.diagnostics.report import Report
 from lit_loaders.diagnostics.stats import Skip
@@ -364,7 +364,10 @@ class ImageDataModule(HyperparametersBase):
         if getattr(builder_of(self).snapshot.config.sampling, "per_class", None):  # that needs the batch size as it is
             vars(other)["batch_size"] = self.batch_size
         loaders, snapshot = other._loaders(split), builder_of(other).snapshot
-        first, normalization = loaders[0] if isinstance(loaders, list) else loaders, snapshot.rules.statistics(split)
+        first, normalization = (
+            loaders[0] if isinstance(loaders, list) else loaders,
+            snapshot.rules.of_sets(split)[0].look.normalization,
+        )
         return preview_loader(first, count, snapshot.catalog.class_map.names, normalization)
 
     def state_dict(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from lit_loaders.catalog.class_map import ClassMap
 from lit_loaders.catalog.store import SourceStore
 from lit_loaders.datamodules.config import DataConfig
 from lit_loaders.datamodules.preprocessing import Preprocessing, PreprocessingRules
+from lit_loaders.errors import log
 from lit_loaders.loading.worker.job import BatchJob
 from lit_loaders.loading.worker.modes import make_job
 from lit_loaders.pool.cores import usable_cores
@@ -47,7 +48,7 @@ class DataSnapshot:
         self._hooks: Hooks = weakref.proxy(hooks)
         self._sources: dict[str, Any] = {}
         self._transforms: dict[str, Any] = {}
-        self._warned: set[str] = set()
+        self._said = {""}
         self._jobs: dict[str, list[BatchJob | Stream]] = {}
         self._stamps: weakref.WeakKeyDictionary[SourceTraits, str | None] = weakref.WeakKeyDictionary()
         # A Sampler's indices are into the whole source, so nothing can be held out from under it.
@@ -128,9 +129,11 @@ class DataSnapshot:
     def _job(
         self, data: ConcatSource | Stream, preprocessing: Preprocessing, split: str, number: int
     ) -> BatchJob | Stream:
-        for message in set(preprocessing.warnings) - self._warned:
-            self._warned.add(message)
-            warnings.warn(message, stacklevel=1)
+        if preprocessing.warning not in self._said:
+            warnings.warn(preprocessing.warning, stacklevel=1)
+        if preprocessing.note not in self._said:
+            log.warning(preprocessing.note)
+        self._said |= {preprocessing.warning, preprocessing.note}
         if not isinstance(data, ConcatSource):
             return data
         config, samples, pipeline = self.config, preprocessing.applied_to(data), preprocessing.pipeline

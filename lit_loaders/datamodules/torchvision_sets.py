@@ -44,6 +44,8 @@ class TorchvisionDataModule(ImageDataModule):
         given: Data = getattr(self, split)
         if given is not None or split == "predict":
             return given
+        if self.name == "ImageFolder" and not self.options:  # it would take split folders for classes
+            return super().source(split)
         key = self.name, split, repr(self.options)
         found: Data = builder_of(self).snapshot.store.remembered(key, [os.fspath(self.root)], lambda: self._open(split))
         return found
@@ -67,7 +69,7 @@ class TorchvisionDataModule(ImageDataModule):
             # Ranks that a launcher started come here at once.
             with exclusive("download", os.path.abspath(self.root)):
                 try:
-                    return kind(self.root, **(choice | options))
+                    return kind(**({"root": self.root} if "root" in named else {}), **(choice | options))
                 except ValueError as error:
                     if "for argument split" not in str(error) or "split" not in choice:
                         raise

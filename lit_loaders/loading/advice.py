@@ -28,6 +28,11 @@ def on_pass(spec: LoaderSpec, placement: Placement, abandoned_passes: int) -> It
             f"The {split} data has changed its length, but this loader still loads the {size} samples that it was made "
             "for. Call data.close() after a change, or give the Trainer reload_dataloaders_every_n_epochs=1."
         )
+    elif spec.fetcher.job.samples.is_changed:
+        yield (
+            f"The {split} Dataset has changed, but this loader's DataModule is gone or has other settings, so it still "
+            "loads the Dataset as it was. Keep the DataModule, and ask it for the loader again."
+        )
     if split == "predict" and spec.fetcher.stats.passes and any(one.is_random for one in spec.fetcher.job.recipes):
         yield (
             "Predicting again gives the same random crops as before, since draws depend on the seed and the sample "

@@ -58,13 +58,6 @@ def collate_marked(samples: Sequence[Any]) -> Any:
     return _collate(samples, lambda value: value.array if isinstance(value, Pixels) else None, lambda rows: rows)
 
 
-def starts_with_floats(batch: Any) -> bool:
-    """Whether the first member of what `collate_marked` gave holds floats."""
-    while isinstance(batch, dict | list | tuple) and batch:
-        batch = next(iter(batch.values() if isinstance(batch, dict) else batch))
-    return isinstance(batch, Unstacked | torch.Tensor) and batch.dtype.is_floating_point
-
-
 def _stacked(rows: Unstacked) -> torch.Tensor:
     batch = rows.stacked(torch.empty(rows.shape, dtype=rows.dtype, device="cpu"))
     return batch.permute(0, 3, 1, 2) if rows.is_pixels else batch

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from lit_loaders.loading import advice
 from lit_loaders.loading.batch_format import formatted
-from lit_loaders.loading.collate import starts_with_floats
 from lit_loaders.loading.fetcher import BatchRequest, Pass
 from lit_loaders.loading.runner import LoaderRunner
 
@@ -120,7 +119,7 @@ class LoaderIterator:
             ready, as_it_is = time.perf_counter(), self._pass.fetcher.job.collates or not indices
             if as_it_is:
                 return _Staged((batch, None), indices, ready)
-            if self._spec.if_floats and starts_with_floats(batch):
-                self._runner.group.warn_once(self._spec.if_floats)
+            if self._spec.expectation and not self._delivered and (warning := self._spec.expectation.warning(batch)):
+                self._runner.group.warn_once(warning)
             extras = self._spec.extras(indices) if self._spec.extras else None
             return _Staged(self._transfer.stage((batch, extras)), indices, ready)

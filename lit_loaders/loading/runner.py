@@ -11,6 +11,7 @@ from lit_loaders.loading import prefetch
 from lit_loaders.loading.config import LoaderConfig
 from lit_loaders.loading.device import DeviceTransfer, PixelFormat
 from lit_loaders.loading.environment import Placement, StepRange, is_distributed
+from lit_loaders.loading.expectation import Expectation
 from lit_loaders.loading.fetcher import Fetcher, Pass
 from lit_loaders.loading.group import LoaderGroup
 from lit_loaders.loading.state import STATE_VERSION, LoaderState, check_resumable
@@ -26,10 +27,7 @@ _RECENT_STEPS = 32
 
 @dataclass(frozen=True)
 class LoaderSpec:
-    """What a loader loads: its settings, the order of its samples, their job, and what is done to each batch.
-
-    `if_floats` is a warning for the case that images turn out to be floats already.
-    """
+    """What a loader loads: its settings, the order of its samples, their job, and what is done to each batch."""
 
     config: LoaderConfig
     planner: Planner
@@ -37,7 +35,7 @@ class LoaderSpec:
     pixel_format: PixelFormat
     batch_transform: Callable[..., Any] | None
     extras: Extras | None = None
-    if_floats: str = ""
+    expectation: Expectation | None = None
 
 
 class Owner(Protocol):
@@ -156,7 +154,10 @@ class LoaderRunner:
 
     def start_pass(self, loader: Sized, call_site: object) -> tuple[Pass, StepRange, Placement]:
         """Plans the next pass, which is the one that a Trainer asks for or else the one after the last."""
-        self.open()
+        samples = self.open().fetcher.job.samples
+        # A DataLoader would see a change to its Dataset. Only a new length cannot be followed within a Trainer's call.
+        if samples.is_changed and not samples.is_resized and self._owner and (owner := self._owner()):
+            owner.loaders(self.split)
         self._locate()
         steps = self.group.environment.start_pass(loader) or self._own_range()
         self.group.start_pass(steps.from_trainer or self.last_placement.in_fit)

@@ -1,6 +1,7 @@
 """torchvision's file-backed Datasets as files, labels and transforms, so that they load as a folder does."""
 
 import contextlib
+import copy
 import io
 import os
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from lit_loaders.sources import datasets
 from lit_loaders.sources.base import UNLABELLED, StringArray
 from lit_loaders.sources.files import FileSource
 from lit_loaders.sources.storage import Storage
+from lit_loaders.sources.targets import array_digest
 
 Listing = tuple[Sequence[Any], Sequence[Any]]
 
@@ -88,12 +90,20 @@ class DatasetFiles(FileSource):
         first = datasets.leaves(dataset)[0]
         is_binary = list(getattr(first, "_target_types", ())) == ["binary-category"]
         self.classes = first.bin_classes if is_binary else datasets.classes_of(dataset)
-        self.origin = os.path.abspath(first.root)
+        self.origin, self._dataset, self._state = os.path.abspath(first.root), dataset, _state_of(dataset)
         self.variant = [self.names.digest(), [transform is None for transform, _ in self.transforms]]
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         data, label = super().__getitem__(index)
-        return _as_torchvision_reads(data, ignores_exif=self.transforms_at(index)[0] is not None), label
+        return _as_torchvision_reads(data, has_transform=self.transforms_at(index)[0] is not None), label
+
+    def is_outdated(self) -> bool:
+        return _state_of(self._dataset) != self._state
+
+    def with_transform(self, transform: Any) -> "DatasetFiles":
+        other = copy.copy(self)
+        other.transforms = [(transform, target_transform) for _, target_transform in self.transforms]
+        return other
 
     def transforms_at(self, index: int) -> tuple[Any, Any]:
         return self.transforms[int(self._owners[index])]
@@ -129,6 +139,19 @@ def why_opaque(dataset: Any) -> str:
     return ""
 
 
+def _state_of(dataset: Any) -> list[object]:
+    """Values that change when a Dataset's indices, lists or transforms do, and that are quick to take."""
+    state: list[object] = [_state_of(member) for member in datasets.wrapped(dataset)]
+    for name, value in vars(dataset).items():
+        if name in ("transform", "target_transform", "transforms"):
+            state += [value, repr(value)]
+        elif name == "indices":
+            state.append(hash(tuple(value)) if isinstance(value, list) else array_digest(np.asarray(value)))
+        elif isinstance(value, list):
+            state += [id(value), len(value)]
+    return state
+
+
 def _definer(dataset: Any) -> type:
     """The class whose `__getitem__` reads a Dataset, if that is a known one."""
     name = type(dataset).__name__
@@ -156,14 +179,20 @@ def _transforms_of(dataset: Any, kind: type) -> tuple[Any, Any]:
     return getattr(holder, "transform", None), getattr(holder, "target_transform", None)
 
 
-def _as_torchvision_reads(data: bytes, ignores_exif: bool) -> Any:
-    """A file in a form that our decoders see as torchvision does, which drops alpha and does not turn photos."""
+def _as_torchvision_reads(data: bytes, has_transform: bool) -> Any:
+    """A file in a form that our decoders see as torchvision does, which drops alpha.
+
+    A Dataset's transform also gets photos as they are stored, whatever their EXIF says, and 16-bit values clipped.
+    """
     with contextlib.suppress(Exception):  # the decoder says what is wrong with a file
         if data[:2] == START:
-            if ignores_exif and (header := read_header(data)).orientation not in (None, 1):
+            if has_transform and (header := read_header(data)).orientation not in (None, 1):
                 return data[: header.scan_at].replace(b"Exif\0\0", b"None\0\0") + data[header.scan_at :]
             return data
         image = Image.open(io.BytesIO(data))
-        if image.mode[0] not in "IF" and (image.has_transparency_data or (ignores_exif and "exif" in image.info)):
-            return np.asarray(image.convert("RGB")) if ignores_exif else image.convert("RGB")
+        is_deep = image.mode[0] in "IF"
+        if has_transform and (is_deep or image.has_transparency_data or "exif" in image.info):
+            return np.asarray(image.convert("RGB"))
+        if image.has_transparency_data and not is_deep:
+            return image.convert("RGB")
     return data

@@ -201,6 +201,11 @@ class ConcatSource:
         """Whether one of the sources has grown or shrunk since this was made."""
         return self._source_lengths != [len(part.source) for part in self.parts]
 
+    @property
+    def is_changed(self) -> bool:
+        """Whether that is so, or an unwrapped Dataset has been given other transforms, indices or files."""
+        return self.is_resized or any(part.files is not None and part.files.is_outdated() for part in self.parts)
+
     def __len__(self) -> int:
         return self._ends[-1]
 

@@ -50,6 +50,13 @@ def is_same_normalization(first: Normalization | None, second: Normalization | N
     )
 
 
+def describe_normalization(normalization: Normalization | None) -> str:
+    if normalization is None:
+        return "uint8 values, by normalize=False"
+    mean, std = (", ".join(f"{value:.4g}" for value in values) for values in normalization)
+    return f"mean ({mean}) and std ({std})"
+
+
 def scale_and_shift(normalization: Normalization, channels: int) -> np.ndarray:
     """2 x C floats, such that a normalised value is pixel x scale + shift."""
     mean, std = (per_channel(values, channels) for values in normalization)

@@ -35,7 +35,13 @@ def as_schedule(name: str, value: Any) -> dict[int, Size]:
 
 def recipes_of(transform: Any) -> list[Recipe]:
     """The recipe of each view. Any transform but Views has one."""
-    return [recognise(view) for view in (transform.crops if isinstance(transform, Views) else [transform])]
+    views = _views_in(transform)
+    return [recognise(view) for view in (views.crops if views else [transform])]
+
+
+def _views_in(transform: Any) -> Views | None:
+    only = transform[0] if isinstance(transform, list | tuple) and len(transform) == 1 else transform
+    return only if isinstance(only, Views) else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +81,7 @@ class Pipeline:
         self, transform: Any, sizes: dict[int, Size], decode: DecodeOptions, collates: bool, is_explicit: bool
     ) -> None:
         self.decode, self._collates, self.is_explicit = decode, collates, is_explicit
-        self.recipes, self.has_views = recipes_of(transform), isinstance(transform, Views)
+        self.recipes, self.has_views = recipes_of(transform), _views_in(transform) is not None
         # The delivery normalises every view alike.
         first, *others = {recipe.normalization if recipe.closing else None for recipe in self.recipes}
         self.normalization = first if collates and not others else None

@@ -14,6 +14,7 @@ from PIL import Image
 
 import lit_loaders
 from lit_loaders.cli.config import compose, instantiate, prepared
+from lit_loaders.datamodules.defaults import FROM_CONFIG
 from lit_loaders.datamodules.image import builder_of
 from tests.support import KINDS, LOOPBACK, PROJECT, encoded, files_of, joined, make_folder, module, photo, python, same
 
@@ -45,7 +46,7 @@ assert not {"torch", "numpy"} & set(sys.modules)
 def settings_of(data):
     config = builder_of(data).snapshot.config
     shown = {name: value for name, value in vars(config).items() if name not in ("mean", "std", "_given")}
-    return repr(shown | {"defaulted": sorted(config.defaulted)})
+    return repr(shown | {"defaulted": sorted(config.defaulted - {FROM_CONFIG})})
 
 
 def test_every_argument_is_a_hydra_key_with_its_default():

@@ -10,11 +10,11 @@ import torch
 from torch.utils.data import TensorDataset
 from torchvision import transforms
 
-from lit_loaders import CIFAR10DataModule, EvalCrop, ImageDataModule, TrainCrop, Views
+from lit_loaders import CIFAR10DataModule, EvalCrop, ImageDataModule, TrainCrop, Views, WholeImage
 from lit_loaders.cli.config import compose, instantiate
 from lit_loaders.cli.pretrained import follow_weights
 from lit_loaders.transforms.normalization import IMAGENET_MEAN, IMAGENET_STD
-from tests.support import Items, Recorder, evaluated, joined, module, same, saving
+from tests.support import Items, Recorder, evaluated, joined, module, photo, same, saving
 
 HALVES = [transforms.ToTensor(), transforms.Normalize([0.5], [0.5])]
 RECIPE = transforms.Compose([transforms.RandomResizedCrop(24), transforms.RandomHorizontalFlip(), *HALVES])
@@ -49,7 +49,7 @@ def albumentations():
         lambda: RECIPE,
         lambda: transforms.Compose([transforms.RandomRotation(9), RECIPE, transforms.RandomErasing()]),
         lambda: TrainCrop(size=24, then=HALVES),
-        lambda: Views(RECIPE, [TrainCrop(size=8), *HALVES]),
+        lambda: Views([TrainCrop(size=8), *HALVES], RECIPE),
         albumentations,
     ],
 )
@@ -57,6 +57,27 @@ def test_evaluation_takes_trainings_size_and_statistics_without_a_word(pets, rec
     images, said = loaded(pets, train_transform=recipe())
     assert same(images, evaluated(pets, image_size=24, mean=0.5, std=0.5, normalize=True)[0])
     assert said == []
+
+
+def test_evaluation_keeps_the_whole_image_and_fixed_changes_of_colour_if_training_does(pets):
+    inverting = transforms.RandomInvert(1)
+    images, said = loaded(pets, train_transform=WholeImage(size=24, flip=0.5, fill=9, then=inverting), normalize=False)
+    assert same(images, evaluated(pets, eval_transform=WholeImage(size=24, fill=9, then=inverting))[0])
+    assert said == []
+
+
+def test_the_transform_that_an_opaque_dataset_holds_is_followed(pets):
+    dataset = Items(lambda index: (RECIPE(photo(index)), 0))
+    dataset.transform = RECIPE
+    images, said = run(ImageDataModule(train=dataset, valid=pets, test=pets, num_workers=0))
+    assert same(images, evaluated(pets, image_size=24, mean=0.5, std=0.5, normalize=True)[0])
+    assert said == []
+
+
+@pytest.mark.parametrize("step", [transforms.Pad(4), lambda image: image.resize((32, 32))])
+def test_a_step_that_changes_the_size_gets_one_warning(pets, step):
+    _, (warning,) = loaded(pets, train_transform=TrainCrop(size=24, then=step))
+    assert "size" in warning
 
 
 def test_evaluation_is_grey_if_training_is(pets):
@@ -99,10 +120,13 @@ def test_an_assignment_is_explicit_and_copies_know_what_was_not(pets, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:Training images have")
 @pytest.mark.parametrize(("overrides", "size"), [([], 24), (["data.image_size=224"], 224), (["data.image_size=8"], 8)])
-def test_a_configs_default_follows_and_an_override_wins(pets, monkeypatch, overrides, size):
+def test_a_configs_default_follows_with_a_note_and_an_override_wins(pets, monkeypatch, caplog, overrides, size):
     words = ["data=folder", f"data.root={pets}", "transform=basic", "+data.train_transform.size=24", *overrides]
     monkeypatch.setattr(sys, "argv", ["app", *words])
-    assert f"EvalCrop to {size} x {size}" in instantiate(compose(words), "data").describe()
+    data = instantiate(compose(words), "data")
+    assert f"EvalCrop to {size} x {size}" in data.describe()
+    data.setup()
+    assert ("Evaluation has the size 24" in caplog.text) == (size == 24)
 
 
 def test_a_ready_made_datamodules_statistics_are_defaults_too(pets):
@@ -192,6 +216,7 @@ def test_pretrained_weights_bring_their_preprocessing_unless_it_is_overridden(pe
     data = made("model.name=timm/vit_tiny_patch16_384", "data.image_size=224", "data.mean=0.1", "transform=basic")
     assert (data.image_size, data.mean, data.std, data.eval_transform) == (224, 0.1, (0.5,) * 3, EvalCrop())
     assert data.train_transform.interpolation == "bilinear"
+    assert made("model.name=timm/vit_tiny_patch16_384", "transform=timm_a3").image_size == 224
     assert made("model.name=resnet50").eval_transform.resized(300, 300, (224, 224)) == (232, 232)
     assert made("model.name=resnet50", "model.pretrained=false").eval_transform is None
 

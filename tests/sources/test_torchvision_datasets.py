@@ -123,6 +123,7 @@ def test_files_are_read_as_torchvision_reads_them(tmp_path, cache):
     clear.save(tmp_path / "all/a/4.png")
     photo(2).convert("P").save(tmp_path / "all/a/5.png", transparency=3)
     photo(3).convert("CMYK").save(tmp_path / "all/a/6.jpg", exif=turned)
+    Image.fromarray(np.asarray(photo(5).convert("L"), np.uint16)).save(tmp_path / "all/a/8.png")
     photo(4).convert("L").save(tmp_path / "all/a/7.jpg")
     assert_like_a_dataloader(datasets.ImageFolder(tmp_path / "all", FIXED), cache=cache)
 
@@ -184,24 +185,60 @@ def test_the_hold_out_is_not_augmented(pets, recwarn):
         (datasets.ImageFolder(pets, RANDOM), {"eval_transform": FIXED}),
         (datasets.ImageFolder(pets, FIXED), {}),
         (datasets.ImageFolder(pets, transforms.Compose([FIXED, transforms.RandomErasing(1)])), {}),
-        (datasets.ImageFolder(pets, lambda image: RANDOM(image)), {"eval_transform": FIXED}),
     ):
         torch.testing.assert_close(held_out(dataset, **settings)[0], squashed)
+    assert held_out(datasets.ImageFolder(pets, RANDOM), decode={"channels": 1})[0].shape[1] == 3
+    assert held_out(datasets.ImageFolder(pets, TrainCrop()), image_size=8)[0].shape[2] == 8
     assert not recwarn
+    with pytest.warns(UserWarning, match="goes without the steps of your own"):
+        images, _ = held_out(datasets.ImageFolder(pets, lambda image: RANDOM(image)), eval_transform=FIXED)
+    torch.testing.assert_close(images, squashed)
+
+
+@pytest.mark.filterwarnings("error::UserWarning:lit_loaders")
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        (
+            [transforms.CenterCrop(20), transforms.RandomHorizontalFlip()],
+            [transforms.CenterCrop(20), EvalCrop(size=16)],
+        ),
+        ([transforms.RandomCrop(16, 4), *FLOATS], [transforms.CenterCrop(16), *FLOATS]),
+        ([transforms.Resize(30), transforms.RandomCrop(16), *FLOATS], [EvalCrop(resize=30), *FLOATS]),
+        ([TrainCrop(), transforms.RandomInvert(1), *FLOATS], [EvalCrop(), transforms.RandomInvert(1), *FLOATS]),
+    ],
+)
+def test_the_hold_out_keeps_what_is_not_random(pets, steps, expected):
+    images, files = held_out(datasets.ImageFolder(pets, transforms.Compose(steps)), image_size=16)
+    torch.testing.assert_close(images, evaluated(files, eval_transform=expected, normalize=True)[0])
+
+
+def test_a_function_that_prepares_images_stays_in_the_hold_out(pets):
+    crops = {"train_transform": TrainCrop(), "eval_transform": EvalCrop(), "normalize": False}
+    with pytest.warns(UserWarning, match="any augmentation"):
+        images, _ = held_out(datasets.ImageFolder(pets, lambda image: image.point(lambda _: 7)), **crops)
+    assert images.unique().tolist() == [7]
 
 
 def test_a_hold_out_that_may_be_augmented_gets_a_warning(pets):
-    for dataset in (Own(pets, RANDOM), datasets.ImageFolder(pets, lambda image: RANDOM(image))):
+    either = transforms.RandomChoice([transforms.RandomCrop(8), transforms.CenterCrop(8)])
+    hiding = [
+        lambda image: RANDOM(image),
+        *(transforms.Compose([RANDOM, one]) for one in (either, transforms.Grayscale())),
+    ]
+    for dataset in (Own(pets, RANDOM), *(datasets.ImageFolder(pets, transform) for transform in hiding)):
         with pytest.warns(UserWarning, match="Validation is held out.*augmentation"):
             held_out(dataset)
-    with pytest.warns(UserWarning, match="only the size and statistics"):
+    with pytest.warns(UserWarning, match="goes without the steps of your own"):
         held_out(datasets.ImageFolder(pets, transforms.Compose([lambda image: image, RANDOM])))
 
 
 def test_an_explicit_transform_takes_the_place_of_the_datasets_with_a_warning(pets):
-    with pytest.warns(UserWarning, match="train_transform takes the place of ImageFolder's own"):
+    with pytest.warns(UserWarning, match="train_transform.* takes the place of ImageFolder's own"):
         batches = joined(module(datasets.ImageFolder(pets, FIXED), train_transform=TrainCrop()).train_dataloader())
     assert same(batches, joined(module(pets).train_dataloader()))
+    chained = evaluated(datasets.ImageFolder(pets, FIXED.transforms[0]), eval_transform=FLOATS)
+    torch.testing.assert_close(chained, evaluated(pets, eval_transform=FIXED), atol=0.02, rtol=0)
 
 
 def test_a_dataset_without_targets_gets_a_stratified_hold_out_and_balanced_sampling(tmp_path):
@@ -221,6 +258,36 @@ def test_changes_to_the_dataset_are_seen_by_the_next_use(pets):
     assert (images.dtype, labels.tolist()) == (torch.uint8, [1, 0, 2])
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_changes_between_two_passes_are_seen(pets, workers):
+    dataset = datasets.ImageFolder(pets, transforms.Compose([transforms.Resize((8, 8)), *FLOATS]))
+    data = module(subset := Subset(dataset, [0, 1]), num_workers=workers)
+    loader = data.train_dataloader()
+
+    def seen():
+        ((images, labels),) = loader
+        return images.shape[2], labels.sum().item()
+
+    assert seen() == (8, 0)
+    dataset.transform.transforms[0].size = 12, 12
+    assert seen() == (12, 0)
+    dataset.transform = FIXED
+    assert seen() == (16, 0)
+    subset.indices[0] = 35
+    assert seen() == (16, 2)
+    data.batch_size, dataset.transform = 8, None
+    with pytest.warns(UserWarning, match="Dataset has changed"):
+        seen()
+
+
+@pytest.mark.filterwarnings("error::UserWarning:lit_loaders")
+def test_a_run_that_only_tests_has_the_checkpoints_preprocessing(pets):
+    state = module(train=datasets.ImageFolder(pets, RANDOM), valid=datasets.ImageFolder(pets, FIXED)).state_dict()
+    data = ImageDataModule(test=datasets.ImageFolder(pets, FIXED))
+    data.load_state_dict(state)
+    assert data.state_dict()["preprocessing"] == state["preprocessing"]
+
+
 def test_a_config_names_any_dataset(tmp_path, pets):
     def made(*words):
         return instantiate(compose(prepared(["data=torchvision", *words])), "data")
@@ -232,6 +299,7 @@ def test_a_config_names_any_dataset(tmp_path, pets):
     data = made("data.name=OxfordIIITPet", f"data.root={tmp_path}", "data.options.target_types=binary-category")
     assert data.classes == ["Cat", "Dog"]
     assert made("data.name=ImageFolder", f"data.root={pets}").num_classes == 3
+    assert len(made("data.name=FakeData", "data.options.size=20").sample_names("valid")) == 2
     with pytest.raises(FileNotFoundError, match=r"data\.download=true"):
         made("data.name=CIFAR10", f"data.root={tmp_path}").setup("fit")
     with pytest.raises(ValueError, match="Did you mean 'Food101'"):

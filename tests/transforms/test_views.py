@@ -50,7 +50,8 @@ def test_views_do_not_depend_on_workers_or_the_cache_and_resume_exactly(pets):
 def test_views_may_have_steps_recipes_and_sizes_by_epoch(pets):
     unit = transforms.Compose([transforms.Resize((6, 6)), transforms.ToTensor()])
     views = Views(EvalCrop(), EvalCrop(size=12, then=ImageOps.invert), unit)
-    loader = module(pets, train_transform=views, train_size={0: 12, 1: 20}).train_dataloader()
+    with pytest.warns(UserWarning, match="normalised differently"):
+        loader = module(pets, train_transform=[views], train_size={0: 12, 1: 20}).train_dataloader()
     (plain, inverted, floats), _ = next(iter(loader))
     assert same(plain, 255 - inverted)
     assert floats.dtype == torch.float32

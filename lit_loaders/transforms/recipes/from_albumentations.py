@@ -1,15 +1,17 @@
 """The adapter for Albumentations. Its crops keep OpenCV's filters, which give other pixels than Pillow's."""
 
+import math
+import re
 from typing import Any
 
 from lit_loaders.transforms.base import Size, as_size
 from lit_loaders.transforms.normalization import as_floats
-from lit_loaders.transforms.recipes.meaning import AUGMENTATION, UNKNOWN, Kind, Meaning
+from lit_loaders.transforms.recipes.meaning import AUGMENTATION, UNKNOWN, Kind, Meaning, choice_among
 from lit_loaders.transforms.resize import OPENCV_INTERPOLATIONS
 
-# Most steps augment. These run user code, change the size or the scale of values, or do the same every time.
-_OTHERS = {"Lambda", "Normalize", "ToFloat", "FromFloat", "ToRGB", "NoOp", "Crop", "Pad", "PadIfNeeded", "Compose"}
-_OTHERS |= {"Sequential", "LongestMaxSize", "SmallestMaxSize", "Resize", "CenterCrop", "ToTensorV2", "ToTensor3D"}
+# Most steps augment. These run user code, or change the scale of the values or their layout.
+_UNKNOWN = ("Lambda", "Normalize", "ToFloat", "FromFloat", "ToRGB", "ToTensorV2", "ToTensor3D")
+_CHANGES_SIZE = re.compile("Crop|Resize|Scale$|Pad|MaxSize")
 
 
 def members(transform: Any) -> list[Any] | None:
@@ -32,13 +34,21 @@ def meaning(step: Any, before: list[Meaning]) -> Meaning:
         case "RandomCrop":
             return Meaning(Kind.RANDOM_CROP, (step.height, step.width))
         case "PadIfNeeded" if step.min_height and step.min_width:
-            return Meaning(Kind.RESIZE, (step.min_height, step.min_width), obstacle="PadIfNeeded pads. Use WholeImage")
+            return Meaning(Kind.RESIZE, _padded_size(step, before), obstacle="PadIfNeeded pads. Use WholeImage")
         case "LongestMaxSize":
-            return Meaning(Kind.RESIZE, obstacle="LongestMaxSize leaves the size open. Use WholeImage")
+            return Meaning(
+                Kind.RESIZE,
+                None,
+                {"longest": _only(step.max_size)},
+                "LongestMaxSize leaves the size open. Use WholeImage",
+            )
         case "ToGray":
             return Meaning(Kind.COLOUR)
+        case "InvertImg" | "Equalize" | "AutoContrast" | "CLAHE" | "ToSepia":
+            return Meaning(Kind.FIXED)
         case "Normalize" if step.normalization == "standard":
-            mean, std = (as_floats(values, step.max_pixel_value / 255) for values in (step.mean, step.std))
+            white = 1 if any(one.to_floats for one in before) else 255
+            mean, std = (as_floats(values, step.max_pixel_value / white) for values in (step.mean, step.std))
             return Meaning(Kind.CONVERSION, to_floats=True, normalization=(mean, std))
         case "ToFloat" if step.max_value in (None, 255):
             return Meaning(Kind.CONVERSION, to_floats=True)
@@ -46,7 +56,21 @@ def meaning(step: Any, before: list[Meaning]) -> Meaning:
             return Meaning(Kind.CONVERSION, to_tensor=True)
     if name == "HorizontalFlip":
         return Meaning(Kind.FLIP, arguments={"flip": step.p})
-    return UNKNOWN if name in _OTHERS else AUGMENTATION
+    if inner := getattr(step, "transforms", None):
+        return choice_among(
+            [meaning(one, before) if type(one).__module__.startswith("albu") else UNKNOWN for one in inner]
+        )
+    if _CHANGES_SIZE.search(name):
+        return Meaning(Kind.UNKNOWN, hides_size=True)
+    return UNKNOWN if name in _UNKNOWN else AUGMENTATION
+
+
+def _padded_size(step: Any, before: list[Meaning]) -> Size | None:
+    last = next((one for one in reversed(before) if one.size or one.hides_size or one.kind is Kind.RESIZE), UNKNOWN)
+    if last.size:
+        return max(last.size[0], step.min_height), max(last.size[1], step.min_width)
+    fits = (last.arguments.get("longest") or math.inf) <= min(step.min_height, step.min_width)
+    return (step.min_height, step.min_width) if fits else None
 
 
 def _only(sides: Any) -> int | None:

@@ -4,14 +4,23 @@ from typing import Any
 
 import torch
 from torchvision import transforms
+from torchvision.transforms import v2
 
 from lit_loaders.transforms.base import as_size
 from lit_loaders.transforms.normalization import as_floats
-from lit_loaders.transforms.recipes.meaning import AUGMENTATION, UNKNOWN, Kind, Meaning
+from lit_loaders.transforms.recipes.meaning import AUGMENTATION, UNKNOWN, Kind, Meaning, choice_among
 
 _AUGMENTATIONS = {"ColorJitter", "RandAugment", "AutoAugment", "TrivialAugmentWide", "AugMix", "ElasticTransform"}
 _AUGMENTATIONS |= {"GaussianBlur", "GaussianNoise", "JPEG"}
-_CHANGE_SIZE = ("RandomResize", "RandomShortestSize", "RandomZoomOut", "RandomIoUCrop")
+_FIXED = {
+    "RandomInvert",
+    "RandomEqualize",
+    "RandomAutocontrast",
+    "RandomGrayscale",
+    "RandomSolarize",
+    "RandomPosterize",
+}
+_CHANGE_SIZE = ("Pad", "FiveCrop", "TenCrop", "RandomResize", "RandomShortestSize", "RandomZoomOut", "RandomIoUCrop")
 
 
 def members(transform: Any) -> list[Any] | None:
@@ -20,7 +29,7 @@ def members(transform: Any) -> list[Any] | None:
         return [
             transforms.Resize(transform.resize_size, transform.interpolation, antialias=transform.antialias),
             transforms.CenterCrop(transform.crop_size),
-            transforms.ToTensor(),
+            *(v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.ToPureTensor()),  # it takes tensors too
             transforms.Normalize(transform.mean, transform.std),
         ]
     return list(transform.transforms) if name == "Compose" else None
@@ -59,8 +68,17 @@ def meaning(step: Any, before: list[Meaning]) -> Meaning:
             return Meaning(Kind.CONVERSION)
         case "Normalize":
             return Meaning(Kind.CONVERSION, normalization=(as_floats(step.mean), as_floats(step.std)))
-    is_random = name in _AUGMENTATIONS or (name.startswith("Random") and name not in _CHANGE_SIZE)
-    return AUGMENTATION if is_random else UNKNOWN
+        case "RandomApply" | "RandomChoice" | "RandomOrder":
+            inner = [one for member in step.transforms for one in members(member) or [member]]
+            is_own = [type(one).__module__.startswith("torchvision.") for one in inner]
+            return choice_among(
+                [meaning(one, before) if own else UNKNOWN for one, own in zip(inner, is_own, strict=True)]
+            )
+    if name in _CHANGE_SIZE or getattr(step, "expand", False):
+        return Meaning(Kind.UNKNOWN, hides_size=True)
+    if name in _FIXED and step.p == 1:
+        return Meaning(Kind.FIXED)
+    return AUGMENTATION if name in _AUGMENTATIONS or name.startswith("Random") else UNKNOWN
 
 
 def filter_name(mode: Any) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
+from torchvision import transforms
 
 from lit_loaders.transforms.base import Crop, Size, as_size
 from lit_loaders.transforms.crops import EvalCrop, KeepRatioCrop, ResizeRandomCrop, TrainCrop
@@ -15,6 +16,7 @@ from lit_loaders.transforms.recipes.meaning import UNKNOWN, Kind, Meaning
 _ADAPTERS: dict[str, Any] = {"torchvision": from_torchvision, "timm": from_timm, "albumentations": from_albumentations}
 _RANDOM_CROPS = (Kind.RANDOM_CROP, Kind.RANDOM_RESIZED_CROP)
 _CROPS = (*_RANDOM_CROPS, Kind.CENTRE_CROP, Kind.OWN_CROP)
+_COLOURS = (Kind.COLOUR, Kind.FIXED)
 _FUSABLE = "Start with a crop of lit_loaders, RandomResizedCrop, or Resize and then CenterCrop or RandomCrop"
 
 
@@ -28,6 +30,15 @@ class _Step(NamedTuple):
     def kind(self) -> Kind:
         return self.meaning.kind
 
+    @property
+    def is_random(self) -> bool:
+        is_random_crop = self.kind in _RANDOM_CROPS or (self.kind is Kind.OWN_CROP and self.run.is_random)
+        return is_random_crop or self.kind in (Kind.FLIP, Kind.AUGMENTATION)
+
+    @property
+    def sets_size(self) -> bool:
+        return self.kind in (*_CROPS, Kind.RESIZE) or self.meaning.hides_size
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -39,12 +50,15 @@ class Recipe:
         closing: The steps that only turn pixels into normalised floats. Delivery can do that in their place.
         why_not_fused: Where there is no crop, the reason and what to change.
         size: The size of the result, if it can be seen.
+        keeps_crop_size: Whether the result is seen to have the size of the crop.
         makes_floats: Whether a step is seen to make floats. If not, one that is unknown still may.
         normalization: The mean and std of those floats, if they can be seen.
         is_random: Whether a step is seen to be random.
         is_known: Whether the meaning of every step is known.
         cuts: Whether a step cuts a part out of the image.
-        colour_steps: The steps that make every image grey, or RGB.
+        colour_steps: The steps that change the colours of every image in the same way.
+        fixed_steps: All steps that are not random.
+        fixed_crop: A step that cuts from the centre what the recipe cuts at random at one scale, if it does.
         has_contiguous_floats: Whether the first release left the closing steps to the workers, and so delivered
             contiguous images. Programs that call `.view` rely on that.
     """
@@ -54,13 +68,21 @@ class Recipe:
     closing: list[Any]
     why_not_fused: str
     size: Size | None
+    keeps_crop_size: bool
     makes_floats: bool
     normalization: Normalization | None
     is_random: bool
     is_known: bool
     cuts: bool
     colour_steps: list[Any]
+    fixed_steps: list[Any]
+    fixed_crop: Any
     has_contiguous_floats: bool
+
+    @property
+    def is_seen(self) -> bool:
+        """Whether the size of the result can be seen, and the statistics of any floats that it is seen to make."""
+        return bool((self.size or self.keeps_crop_size) and (self.normalization or not self.makes_floats))
 
 
 def recognise(transform: Any) -> Recipe:
@@ -70,23 +92,35 @@ def recognise(transform: Any) -> Recipe:
     kinds = [step.kind for step in steps]
     crop, rest, why_not_fused = _leading_crop(steps)
     closing = _closing(rest) if crop else []
-    own = [step.run for step in steps if step.kind is Kind.OWN_CROP]
+    fixed = [step for step in steps if not step.is_random]
+    sizing = [step for step in steps if step.sets_size]
     is_pil_compose = bool(closing) and kinds[0] in (Kind.RESIZE, Kind.RANDOM_RESIZED_CROP) and _is_compose(given)
     return Recipe(
         crop,
         [step.run for step in rest[: len(rest) - len(closing)]] if crop else [one for one in given if one is not None],
         [step.run for step in closing],
         why_not_fused,
-        size=next((step.meaning.size for step in reversed(steps) if step.kind in (*_CROPS, Kind.RESIZE)), None),
+        size=sizing[-1].meaning.size if sizing else None,
+        keeps_crop_size=crop is not None and not any(step.sets_size for step in rest),
         makes_floats=any(step.meaning.to_floats for step in steps),
         normalization=_normalization(steps),
-        is_random=any(kind in (*_RANDOM_CROPS, Kind.FLIP, Kind.AUGMENTATION) for kind in kinds)
-        or any(one.is_random for one in own),
+        is_random=len(fixed) < len(steps),
         is_known=Kind.UNKNOWN not in kinds,
         cuts=any(kind in _CROPS for kind in kinds),
-        colour_steps=[step.run for step in steps if step.kind is Kind.COLOUR],
+        colour_steps=[step.run for step in steps if step.kind in _COLOURS],
+        fixed_steps=[step.run for step in fixed],
+        fixed_crop=_fixed_crop(crop, sizing),
         has_contiguous_floats=bool(closing) and (not is_pil_compose or isinstance(crop, ResizeRandomCrop)),
     )
+
+
+def _fixed_crop(crop: Crop | None, sizing: list[_Step]) -> Any:
+    if isinstance(crop, ResizeRandomCrop):
+        return EvalCrop(size=crop.size, resize=crop.resize, interpolation=crop.interpolation)
+    if isinstance(crop, EvalCrop):
+        return crop
+    only_cuts = sizing and all(step.kind in (Kind.RANDOM_CROP, Kind.CENTRE_CROP) for step in sizing)
+    return transforms.CenterCrop(sizing[-1].meaning.size) if only_cuts else None
 
 
 def _is_compose(transform: Any) -> bool:
@@ -142,6 +176,8 @@ def _read(callables: list[Any]) -> list[_Step]:
             meaning = adapter.meaning(run, [step.meaning for step in steps])
         else:
             meaning = UNKNOWN
+        if meaning.kind in _COLOURS and any(step.meaning.to_floats for step in steps):
+            meaning = UNKNOWN  # on 8-bit pixels, it would do something else
         steps.append(_Step(run, meaning))
     return steps
 
