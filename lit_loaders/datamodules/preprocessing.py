@@ -22,7 +22,6 @@ from lit_loaders.datamodules.transform_choice import (
     is_default,
     recipes_in,
 )
-from lit_loaders.errors import DataError
 from lit_loaders.loading.device import PixelFormat
 from lit_loaders.loading.expectation import Expectation, describe_size
 from lit_loaders.sources.samples import ConcatSource, SourceSubset
@@ -120,7 +119,7 @@ class PreprocessingRules:
     def of_evaluation(self) -> Preprocessing:
         """That of the first evaluation set, or what validation's would be."""
         for split in SPLITS[1:]:
-            with contextlib.suppress(DataError, OSError):  # they are raised if the split is ever used
+            with contextlib.suppress(Exception):  # the same is raised if the split is ever used
                 for found in self.of_sets(split):
                     return found
         return self._of("valid", [])
