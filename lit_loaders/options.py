@@ -1,9 +1,9 @@
 """Small typed groups of settings. Each can also be given as a mapping, which is how Hydra passes it."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from lit_loaders.errors import check_choice, check_integer, check_range, suggestion
 from lit_loaders.plain import savable
@@ -59,20 +59,24 @@ class DecodeOptions:
     """How image files become 8-bit pixels.
 
     Args:
-        channels: 3 for RGB, 1 for grey, or 4 to keep a fourth channel, such as near-infrared, as it is.
+        channels: 3 for RGB, 1 for grey, or any other number to keep that many bands as they are.
         exif_orientation: Whether images are turned upright by their EXIF tag.
         value_range: The values of black and white in 16-bit and float images, such as (0, 4095).
         max_pixels: An image that claims more pixels than this is refused before it is decoded.
+        reader: A function from a file's bytes to its pixels, as an array or a PIL image, for formats such as DICOM.
     """
 
     channels: int = 3
     exif_orientation: bool = True
     value_range: tuple[float, float] | None = None
     max_pixels: int = 150_000_000
+    # The repr is part of cache keys, where a function's address would be new in every run.
+    reader: Callable[[bytes], Any] | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        if self.channels not in (1, 3, 4):
-            raise ValueError(f"channels must be 1, 3 or 4, not {self.channels!r}.")
+        check_integer("channels", self.channels, 1)
+        if self.reader is not None and not callable(self.reader):
+            raise TypeError(f"reader must be a function from bytes to pixels, not {self.reader!r}.")
         check_integer("max_pixels", self.max_pixels, 1)
         if self.value_range is not None:
             bounds = tuple(self.value_range) if isinstance(self.value_range, list | tuple) else ()

@@ -10,9 +10,14 @@ _SAMPLE_BYTES = 1 << 15
 
 
 def stamp(path: str | int) -> Stamp:
-    """The stamp of a path or an open descriptor. None if there is no such file."""
+    """The stamp of a path or an open descriptor. None if there is no such file.
+
+    A path that leads into an archive has the archive's stamp.
+    """
     try:
         status = os.stat(path)
+    except NotADirectoryError:
+        return stamp(os.path.dirname(str(path)))
     except OSError:
         return None
     # Copying tools put mtimes back; they cannot do that to the ctime.

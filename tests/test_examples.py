@@ -6,9 +6,21 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from tests.support import LOOPBACK, PROJECT, Recorder, files_of, make_folder, photo, python, write_lmdb, write_shards
+from tests.support import (
+    LOOPBACK,
+    PROJECT,
+    Recorder,
+    dicom,
+    files_of,
+    make_folder,
+    photo,
+    python,
+    write_lmdb,
+    write_shards,
+)
 
 EXAMPLES = PROJECT / "examples"
 PAGES = [PROJECT / "README.md", PROJECT / "CONTRIBUTING.md", *sorted((PROJECT / "docs").glob("*.md"))]
@@ -36,12 +48,20 @@ def clips(pets):
     ]
 
 
+def scans(pets):
+    for number, path in enumerate(list(pets.rglob("*.jpg"))):
+        path.with_suffix(".dcm").write_bytes(dicom(np.asarray(photo(number).convert("L"), np.uint16) + 900))
+        path.unlink()
+    return [pets]
+
+
 IN_PROCESS = {
     name: lambda pets: [pets] for name in ("plain", "subclass", "two_targets", "two_views", "transformers_model")
 } | {
     "tabular_columns": table,
     "chest_xrays": xrays,
     "frame_lists": clips,
+    "dicom": scans,
 }
 
 

@@ -10,14 +10,18 @@ from typing import Any
 import numpy as np
 from torch.utils.data import IterableDataset
 
+from lit_loaders.catalog import suspicions
 from lit_loaders.catalog.class_map import ClassMap
 from lit_loaders.catalog.holdout import HoldOut
 from lit_loaders.catalog.selection import Selection
 from lit_loaders.catalog.store import OpenedData, SourceStore
+from lit_loaders.catalog.suspicions import Suspicion
 from lit_loaders.errors import DataError, listing, log, printable
 from lit_loaders.sources.base import UNLABELLED
+from lit_loaders.sources.choices import ChoiceError, Part
 from lit_loaders.sources.dataset_files import DatasetFiles, OpaqueError
 from lit_loaders.sources.datasets import is_hugging_face
+from lit_loaders.sources.layouts.readings import Place
 from lit_loaders.sources.samples import ConcatSource, SourceSubset
 from lit_loaders.splits import SPLITS
 
@@ -30,7 +34,8 @@ class Catalog:
 
     A split has a list of sets: none, one, or several where the user gave a mapping of names to data. `spec_of(split)`
     gives the user's data. A `fixed` class map outranks the data's own. Unless `needs_labels`, training data may lack
-    labels. `trained_on` is the fingerprint of the training samples in a checkpoint that was loaded.
+    labels. `trained_on` is the fingerprint of the training samples in a checkpoint that was loaded. `has_reader`
+    says that files of any format can be decoded.
     """
 
     def __init__(
@@ -42,7 +47,9 @@ class Catalog:
         needs_labels: bool = True,
         selection: Selection | None = None,
         trained_on: str | None = None,
+        has_reader: bool = False,
     ) -> None:
+        self._has_reader = has_reader
         self._selection = selection or Selection()
         self._trained_on = trained_on
         self._spec_of = spec_of
@@ -53,7 +60,7 @@ class Catalog:
         self._specs: dict[str, Any] = {}
         self._given: dict[str, list[list[SourceSubset] | Stream]] = {}
         self._sets: dict[str, list[ConcatSource | Stream]] = {}
-        self._opened: dict[int, list[OpenedData]] = {}
+        self._opened: dict[tuple[int, str], list[tuple[OpenedData, Part | None]]] = {}
 
     @cached_property
     def class_map(self) -> ClassMap:
@@ -91,7 +98,26 @@ class Catalog:
                     if isinstance(samples, ConcatSource):
                         self._hold_out.check_apart(train, samples, split)
             self._sets[split] = [self._selected(data, split) for data in sets]
+            for suspicion in self.suspicions(split) if self._needs_labels else ():
+                if self._store.is_news(suspicion.text):
+                    warnings.warn(printable(suspicion.text), stacklevel=1)
         return self._sets[split]
+
+    def suspicions(self, split: str) -> list[Suspicion]:
+        """What is odd about a split's labels. The split that gives the classes also answers for those."""
+        found: list[Suspicion] = []
+        if split == "predict":
+            return found
+        for number, data in enumerate(self.given(split)):
+            if isinstance(data, list):
+                gives_classes = not number and not any(map(self.given, SPLITS[: SPLITS.index(split)]))
+                found += (
+                    suspicions.of_classes(data, self._all_classes, split) if gives_classes and not self._fixed else []
+                )
+                found += suspicions.of_targets(data, self._all_classes, split)
+        if split == "valid" and self.held_out is not None:
+            found += suspicions.of_hold_out(self.samples("train")[0], self.samples("valid")[0], self.class_map)
+        return found
 
     def samples(self, split: str) -> list[ConcatSource]:
         """The split's sets that have random access."""
@@ -110,9 +136,13 @@ class Catalog:
         return is_wanted and any(isinstance(data, list) for data in self.given("train"))
 
     @property
-    def unwraps(self) -> bool:
-        """Whether the training data has been opened, and holds a Dataset that is read as its files."""
-        return any(part.files for data in self._given.get("train", []) if isinstance(data, list) for part in data)
+    def has_earlier_hold_out(self) -> bool:
+        """Whether the training data has been opened, and the first release held out other samples of it.
+
+        That could not stratify a Dataset without `targets`, and did not use a fold column.
+        """
+        parts = [part for data in self._given.get("train", []) if isinstance(data, list) for part in data]
+        return any(part.files or (part.traits.folds is not None and self._hold_out.fold is not None) for part in parts)
 
     @cached_property
     def trained(self) -> np.ndarray | None:
@@ -133,10 +163,9 @@ class Catalog:
         if (train := self.whole_train) is None or not self.holds_out:
             return None
         mask = self._hold_out.mask(train)
-        if self.unwraps and self._trained_on not in (None, train.select(~mask).fingerprint):
-            # The first release could not stratify a Dataset without `targets`. Its runs keep their hold-out.
-            unstratified = self._hold_out.mask(train.as_given)
-            mask = unstratified if train.select(~unstratified).fingerprint == self._trained_on else mask
+        if self.has_earlier_hold_out and self._trained_on not in (None, train.select(~mask).fingerprint):
+            earlier = self._hold_out.drawn_mask(train.as_given)  # a run that is resumed keeps its hold-out
+            mask = earlier if train.select(~earlier).fingerprint == self._trained_on else mask
         if not mask.any():
             warnings.warn(
                 "There is no valid split: each class has too few samples or groups to spare one.", stacklevel=1
@@ -155,10 +184,23 @@ class Catalog:
         marked_only, spec = spec is None, self._spec("train") if spec is None else spec
         if spec is None or isinstance(spec, IterableDataset):
             return []
-        if id(spec) not in self._opened:
-            self._opened[id(spec)] = self._store.open(spec)
-        parts = [data.subset(split, marked_only) for data in self._opened[id(spec)]]
-        return [self._checked(part, split) for part in parts if part is not None]
+        key = id(spec), "train" if marked_only else split
+        if key not in self._opened:
+            try:
+                self._opened[key] = self._store.open(spec, self._place(key[1]), self._has_reader)
+            except ChoiceError as error:
+                raise error.for_split(key[1]) from None
+        parts = [(data.subset(split, marked_only), layout) for data, layout in self._opened[key]]
+        return [
+            self._checked(dataclasses.replace(part, layout=layout), split) for part, layout in parts if part is not None
+        ]
+
+    def _place(self, split: str) -> Place:
+        classes = self._fixed and self._fixed.names
+        if not classes and split in ("valid", "test"):
+            trained = [part for data in self.given("train") if isinstance(data, list) for part in data]
+            classes = [name for part in trained for name in part.source_classes or ()]
+        return Place(split, classes=tuple(classes or ()))
 
     def _checked(self, part: SourceSubset, split: str) -> SourceSubset:
         source, traits = part.source, part.traits
@@ -176,12 +218,16 @@ class Catalog:
         targets = part.source_targets
         numbered = targets is not None and targets.ndim == 1 and targets.dtype.kind == "i"
         loose = np.asarray(targets == UNLABELLED if numbered else [False])
-        unlabelled = (targets is None and not traits.runs_user_code) or loose.all()
-        if unlabelled and split in ("train", "valid") and self._needs_labels and not self._is_deliberate(part, split):
+        if (
+            part.has_no_labels
+            and split in ("train", "valid")
+            and self._needs_labels
+            and not self._is_deliberate(part, split)
+        ):
             raise DataError(
                 f"{part.origin} has {len(part)} images and no labels for the {split} split. Expected a folder per "
-                "class, or a label column (label=NAME). If 'train' is one of your classes, pass its parent as "
-                "train=...; to train without labels, pass a Source such as FolderSource(path)."
+                "class, or a table that lists the images with their labels. To train without labels, or if 'train' is "
+                "one of your classes, pass train=FolderSource(FOLDER)."
             )
         drops = (
             traits.has_class_folders and loose.any() and not loose.all() and split != "predict" and self._needs_labels
@@ -190,8 +236,12 @@ class Catalog:
             left_out = [traits.left_out, f"{loose.sum()} image(s) outside the class folders" if drops else ""]
             if any(left_out):
                 log.warning(printable(f"{part.origin}: left out {' and '.join(filter(None, left_out))}."))
-            for note in traits.notes:
+            for note in traits.notes if split != "predict" else ():  # they are about labels
                 warnings.warn(printable(note), stacklevel=1)
+        if part.layout and part.layout.left_out:
+            message = f"Left out, since it lies beside the data that is read: {listing(part.layout.left_out)}."
+            if self._store.is_news(message):
+                log.warning(printable(message))
         return part.select(~loose) if drops else part
 
     def _is_deliberate(self, part: SourceSubset, split: str) -> bool:

@@ -77,7 +77,8 @@ class ClassMap:
                     stacklevel=1,
                 )
             return part
-        if split == "predict" and not set(map(composed, own or self.names)).issubset(self.names):
+        may_be_no_classes = split == "predict" or (split == "test" and part.traits.labels_are_guessed)
+        if may_be_no_classes and not set(map(composed, own or self.names)).issubset(self.names):
             return dataclasses.replace(part, unlabelled=True)  # folders of images to predict need not be classes
         return dataclasses.replace(part, label_map=self._label_map(part, own, targets, self.names))
 

@@ -1,32 +1,34 @@
-"""Decides which kind of source a path, a URL or an object is. A new kind is one row in one of the three tables."""
+"""Decides which kind of source a path, a URL or an object is. A new kind is one row in one of the tables.
+
+Where the images and labels lie within a folder or an archive is for `sources.layouts` to decide.
+"""
 
 import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from lit_loaders.errors import DataError, listing, log, printable
+from lit_loaders.errors import DataError, listing
 from lit_loaders.sources.archives import ArchiveSource
 from lit_loaders.sources.arrays import ArraySource
 from lit_loaders.sources.base import Indexable, Source
+from lit_loaders.sources.choices import SourceCall
 from lit_loaders.sources.datasets import is_hugging_face
-from lit_loaders.sources.files import FolderSource, is_dangling, missing
+from lit_loaders.sources.files import FolderSource, missing
 from lit_loaders.sources.huggingface import HuggingFaceSource, ParquetSource, holds_images
+from lit_loaders.sources.layouts.survey import ARCHIVE_SUFFIXES, SHARD_SUFFIXES
 from lit_loaders.sources.lmdb import LmdbSource, is_lmdb
 from lit_loaders.sources.manifest import ManifestSource, table
 from lit_loaders.sources.storage import Storage, is_url, join
-from lit_loaders.sources.tree import is_clutter, is_image_name, split_folders
+from lit_loaders.sources.tree import is_clutter, is_sample_name
 from lit_loaders.splits import split_named
 
 T = TypeVar("T")
-_ARCHIVES = (".tar", ".zip", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
-_PARQUET = (".parquet", ".pq")
 
 
 @dataclass(frozen=True)
@@ -86,13 +88,12 @@ FOLDERS: list[Detector[Folder]] = [
         lambda folder: {"state.json", "dataset_info.json"} <= folder.entries.keys(),
         lambda folder: HuggingFaceSource(folder.path),
     ),
-    Detector(
-        "a clone of a Hugging Face repository",
-        lambda folder: _subfolders(folder) == ["data"] and "README.md" in folder.entries,
-        lambda folder: open_path(join(folder.path, "data"), folder.storage),
-    ),
     Detector("a folder of shards", lambda folder: bool(_shards(folder)), lambda folder: _open_shards(folder)),
-    Detector("class folders", lambda _: True, lambda folder: _open_class_folders(folder)),
+    Detector(
+        "class folders",
+        lambda _: True,
+        lambda folder: FolderSource(folder.path, storage_options=folder.storage.options),
+    ),
 ]
 FILES: list[Detector[Files]] = [
     Detector(
@@ -107,7 +108,7 @@ FILES: list[Detector[Files]] = [
     ),
     Detector(
         ".tar or .zip files",
-        lambda files: files.has_suffix(*_ARCHIVES) or files.start[257:262] == b"ustar",
+        lambda files: files.has_suffix(*ARCHIVE_SUFFIXES) or files.start[257:262] == b"ustar",
         lambda files: ArchiveSource(files.paths, storage_options=files.storage.options),
     ),
     Detector(
@@ -154,8 +155,8 @@ def open_path(path: str, storage: Storage) -> Indexable | SourcesBySplit:
         entries = {name: is_folder for name, is_folder in storage.entries(first).items() if not is_clutter(name)}
         folder = Folder(first, entries, storage)
         return next(row for row in FOLDERS if row.matches(folder)).open(folder)
-    if is_image_name(first) or storage.is_folder(first):
-        if not all(map(is_image_name, paths)):
+    if is_sample_name(first) or storage.is_folder(first):
+        if not all(map(is_sample_name, paths)):
             raise DataError(f"{path} matches folders. Pass a list of them instead.")
         return ManifestSource(paths, storage_options=storage.options)
     return _open_files(paths, storage)
@@ -169,24 +170,18 @@ def open_object(value: object, storage: Storage) -> Indexable | SourcesBySplit:
     raise TypeError(f"Data must be a path, a URL, {', '.join(row.name for row in OBJECTS)}, not {value!r}.")
 
 
-def split_paths(root: str, storage: Storage) -> dict[str, str]:
-    """The folder of each split in `root`. Where it has none, all of it is training data."""
-    if not storage.is_folder(root):
-        return {"train": root}
-    entries = storage.entries(root)
-    # A split whose link leads nowhere is still a split, and opening it names the link.
-    links = [name for name in entries if split_named(name) and not is_url(root) and is_dangling(Path(root, name))]
-    folders = [name for name, is_folder in entries.items() if is_folder and not is_clutter(name)] + links
-    found = split_folders(root, folders)
-    others = sorted(set(folders) - set(found.values()))
-    if found and others and "train" not in found:
-        raise DataError(
-            f"{root} has the split folder(s) {listing(found.values())} beside {listing(others)}, and no train "
-            "folder. Move the classes into train/, or pass train=FOLDER if all of these are classes."
-        )
-    if found and others:
-        log.warning(printable(f"{root}: left out the folder(s) beside the splits: {listing(others)}."))
-    return {split: join(root, folder) for split, folder in found.items()} or {"train": root}
+def open_call(call: SourceCall, storage: Storage, may_lack_labels: bool) -> Indexable | SourcesBySplit:
+    """Opens a path as a layout says. With `may_lack_labels`, a table whose labels cannot be read goes without them."""
+    path = str(call.path)
+    options: Any = call.options | {"storage_options": storage.options}
+    try:
+        if call.kind:
+            return (FolderSource if call.kind == "FolderSource" else ManifestSource)(path, **options)
+        return open_path(path, storage)
+    except DataError:
+        if may_lack_labels and path.lower().endswith(table.SUFFIXES):
+            return ManifestSource(path, **options | {"label": False, "split": False, "group": False})
+        raise
 
 
 def only_file(files: Files) -> str:
@@ -213,7 +208,7 @@ def is_table(value: Any) -> bool:
         return all(isinstance(cell, str | int | float | list | os.PathLike) for cell in first.values())
     if isinstance(first, list | tuple):
         return len(first) == 2 and is_path(first[0])
-    return is_path(first) and is_image_name(os.fspath(first)) and not is_pattern(os.fspath(first))
+    return is_path(first) and is_sample_name(os.fspath(first)) and not is_pattern(os.fspath(first))
 
 
 def concatenated(value: Any) -> list[Any]:
@@ -241,15 +236,8 @@ def _is_array_pair(value: object) -> bool:
     return hasattr(value[1], "__len__") and getattr(value[1], "ndim", 1) > 0 and len(value[1]) == len(value[0])
 
 
-def _subfolders(folder: Folder) -> list[str]:
-    return sorted(name for name, is_folder in folder.entries.items() if is_folder)
-
-
 def _shards(folder: Folder) -> list[str]:
-    """The archives and Parquet files in a folder that holds no images and no other folders."""
-    if any(is_folder or is_image_name(name) for name, is_folder in folder.entries.items()):
-        return []
-    return sorted(name for name in folder.entries if name.lower().endswith((*_ARCHIVES, *_PARQUET)))
+    return sorted(name for name in folder.entries if name.lower().endswith(SHARD_SUFFIXES))
 
 
 def _open_files(paths: list[str], storage: Storage) -> Indexable | SourcesBySplit:
@@ -271,15 +259,6 @@ def _open_shards(folder: Folder) -> Indexable | SourcesBySplit:
         raise DataError(f"{folder.path}: cannot tell the split of {listing(by_split[''])}. Pass a pattern for each.")
     sources: dict[str, Any] = {split: _open_files(paths, folder.storage) for split, paths in by_split.items()}
     return SourcesBySplit(sources) if len(sources) > 1 else sources.popitem()[1]
-
-
-def _open_class_folders(folder: Folder) -> FolderSource:
-    splits = {split_named(name) for name in _subfolders(folder)}
-    if splits and (None not in splits or len(splits) > 2):
-        raise DataError(
-            f"{folder.path} holds split folders ({listing(_subfolders(folder))}), not classes. Pass it as root=..."
-        )
-    return FolderSource(folder.path, storage_options=folder.storage.options)
 
 
 def _open_pack(path: str) -> Source:

@@ -1,10 +1,12 @@
 """The sources that have been opened, kept so that unchanged data is never scanned twice."""
 
 import contextlib
+import dataclasses
+import os
 import pickle
 import weakref
 from collections import deque
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -13,8 +15,12 @@ import xxhash
 
 from lit_loaders.catalog import resolve
 from lit_loaders.errors import DataError, listing
+from lit_loaders.sources.archive_storage import ArchiveStorage, is_archive_name
 from lit_loaders.sources.base import Indexable, traits_of
+from lit_loaders.sources.choices import Part, SourceCall
 from lit_loaders.sources.datasets import is_hugging_face
+from lit_loaders.sources.layouts.decide import Layout, decide
+from lit_loaders.sources.layouts.readings import Place
 from lit_loaders.sources.samples import SourceSubset
 from lit_loaders.sources.storage import Storage, as_location, is_url
 from lit_loaders.splits import SPLITS
@@ -22,7 +28,19 @@ from lit_loaders.stamps import Stamp, settled_stamp
 
 T = TypeVar("T")
 # A hook may name other data in every epoch, and each source holds descriptors, so only the latest are kept.
-_KEPT_REQUESTS = 16
+_KEPT_REQUESTS, _KEPT_LAYOUTS = 16, 256
+
+
+class SplitPath(str):
+    """The path of a split within a root, which remembers how it is to be read. To a subclass it is a plain path."""
+
+    part: Part
+
+    @classmethod
+    def of(cls, part: Part) -> "SplitPath":
+        path = cls(part.call.path)
+        path.part = part
+        return path
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,14 +88,16 @@ class SourceStore:
         self._opened: weakref.WeakValueDictionary[Hashable, OpenedData] = weakref.WeakValueDictionary()
         self._recent: deque[list[OpenedData]] = deque(maxlen=_KEPT_REQUESTS)
         self._results: dict[Hashable, tuple[object, Any]] = {}
+        self._layouts: dict[Hashable, Layout] = {}
         self._announced: weakref.WeakSet[object] = weakref.WeakSet()
+        self._said: set[str] = set()
 
-    def in_root(self, root: Any, split: str) -> Any:
-        """What `root` holds for a split: a split folder, or for training the root itself."""
+    def in_root(self, root: Any, split: str, classes: Sequence[str] | None = None, has_reader: bool = False) -> Any:
+        """What `root` holds for a split: a folder or a label file in it, or for training the root itself."""
         if not resolve.is_path(root):
             return root if split == "train" else None
-        path = as_location(root)
-        return self.remembered("splits", [path], lambda: resolve.split_paths(path, self._storage)).get(split)
+        part = self._layout(as_location(root), Place("train", True, tuple(classes or ())), has_reader).get(split)
+        return part and SplitPath.of(part)
 
     def remembered(self, name: Hashable, paths: list[str], make: Callable[[], T]) -> T:
         """The result of `make`, which is called again only when `paths` are others or have changed."""
@@ -87,11 +107,20 @@ class SourceStore:
         result: T = self._results[name][1]
         return result
 
-    def open(self, given: object) -> list[OpenedData]:
-        """Opens a path or an object, or each member of a list of these."""
-        opened = [self._open_one(member) for member in resolve.concatenated(given)]
+    def open(self, given: object, place: Place, has_reader: bool) -> list[tuple[OpenedData, Part | None]]:
+        """Opens a path or an object, or each member of a list of these. A path comes with how it was read."""
+        members = resolve.concatenated(given)
+        place = dataclasses.replace(place, is_listed=len(members) > 1)
+        parts = [self._part(member, place, has_reader) for member in members]
+        opened = [self._open_one(member, part, place) for member, part in zip(members, parts, strict=True)]
         self._recent.append([data for data in opened if data.is_cached])
-        return opened
+        return list(zip(opened, parts, strict=True))
+
+    def is_news(self, message: str) -> bool:
+        """True once for each message."""
+        is_new = message not in self._said
+        self._said.add(message)
+        return is_new
 
     def is_first_use(self, source: object) -> bool:
         """True once for each source, so that its warnings are shown once."""
@@ -99,12 +128,28 @@ class SourceStore:
         self._announced.add(source)
         return first
 
-    def _open_one(self, given: Any) -> OpenedData:
+    def _part(self, given: Any, place: Place, has_reader: bool) -> Part | None:
+        if isinstance(given, SplitPath):
+            return given.part
+        return self._layout(as_location(given), place, has_reader)[place.split] if resolve.is_path(given) else None
+
+    def _layout(self, path: str, place: Place, has_reader: bool) -> dict[str, Part]:
+        key = path, place, has_reader
+        if key not in self._layouts or self._layouts[key].is_outdated():
+            is_one = not resolve.is_pattern(path) or os.path.exists(path)
+            is_archive = is_one and is_archive_name(path) and self._storage.exists(path)
+            if not (is_archive or (is_one and ArchiveStorage(self._storage.options).is_folder(path))):
+                return {place.split: Part(SourceCall("", path))}
+            self._layouts = dict(list(self._layouts.items())[-_KEPT_LAYOUTS:])
+            self._layouts[key] = decide(path, place, self._storage.options, has_reader)
+        return self._layouts[key].parts
+
+    def _open_one(self, given: Any, part: Part | None, place: Place) -> OpenedData:
         key: Hashable = None
-        path = as_location(given) if resolve.is_path(given) else None
-        stamp = None if path is None else settled_stamp(path)
-        if path is not None:
-            key = path if stamp or is_url(path) else None  # a local pattern may match other files by now
+        stamp = None if part is None else settled_stamp(str(part.call.path))
+        if part is not None:
+            # A local pattern may match other files by now.
+            key = (repr(part.call), place.split == "predict") if stamp or is_url(str(part.call.path)) else None
         elif resolve.is_table(given):
             with contextlib.suppress(Exception):  # a table with cells that cannot be pickled is read each time
                 key = xxhash.xxh3_128_digest(pickle.dumps(given)), as_location(".")
@@ -113,7 +158,10 @@ class SourceStore:
         known = self._opened.get(key)
         if known is not None and known.stamp == stamp and not known.is_outdated():
             return known
-        opened = resolve.open_object(given, self._storage) if path is None else resolve.open_path(path, self._storage)
+        if part is None:
+            opened = resolve.open_object(given, self._storage)
+        else:
+            opened = resolve.open_call(part.call, self._storage, may_lack_labels=place.split == "predict")
         data = OpenedData(given, opened, stamp, key is not None)
         if key is not None:
             self._opened[key] = data

@@ -1,7 +1,10 @@
 """`lit-loaders check`: decodes every image, and reports faults and statistics."""
 
 import argparse
+import contextlib
+import dataclasses
 import json
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,8 +15,10 @@ import xxhash
 from tqdm import tqdm
 
 from lit_loaders.catalog.catalog import Catalog
+from lit_loaders.catalog.suspicions import Suspicion
 from lit_loaders.cli import opening
-from lit_loaders.errors import DataError, printable
+from lit_loaders.datamodules.image import ImageDataModule
+from lit_loaders.errors import DataError, ImageError, printable
 from lit_loaders.images.lazy import Buffer
 from lit_loaders.images.opening import open_image
 from lit_loaders.images.pillow import opened, to_pil
@@ -21,6 +26,7 @@ from lit_loaders.options import DecodeOptions
 from lit_loaders.pool.failures import Failure
 from lit_loaders.pool.mapping import map_samples
 from lit_loaders.sources.samples import ConcatSource, SourceSubset
+from lit_loaders.sources.storage import as_location
 from lit_loaders.splits import SPLITS
 
 _SHOWN = 20
@@ -49,9 +55,12 @@ class _ImageChecker:
         lazy, kind = open_image(image, self.decode), "pixels"
         pixels = lazy.verified()
         if isinstance(image, Buffer):
-            with opened(image, self.decode) as header:
+            kind = "reader" if self.decode.reader else f"array of {pixels.shape[2]} channels"
+            with contextlib.suppress(ImageError), opened(b"" if self.decode.reader else image, self.decode) as header:
                 kind = f"{header.format} {header.mode}"
-        shares = np.reshape(to_pil(pixels).histogram(), (-1, 256)) / (lazy.width * lazy.height)
+        planes = [pixels] if pixels.shape[2] in (1, 3) else np.split(pixels, pixels.shape[2], axis=2)
+        counts = [count for plane in planes for count in to_pil(plane).histogram()]
+        shares = np.reshape(counts, (-1, 256)) / (lazy.width * lazy.height)
         levels = np.arange(256) / 255
         digest = xxhash.xxh3_128_digest(image if isinstance(image, Buffer) else pixels.tobytes())
         moments = np.stack([shares @ levels, shares @ levels**2])
@@ -59,16 +68,36 @@ class _ImageChecker:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    findings = check_data(
-        opening.open_catalog(arguments), opening.decode_options(arguments), opening.worker_count(arguments)
-    )
+    data = opening.open_data([arguments.data, *arguments.overrides], arguments)
+    catalog = opening.whole_catalog(data)
+    description = _description(data, catalog)
+    if not arguments.json:
+        print(description, end="\n\n", flush=True)
+    findings = check_data(catalog, opening.decode_of(data), opening.worker_count(arguments))
+    findings["description"] = description
     print(json.dumps(findings, indent=1) if arguments.json else "\n".join(map(printable, _lines(findings))))
     return 0 if findings["ok"] else 1
+
+
+def _description(data: ImageDataModule, catalog: Catalog) -> str:
+    sets = [catalog.given(split) for split in SPLITS]
+    if not any(sets[1:]) and _lacks_labels(catalog, "train") and sets[0][0][0].origin == as_location(data.root or ""):
+        data = ImageDataModule(predict=data.root, decode=data.decode, storage_options=data.storage_options)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # they are in the text
+        return str(data.describe())
+
+
+def _lacks_labels(catalog: Catalog, split: str) -> bool:
+    parts = [part for data in catalog.given(split) if isinstance(data, list) for part in data]
+    return any(part.has_no_labels and not part.traits.may_lack_labels for part in parts)
 
 
 def check_data(catalog: Catalog, decode: DecodeOptions, workers: int) -> dict[str, Any]:
     parts = [(split, part) for split in SPLITS for given in catalog.given(split) for part in given]
     samples = ConcatSource([part for _, part in parts])
+    if all(part.traits.is_pack for _, part in parts):
+        decode = dataclasses.replace(decode, reader=None)
     split_of = np.repeat([SPLITS.index(split) for split, _ in parts], [len(part) for _, part in parts])
     kinds: Counter[str] = Counter()
     first_with: dict[bytes, int] = {}
@@ -90,6 +119,7 @@ def check_data(catalog: Catalog, decode: DecodeOptions, workers: int) -> dict[st
             duplicates.setdefault(first, [first]).append(index)
         if split_of[index] == split_of[0]:
             moments, measured = moments + facts.moments, measured + 1
+    suspicions, faults = _label_findings(catalog)
     identical = [
         {"splits": [SPLITS[code] for code in np.unique(split_of[group])], "files": list(map(samples.name, group))}
         for group in duplicates.values()
@@ -99,10 +129,10 @@ def check_data(catalog: Catalog, decode: DecodeOptions, workers: int) -> dict[st
     findings = {
         "splits": {split: _counts([part for name, part in parts if name == split]) for split in dict(parts)},
         "broken": broken,
-        "label_faults": list(_label_faults(catalog)),
+        "label_faults": faults,
         "identical_across_splits": [group for group in identical if len(group["splits"]) > 1],
         "identical_within_splits": [group for group in identical if len(group["splits"]) == 1],
-        "warnings": [f"{name}: {warning}" for warning, name in warned.items()],
+        "warnings": suspicions + [f"{name}: {warning}" for warning, name in warned.items()],
         "modes": dict(kinds.most_common()),
         "sizes": {
             side: dict(zip(("min", "median", "max"), row, strict=True))
@@ -114,12 +144,23 @@ def check_data(catalog: Catalog, decode: DecodeOptions, workers: int) -> dict[st
     return {"ok": not (broken or findings["label_faults"] or findings["identical_across_splits"])} | findings
 
 
-def _label_faults(catalog: Catalog) -> Iterator[str]:
+def _label_findings(catalog: Catalog) -> tuple[list[str], list[str]]:
+    """What is odd about the labels, and what is surely wrong."""
+    found = []
     for split in SPLITS:
         try:
             catalog.sets(split)
+            found += catalog.suspicions(split)
         except DataError as error:
-            yield str(error)
+            found.append(Suspicion(str(error), True))
+    # A lone folder of images may be meant for predicting.
+    if any(map(catalog.given, SPLITS[1:])):
+        found += [
+            Suspicion(f"The {split} split has no labels.", True)
+            for split in SPLITS[:2]
+            if _lacks_labels(catalog, split)
+        ]
+    return [one.text for one in found if not one.is_fault], [one.text for one in found if one.is_fault]
 
 
 def _counts(parts: list[SourceSubset]) -> dict[str, Any]:

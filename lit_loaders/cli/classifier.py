@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from lit_loaders.errors import check_choice, import_extra
+from lit_loaders.sources.base import UNLABELLED
 
 
 def build_network(name: str, num_classes: int, pretrained: bool) -> Any:
@@ -32,6 +33,13 @@ def build_network(name: str, num_classes: int, pretrained: bool) -> Any:
     return network
 
 
+def _widen_input(network: nn.Module, channels: int) -> None:
+    """Gives the first convolution this many inputs, which share the mean of its filters."""
+    first = next(module for module in network.modules() if isinstance(module, nn.Conv2d))
+    first.weight = nn.Parameter(first.weight.detach().sum(1, keepdim=True).repeat(1, channels, 1, 1) / channels)
+    first.in_channels = channels
+
+
 class Classifier(LightningModule):
     """A classifier that trains with AdamW on a one-cycle schedule. With `multi_label`, each class is scored alone."""
 
@@ -44,16 +52,20 @@ class Classifier(LightningModule):
         weight_decay: float = 0.05,
         label_smoothing: float = 0.0,
         multi_label: bool = False,
+        channels: int = 3,
     ) -> None:
         super().__init__()
         self.save_hyperparameters()
-        self.network = build_network(name, num_classes, pretrained).to(memory_format=torch.channels_last)
+        self.network = build_network(name, num_classes, pretrained)
+        if channels != 3:
+            _widen_input(self.network, channels)
+        self.network.to(memory_format=torch.channels_last)
 
     def forward(self, images: torch.Tensor | list[torch.Tensor]) -> Any:
         if isinstance(images, list):  # views
             return torch.stack([self(view) for view in images]).mean(0)
         images = images if images.is_floating_point() else images.to(self.dtype) / 255
-        return self.network(images.expand(-1, 3, -1, -1))
+        return self.network(images.expand(-1, self.hparams["channels"], -1, -1))
 
     def training_step(self, batch: Any, batch_index: int) -> torch.Tensor:
         loss = self._loss(self(batch[0]), batch[1], self.hparams["label_smoothing"])
@@ -89,7 +101,9 @@ class Classifier(LightningModule):
     def _loss(self, scores: torch.Tensor, labels: torch.Tensor, smoothing: float = 0.0) -> torch.Tensor:
         if self.hparams["multi_label"]:
             return functional.binary_cross_entropy_with_logits(scores, labels)
-        return functional.cross_entropy(scores, labels, label_smoothing=smoothing)
+        return functional.cross_entropy(
+            scores, labels, ignore_index=UNLABELLED if labels.ndim == 1 else -100, label_smoothing=smoothing
+        )
 
     def _evaluate(self, batch: Any, prefix: str) -> None:
         scores, labels = self(batch[0]), batch[1]

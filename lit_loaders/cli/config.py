@@ -12,6 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from lit_loaders.errors import suggestion
+from lit_loaders.splits import SPLITS
 
 MODULE, NAME = "lit_loaders.conf", "lit_loaders_train"
 _GROUPS = ("data", "transform", "workers", "model", "trainer")
@@ -85,7 +86,8 @@ def instantiate(config: DictConfig, name: str, **arguments: Any) -> Any:
     """Raises the object's own error, not Hydra's wrapping of it."""
     node: Any = OmegaConf.to_container(config[name])
     ours = str(node.get("_target_")).endswith(("lit_loaders.ImageDataModule", "lit_loaders.ImageNetDataModule"))
-    if ours and node["root"] is None and (node["train"] is None or "${..root}" in str(node["train"])):
+    given = [node.get(split) for split in SPLITS if node.get(split) is not None]
+    if ours and node["root"] is None and (not given or "${..root}" in str(given)):
         raise ValueError("data.root is needed. Add data.root=...")
     for key in _missing(node, name):
         raise ValueError(f"{key} is needed. Add {key}=...")

@@ -10,6 +10,7 @@ import lit_loaders
 from lit_loaders.errors import USER_ERRORS
 
 _DATA_HELP = "a folder, manifest, archive, LMDB, pack or URL"
+_OVERRIDES_HELP = "overrides as for train, such as data.decode.channels=6. They may also take the place of the data"
 _HYDRA_COMMANDS = {
     "train": (
         "train a classifier",
@@ -52,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
         overrides = command(name, summary, f"{examples}\n\n{_groups()}")
         overrides.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
 
-    faults = "It exits with 1 for a broken file, a class that train lacks, or a file that is in two splits."
+    faults = "It exits with 1 for a broken file, labels that are surely wrong, or a file that is in two splits."
     check = command("check", "decode every image, and report faults and statistics", faults)
     check.add_argument("data", help=_DATA_HELP)
     check.add_argument("--json", action="store_true", help="print the findings as JSON")
@@ -72,9 +73,6 @@ def _parser() -> argparse.ArgumentParser:
 
     preview = command("preview", "write a PNG grid of augmented, labelled samples")
     preview.add_argument("data", help=_DATA_HELP)
-    preview.add_argument(
-        "overrides", nargs="*", metavar="KEY=VALUE", help="as for train, such as transform=imagenet_v2"
-    )
     preview.add_argument("--split", choices=["train", "valid", "test"], default="train")
     preview.add_argument("--count", type=int, default=16, help="how many samples (default: 16)")
     preview.add_argument("--out", default="preview.png", help="the file to write (default: preview.png)")
@@ -86,12 +84,14 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--batch-size", type=int, default=64, help="images per device and step (default: 64)")
     predict.add_argument("--devices", type=int, default=1, help="GPUs, or processes on the CPU (default: 1)")
 
+    for reader in (check, pack, preview):
+        reader.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=_OVERRIDES_HELP)
     for reader in (check, pack, predict):
         reader.add_argument("--workers", type=int, help="worker processes (default: by the cores)")
     for reader in (pack, predict):
         reader.add_argument("--skip-bad", action="store_true", help="carry on past bad images")
     for reader in (check, pack):
-        reader.add_argument("--channels", type=int, choices=[1, 3], default=3, help="1 for grey (default: 3)")
+        reader.add_argument("--channels", type=int, default=3, help="1 for grey, or the number of bands (default: 3)")
         reader.add_argument("--value-range", type=float, nargs=2, metavar=("BLACK", "WHITE"), help="for 16-bit images")
         reader.add_argument("--ignore-exif", action="store_true", help="do not turn images upright")
     return parser
@@ -102,7 +102,12 @@ def main() -> int:
     if words and words[0] in _HYDRA_COMMANDS and not {"-h", "--help"} & set(words):
         arguments = argparse.Namespace(command=words[0], overrides=words[1:])  # Hydra has flags of its own
     else:
-        arguments = _parser().parse_args(words or ["--help"])
+        parser = _parser()
+        arguments, rest = parser.parse_known_args(words or ["--help"])
+        if rest and not (hasattr(arguments, "overrides") and all("=" in word and word[0] != "-" for word in rest)):
+            parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        if rest:  # argparse does not take overrides after a flag
+            arguments.overrides += rest
     try:
         status: int = importlib.import_module(f"lit_loaders.cli.{arguments.command}").run(arguments)
     except USER_ERRORS as error:

@@ -1,26 +1,66 @@
-"""How check and pack open the data that they are given: every split as it is, with no hold-out."""
+"""How the commands open the data that they are given: as a path, as Hydra overrides, or both."""
 
 import argparse
+import dataclasses
 import functools
+import re
+from typing import Any
+
+from omegaconf import DictConfig
 
 from lit_loaders.catalog.catalog import Catalog
+from lit_loaders.catalog.class_map import ClassMap
 from lit_loaders.catalog.holdout import HoldOut
-from lit_loaders.catalog.store import SourceStore
+from lit_loaders.cli.config import compose, instantiate, prepared
+from lit_loaders.datamodules.image import ImageDataModule, builder_of
 from lit_loaders.errors import check_integer
 from lit_loaders.options import DecodeOptions
 from lit_loaders.pool.cores import usable_cores
 from lit_loaders.pool.pool import Pool
 
 new_pool = functools.partial(Pool, None, 120)
+_OVERRIDE = re.compile(r"[+~]*(data|transform|workers|model|trainer)(\.[\w.]+)?=")
 
 
-def open_catalog(arguments: argparse.Namespace) -> Catalog:
-    store = SourceStore()
-    return Catalog(functools.partial(store.in_root, arguments.data), store, HoldOut(), needs_labels=False)
+def path_and_overrides(words: list[str]) -> tuple[str | None, list[str]]:
+    """The first word, unless it is an override, and the others."""
+    return (None, words) if not words or _OVERRIDE.match(words[0]) else (words[0], words[1:])
 
 
-def decode_options(arguments: argparse.Namespace) -> DecodeOptions:
-    return DecodeOptions(arguments.channels, not arguments.ignore_exif, arguments.value_range)
+def data_config(words: list[str]) -> DictConfig:
+    """The config for a path and overrides. An override of data.root outranks the path."""
+    path, overrides = path_and_overrides(words)
+    keys = {word.lstrip("+").partition("=")[0] for word in overrides}
+    config = compose(prepared([*([] if "data" in keys else ["data=folder"]), *overrides]))
+    if path is not None and "data.root" not in keys:
+        config.data.root = path.replace("${", "\\${")
+    return config
+
+
+def open_data(words: list[str], arguments: argparse.Namespace) -> ImageDataModule:
+    """The DataModule of check and pack, with their flags for decoding."""
+    data: ImageDataModule = instantiate(data_config(words), "data")
+    flags: dict[str, Any] = {
+        "channels": None if arguments.channels == 3 else arguments.channels,
+        "value_range": arguments.value_range,
+    }
+    flags["exif_orientation"] = False if arguments.ignore_exif else None
+    data.decode = dataclasses.replace(
+        decode_of(data), **{name: flag for name, flag in flags.items() if flag is not None}
+    )
+    return data
+
+
+def decode_of(data: ImageDataModule) -> DecodeOptions:
+    return builder_of(data).snapshot.config.decode
+
+
+def whole_catalog(data: ImageDataModule) -> Catalog:
+    """Every split as it is, with no hold-out, and whether or not it has labels."""
+    snapshot = builder_of(data).refresh()
+    fixed = ClassMap(snapshot.config.classes, "classes=[...]") if snapshot.config.classes else None
+    has_reader = snapshot.config.decode.reader is not None
+    return Catalog(data.source, snapshot.store, HoldOut(), fixed, False, snapshot.config.select, None, has_reader)
 
 
 def worker_count(arguments: argparse.Namespace) -> int:

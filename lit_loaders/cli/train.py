@@ -55,11 +55,15 @@ def _train(config: DictConfig) -> None:
             "A sweep (-m) cannot run on several devices, because each further rank would start the whole sweep "
             "again. Start each job on its own, or sweep with trainer.devices=1."
         )
-    # The cache is built within fit, where the other ranks wait without a time limit.
-    model = instantiate(config, "model", num_classes=data.num_classes, multi_label=_is_multi_label(data))
     say = print if trainer.is_global_zero else lambda *_: None
+    builder_of(data).refresh().catalog.given("train")  # a refusal is shown once, as the error
+    say(f"{data.describe()}\n")
+    channels = builder_of(data).snapshot.config.decode.channels
+    bands = {} if channels in (1, 3) else {"channels": channels}
+    model = instantiate(config, "model", num_classes=data.num_classes, multi_label=_is_multi_label(data), **bands)
     say(f"{data.num_classes} classes; writing to {folder}")
     try:
+        # The cache is built within fit, where the other ranks wait without a time limit.
         trainer.fit(model, datamodule=data, ckpt_path=config.ckpt_path)
         metrics = dict(trainer.callback_metrics)
         if _has_labelled_test(data):

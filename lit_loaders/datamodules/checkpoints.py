@@ -126,13 +126,13 @@ def _describe_preprocessing(snapshot: DataSnapshot) -> dict[str, Any]:
         "exif_orientation": bool(decode.exif_orientation),
         "value_range": decode.value_range and [float(value) for value in decode.value_range],
     }
-    return dict(to_plain(described, list))
+    return dict(to_plain(described | ({"has_reader": True} if decode.reader else {}), list))
 
 
 def _compare_preprocessing(saved: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-    changed = [name for name in saved if saved[name] != now[name]]
+    changed = [name for name in saved if saved[name] != now.get(name)]
     if is_same_normalization(*(one["mean"] and (one["mean"], one["std"]) for one in (saved, now))):
         changed = [name for name in changed if name not in ("mean", "std")]
     if changed:
-        changes = "; ".join(f"{name} was {saved[name]} and is now {now[name]}" for name in changed)
+        changes = "; ".join(f"{name} was {saved[name]} and is now {now.get(name)}" for name in changed)
         warnings.warn(f"The preprocessing differs from the checkpoint's: {changes}.", stacklevel=4)

@@ -112,7 +112,6 @@ class DataConfig(LoaderConfig):
         return {name for name, now, then in pairs if len(now) != len(then) or not all(map(operator.is_, now, then))}
 
     def check_together(self) -> None:
-        _ = self.hold_out
         if isinstance(self.batch_transform, Mix) and self.batch_transform.mixes and not self.normalize:
             raise ValueError("Mixup and CutMix need float images, so they cannot go with normalize=False.")
         for name in ("extras", "batch_keys") if self.collate_fn is not None else ():

@@ -1,12 +1,15 @@
 """`data.describe()`: what was understood of the data and the transforms."""
 
+import contextlib
+
 from lit_loaders.catalog.catalog import Stream
 from lit_loaders.datamodules.preprocessing import Preprocessing
 from lit_loaders.datamodules.snapshot import DataSnapshot
 from lit_loaders.errors import DataError, listing, printable
 from lit_loaders.sources.base import UNLABELLED
 from lit_loaders.sources.dataset_files import why_opaque
-from lit_loaders.sources.samples import ConcatSource
+from lit_loaders.sources.manifest import ManifestSource
+from lit_loaders.sources.samples import ConcatSource, SourceSubset
 from lit_loaders.splits import SPLITS
 from lit_loaders.transforms.normalization import describe_normalization
 from lit_loaders.transforms.pipeline import View
@@ -20,18 +23,26 @@ class Description(str):
 
 
 def describe(snapshot: DataSnapshot) -> Description:
-    lines = []
+    lines, catalog, faults = [], snapshot.catalog, []
     for split in SPLITS:
         try:
-            sets = list(zip(snapshot.catalog.sets(split), snapshot.rules.of_sets(split), strict=False))
+            sets = list(zip(catalog.sets(split), snapshot.rules.of_sets(split), strict=False))
+            odd = catalog.suspicions(split)
         except (DataError, FileNotFoundError) as error:
-            lines.append(f"{split}: cannot be used: {error}")
+            if str(error) not in faults:
+                lines += f"{split}: cannot be used: {error}".split("\n")
+            faults.append(str(error))
             continue
         for data, preprocessing in sets:
-            held_out = split == "valid" and snapshot.catalog.held_out is not None
-            lines += [f"{split}: {_samples(data, held_out)}", *(f"  {line}" for line in _details(data, preprocessing))]
-    if lines and (names := snapshot.catalog.class_map.names):
-        lines.append(f"{len(names):,} classes: {listing(names, 10)}")
+            held_out = split == "valid" and catalog.held_out is not None
+            details = _origins(data) if isinstance(data, ConcatSource) and not held_out else []
+            details += _transform(data, preprocessing)
+            lines += [f"{split}: {_samples(data, held_out)}", *(f"  {line}" for line in details)]
+        lines += [f"  Warning: {suspicion.text}" for suspicion in odd]
+    with contextlib.suppress(DataError, FileNotFoundError):
+        for head, names in (catalog.class_map.heads or {"": catalog.class_map.names}).items():
+            title = f"{len(names or ()):,} class{'es' * (len(names or ()) > 1)}" + f" in {head!r}" * bool(head)
+            lines += [f"{title}: {listing(names, 10)}"] if lines and names else []
     return Description("\n".join(map(printable, lines)) or "There is no data.")
 
 
@@ -57,16 +68,33 @@ def why_not_fused(data: ConcatSource | Stream, preprocessing: Preprocessing) -> 
 def _samples(data: ConcatSource | Stream, held_out: bool) -> str:
     if not isinstance(data, ConcatSource):
         return f"a stream from {type(data).__name__}"
-    origins = [part.origin + (f" (the files in {part.files.origin})" if part.files else "") for part in data.parts]
+    origins = list(map(_origin, data.parts))
     more = f" and {len(origins) - 3} more" if len(origins) > 3 else ""
     return f"{len(data):,} samples {'held out of' if held_out else 'from'} {', '.join(origins[:3])}{more}"
 
 
-def _details(data: ConcatSource | Stream, preprocessing: Preprocessing) -> list[str]:
+def _origin(part: SourceSubset) -> str:
+    if part.files:
+        return f"{part.origin} (the files in {part.files.origin})"
+    is_list = isinstance(part.source, ManifestSource) and part.source.root
+    return f"{part.origin} (the files in {part.source.root})" if is_list else part.origin
+
+
+def _origins(data: ConcatSource) -> list[str]:
+    """Where the labels came from, what was guessed, and what was left out."""
+    kind = _label_kind(data)
+    places = " and ".join(list(dict.fromkeys(filter(None, (part.traits.labels_from for part in data.parts))))[:3])
+    lines = [f"labels: {kind}" + f", from {places}" * (bool(places) and kind != "none")]
+    for part in data.parts:
+        lines += [f"guess: {guess}" for guess in (*(part.layout.guesses if part.layout else ()), *part.traits.guesses)]
+        lines += [f"left out: {listing(part.layout.left_out)}"] if part.layout and part.layout.left_out else []
+        lines += [f"left out: {part.traits.left_out}"] if part.traits.left_out else []
+        lines += [f"Warning: {note}" for note in part.traits.notes]
+    return list(dict.fromkeys(lines))
+
+
+def _transform(data: ConcatSource | Stream, preprocessing: Preprocessing) -> list[str]:
     lines = []
-    if isinstance(data, ConcatSource):
-        lines.append(f"labels: {_label_kind(data)}")
-        lines += [f"left out: {part.traits.left_out}" for part in data.parts if part.traits.left_out]
     pipeline, reason = preprocessing.pipeline, why_not_fused(data, preprocessing)
     own = ["the Dataset's own"] * preprocessing.uses_datasets_transform
     steps = "; ".join(map(_view, pipeline.views))

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import html
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -63,7 +64,8 @@ class ImageDataModule(HyperparametersBase):
     gives the workers your objects as they are then. Workers end when the Trainer's call ends.
 
     Args:
-        root: A folder of split folders or of class folders, or one source that marks its splits.
+        root: A download, as a folder or an archive, of splits, class folders or label files. Or one source that marks
+            its splits. `describe` says how it was read.
         train: The training data: a path, a URL, a Source, a Dataset, a DataFrame, arrays, or a list to concatenate.
         valid: The validation data, as for `train`. A mapping from names to data gives several sets.
         test: The test data, as for `valid`.
@@ -96,10 +98,10 @@ class ImageDataModule(HyperparametersBase):
             also the CPU where `on_before_batch_transfer` or `transfer_batch_to_device` is overridden.
         valid_fraction: The share of the training data that is held out, where there is no validation data.
         split_seed: The seed of the hold-out, the folds and `select`.
-        fold: Holds out this fold, counted from 0, instead of `valid_fraction`.
+        fold: Holds out this fold, counted from 0, instead of `valid_fraction`. A manifest's fold column is obeyed.
         num_folds: The number of folds.
-        groups: A value for each training sample, or a regular expression that finds one in its name. Samples with the
-            same value stay on one side of the hold-out.
+        groups: A value for each training sample, the name of a column, or a regular expression that finds one in a
+            sample's name. Samples with the same value stay on one side of the hold-out.
         sampling: "shuffle", "sequential", "balanced", a Sampling, or a torch Sampler.
         seed: The seed of the order and the augmentation. By default it is seed_everything's, or else 0.
         strict_resume: False lets a checkpoint resume on changed data, with a warning.
@@ -109,7 +111,7 @@ class ImageDataModule(HyperparametersBase):
         cache: "disk", "raw" or CacheOptions, to store the images in a form that loads faster.
         collate_fn: As in a DataLoader. It gets a Dataset's own items, or a Source's (uint8 C x H x W, label).
         worker_init_fn: As in a DataLoader. It runs once for each worker and split.
-        decode: The DecodeOptions: channels, EXIF orientation, the range of deep images and a size limit.
+        decode: The DecodeOptions: channels, EXIF orientation, the range of deep images, a size limit and a reader.
         pool: The PoolOptions: how workers start, and how far they load ahead.
         shard: This process's Shard, or (rank, world_size). By default it is the Trainer's or torch.distributed's.
         storage_options: Options for fsspec, such as credentials. They are never saved or logged.
@@ -169,7 +171,10 @@ class ImageDataModule(HyperparametersBase):
         self._start(
             Seed(None, global_seed()).replaced(seed), SourceStore(arguments["storage_options"]), FromCheckpoint()
         )
-        builder_of(self).snapshot.config.check_together()
+        config = builder_of(self).snapshot.config
+        config.check_together()
+        if not config.hold_out.is_fold_in_range and not self._has_fold_column():
+            config.hold_out.check_fold()
 
     @classmethod
     def from_datasets(  # type: ignore[override]
@@ -217,8 +222,12 @@ class ImageDataModule(HyperparametersBase):
         """
         check_split(split)
         given: Data = vars(self)[split]
-        store = builder_of(self).snapshot.store
-        return given if given is not None or self.root is None else store.in_root(self.root, split)
+        if given is not None or self.root is None:
+            return given
+        snapshot = builder_of(self).snapshot
+        has_reader = snapshot.config.decode.reader is not None
+        found: Data = snapshot.store.in_root(self.root, split, snapshot.config.classes, has_reader)
+        return found
 
     def transform(self, split: str) -> Transform:
         """The hook that gives a split's transform, in any form that `train_transform` takes.
@@ -341,9 +350,10 @@ class ImageDataModule(HyperparametersBase):
         return [data.name(index) for data in sets for index in range(len(data))]
 
     def describe(self) -> str:
-        """A text that says what was understood: each split's data, labels and transform, and whether its crop is fused.
+        """A text that says what was understood: each split's images, labels and transform, and every guess.
 
-        Where a crop is not fused, it says why, and what to change. No image is read.
+        Where a crop is not fused, it says why, and what to change. No image is read. A notebook shows this text for the
+        DataModule.
         """
         return describe(self._builder().refresh())
 
@@ -418,6 +428,12 @@ class ImageDataModule(HyperparametersBase):
         facts += [f"{len(catalog.class_map.names)} classes"] if catalog.class_map.names else []
         return f"{type(self).__name__}({', '.join(facts)}, batch_size={self.batch_size})".replace("(, ", "(")
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(self.describe())
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self.describe())}</pre>"
+
     def __copy__(self) -> Self:
         other, builder = object.__new__(type(self)), builder_of(self)
         vars(other).update(vars(self))
@@ -426,7 +442,9 @@ class ImageDataModule(HyperparametersBase):
 
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self) | {"_lifecycle": (builder_of(self).seed, builder_of(self).snapshot.saved)}
-        return state | {name: CloudPickled(state[name]) for name in _ARGUMENTS if name.endswith(("_fn", "_transform"))}
+        return state | {
+            name: CloudPickled(state[name]) for name in _ARGUMENTS if name.endswith(("_fn", "_transform", "decode"))
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_lifecycle" not in state:  # the first release pickled it, perhaps among a model's hyperparameters
@@ -444,6 +462,12 @@ class ImageDataModule(HyperparametersBase):
         self._lifecycle = Lifecycle(
             LoaderBuilder(self, snapshot, lightning.TrainerEnvironment(self), seed), overrides_hooks
         )
+
+    def _has_fold_column(self) -> bool:
+        with contextlib.suppress(Exception):  # a subclass's hook may not be ready to answer
+            train = self._catalog().whole_train
+            return train is not None and train.parts[0].traits.folds is not None
+        return False
 
     def _arguments(self) -> dict[str, Any]:
         return {name: vars(self)[name] for name in _ARGUMENTS}

@@ -9,6 +9,7 @@ from lit_loaders.errors import DataError
 from lit_loaders.sources.files import FolderSource
 from lit_loaders.sources.imagenet import LABEL_FILES, labelled_validation
 from lit_loaders.sources.storage import is_url
+from lit_loaders.sources.tree import split_folders
 
 _KAGGLE_IMAGES = "ILSVRC/Data/CLS-LOC"
 
@@ -35,9 +36,14 @@ class ImageNetDataModule(ImageDataModule):
         if getattr(self, split) is not None or self.root is None or is_url(os.fspath(self.root)):
             return super().source(split)
         root, store = Path(self.root).expanduser(), builder_of(self).snapshot.store
-        folder = store.in_root(root / _KAGGLE_IMAGES if (root / _KAGGLE_IMAGES).is_dir() else root, split)
+        images = root / _KAGGLE_IMAGES if (root / _KAGGLE_IMAGES).is_dir() else root
+        # ImageNet's label files number the classes in ways of their own, so they are not left to the usual rules.
+        folders = split_folders(str(images), os.listdir(images)) if images.is_dir() else {}
+        if "train" not in folders and "valid" not in folders:
+            return super().source(split)
+        folder = str(images.absolute() / folders[split]) if split in folders else None
         if split != "valid" or folder is None or (flat := FolderSource(folder)).classes:
-            return folder  # type: ignore[no-any-return]
+            return folder
         found = (path for name in LABEL_FILES if (path := root / name).is_file())
         labels = Path(self.valid_labels) if self.valid_labels else next(found, None)
         if labels is None:

@@ -73,9 +73,9 @@ class DataSnapshot:
         self._drop_catalog()
 
     def use_fingerprint(self, fingerprint: str) -> bool:
-        """Returns whether the samples have to be worked out again, as they may for an unwrapped Dataset."""
+        """Returns whether the samples have to be worked out again, as they may for the first release's hold-out."""
         is_new, self.saved = fingerprint != self.saved.fingerprint, self.saved._replace(fingerprint=fingerprint)
-        if not is_new or "catalog" not in vars(self) or not self.catalog.unwraps:
+        if not is_new or "catalog" not in vars(self) or not self.catalog.has_earlier_hold_out:
             return False
         self._jobs = {}
         self._drop_catalog()
@@ -99,7 +99,8 @@ class DataSnapshot:
         saved = None if config.select.classes else self.saved.classes
         names, owner = config.classes or saved, "classes=[...]" if config.classes else "the checkpoint"
         fixed = ClassMap(names, owner) if names else None
-        return Catalog(source, self.store, hold_out, fixed, True, config.select, self.saved.fingerprint)
+        has_reader = config.decode.reader is not None
+        return Catalog(source, self.store, hold_out, fixed, True, config.select, self.saved.fingerprint, has_reader)
 
     @functools.cached_property
     def rules(self) -> PreprocessingRules:
@@ -137,6 +138,8 @@ class DataSnapshot:
         if not isinstance(data, ConcatSource):
             return data
         config, samples, pipeline = self.config, preprocessing.applied_to(data), preprocessing.pipeline
+        if all(part.traits.is_pack for part in samples.parts):
+            pipeline = pipeline.without_reader()
         if config.cache:
             from lit_loaders.packs.cache import Cache  # pyarrow is slow to import
 

@@ -38,7 +38,7 @@ class _TransformAndCollate:
                 warnings.warn(warning, stacklevel=1)
             return self._pipeline.apply(lazy, seed, 0)
 
-        item, is_applied = map_images(item, transform)
+        item, is_applied = map_images(item, transform, self._pipeline.decode.channels)
         if not is_applied and (message := unapplied_settings(self._pipeline, has_collate_fn=False)):
             warnings.warn(message, stacklevel=1)
         return item

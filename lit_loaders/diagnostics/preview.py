@@ -17,7 +17,7 @@ def _as_tile(image: torch.Tensor, normalization: Normalization | None) -> Image.
     if image.is_floating_point():
         mean, std = (torch.tensor(per_channel(values, len(image))) for values in normalization or ((0.0,), (1.0,)))
         image = ((image * std[:, None, None] + mean[:, None, None]) * 255).round().clamp(0, 255).to(torch.uint8)
-    return Image.fromarray(image[:3].expand(3, -1, -1).permute(1, 2, 0).contiguous().numpy())
+    return Image.fromarray(image[: 3 if len(image) > 2 else 1].expand(3, -1, -1).permute(1, 2, 0).contiguous().numpy())
 
 
 def draw_grid(images: list[Image.Image], captions: list[str]) -> Image.Image:

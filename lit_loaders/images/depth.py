@@ -35,9 +35,8 @@ def to_8_bits(image: Image.Image, options: DecodeOptions, data: Buffer, notes: l
     values, key = _values(image, data), image.info.get("transparency")
     bands = values.shape[2]
     colour = values[:, :, :3] if bands >= 3 else values[:, :, :1]
-    low, high = options.value_range or _guess_range(image, colour, notes)
-    scaled = np.nan_to_num((colour.astype(np.float32) - low) * (255 / (high - low)))
-    planes = [np.rint(scaled.clip(0, 255)).astype(np.uint8)]
+    kind = "f" if image.mode == "F" else "i" if _is_signed_tiff(image) else "u"
+    planes = [_scaled(colour, *options.value_range or _guess_range(colour, kind, _tiff_bits(image), notes))]
     if image.mode.startswith("I;16") and getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0:
         planes[0] = 255 - planes[0]  # white is zero, which Pillow undoes for 8 bits alone
     if bands in (2, 4):
@@ -46,6 +45,22 @@ def to_8_bits(image: Image.Image, options: DecodeOptions, data: Buffer, notes: l
         planes.append((values != np.asarray(key)).any(axis=2, keepdims=True) * np.uint8(255))
     pixels = np.concatenate(planes, axis=2)
     return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
+
+
+def array_to_8_bits(values: np.ndarray, options: DecodeOptions, notes: list[str]) -> np.ndarray:
+    """The same for an array with any number of channels, which are all scaled alike."""
+    kind, bits = values.dtype.kind, 8 * values.dtype.itemsize
+    if options.value_range or kind == "b":
+        return _scaled(values, *options.value_range or (0, 1))
+    if kind != "f" and bits > 16 and values.min() >= 0 and values.max() <= 255:  # numpy's default type for integers
+        notes.append(f"An array of {values.dtype} has values from 0 to 255, so they are taken as they are. {_OPTION}")
+        return values.astype(np.uint8)
+    return _scaled(values, *_guess_range(values, kind, bits, notes))
+
+
+def _scaled(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    scaled: np.ndarray = np.nan_to_num((values.astype(np.float32) - low) * (255 / (high - low)))
+    return np.asarray(np.rint(scaled.clip(0, 255)), np.uint8)
 
 
 def _values(image: Image.Image, data: Buffer) -> np.ndarray:
@@ -78,17 +93,17 @@ def _is_signed_tiff(image: Image.Image) -> bool:
     return bool(getattr(image, "tag_v2", {}).get(_SAMPLE_FORMAT, (1,))[0] == 2)
 
 
-def _guess_range(image: Image.Image, values: np.ndarray, notes: list[str]) -> tuple[float, float]:
-    if image.mode == "F":
+def _guess_range(values: np.ndarray, kind: str, bits: int, notes: list[str]) -> tuple[float, float]:
+    """Black and white, for numbers of a numpy `kind`."""
+    if kind == "f":
         finite = values[np.isfinite(values)]
         if not finite.size:
             raise ImageError("the float image has no finite value")
         low, high = (0.0, 1.0) if finite.min() >= 0 and finite.max() <= 1 else (finite.min(), finite.max())
         notes.append(f"Float images have no fixed range, so 0 to 1 is used, or else each image's own. {_OPTION}")
         return float(low), float(high) if high > low else float(low) + 1
-    bits = _tiff_bits(image)
-    if _is_signed_tiff(image) or values.min() < 0 or values.max() >= 1 << bits:
-        bits = bits if _is_signed_tiff(image) else 32
+    if kind == "i" or values.min() < 0 or int(values.max()) >= 1 << bits:
+        bits = bits if kind == "i" else 32
         notes.append(f"Signed images are scaled from the whole range of their type. {_OPTION}")
         return -(2.0 ** (bits - 1)), 2.0 ** (bits - 1) - 1
     if 0 < values.max() < 1 << (bits - 4 + 1):

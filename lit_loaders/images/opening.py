@@ -8,10 +8,12 @@ import torch
 from PIL import Image
 
 from lit_loaders.errors import ImageError
+from lit_loaders.images.bands import NPY_START, TIFF_STARTS, from_array, read_npy, read_tiff, read_with_reader
+from lit_loaders.images.depth import is_deep
 from lit_loaders.images.jpeg import JpegImage, check_scan
 from lit_loaders.images.jpeg_header import START, read_header
 from lit_loaders.images.lazy import Array, Buffer, DecodedImage, LazyImage, check_size
-from lit_loaders.images.pillow import decode_with_pillow, from_pil
+from lit_loaders.images.pillow import UnknownFormatError, decode_with_pillow, from_pil, opened
 from lit_loaders.images.tiles import TiledJpegImage
 from lit_loaders.kernel.library import kernel
 from lit_loaders.options import DecodeOptions
@@ -19,12 +21,11 @@ from lit_loaders.options import DecodeOptions
 _RAW_HEADER = re.compile(rb"P([56])\n(\d{1,9}) (\d{1,9})\n255\n")
 _PAM = b"P7\nWIDTH %d\nHEIGHT %d\nDEPTH %d\nMAXVAL 255\nENDHDR\n"
 _PAM_HEADER = re.compile(_PAM.replace(b"%d", rb"(\d{1,9})"))
-_ALPHA = (
-    "The fourth channel of an array is taken as alpha, and the others are blended with white. "
-    "To keep it, as for near-infrared, pass decode={'channels': 4}."
-)
+_READER = "Pass a function that decodes it as decode={'reader': FUNCTION}"
+_MORE_BANDS = "The TIFF has more bands or pages than are read. To keep them all, pass decode={'channels': N}."
+_DESCRIPTION, _SAMPLES_PER_PIXEL = 270, 277
 _SIGNATURES = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|....ftyp(avi[fs]|hei[cx])", re.DOTALL
+    rb"\xff\xd8\xff|\x89PNG|\x93NUMPY|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|....ftyp(avi[fs]|hei[cx])", re.DOTALL
 )
 
 
@@ -48,10 +49,14 @@ def encode_raw(pixels: Array) -> bytes:
 
 
 def _open_bytes(data: Buffer, options: DecodeOptions) -> LazyImage:
+    if options.reader is not None:
+        return _open_pixels(read_with_reader(data, options), options)
     if data[:2] == START:
         header = read_header(data)
         check_size(header.height, header.width, options)
-        if header.precision == 8 and header.components in (1, 3) and options.channels in (1, 3):
+        if header.precision != 8:
+            raise ImageError(f"it is a {header.precision}-bit JPEG, and only 8-bit ones are decoded. {_READER}")
+        if header.components in (1, 3) and options.channels in (1, 3):
             if header.tiles and header.tiles.start < 16:
                 return TiledJpegImage(data, header, options)
             orientation = header.orientation if options.exif_orientation else None
@@ -69,29 +74,47 @@ def _open_bytes(data: Buffer, options: DecodeOptions) -> LazyImage:
         shape = int(raw[2]), int(raw[1]), int(raw[3])
         if len(data) - raw.end() == shape[0] * shape[1] * shape[2]:
             return _open_pixels(np.ndarray(shape, np.uint8, data, raw.end()), options)
-    return decode_with_pillow(data, options)
+    if data[:6] == NPY_START:
+        return from_array(read_npy(data), options)
+    if data[128:132] == b"DICM" and data[:4] not in TIFF_STARTS:
+        raise ImageError(
+            f"it is a DICOM file. {_READER}, such as lambda data: pydicom.dcmread(BytesIO(data)).pixel_array"
+        )
+    return _open_tiff(data, options) if data[:4] in TIFF_STARTS else decode_with_pillow(data, options)
+
+
+def _open_tiff(data: Buffer, options: DecodeOptions) -> DecodedImage:
+    """Pillow reads a TIFF if it sees all the bands that are asked for, and tifffile any other."""
+    try:
+        with opened(data, options) as image:
+            bands, stored = len(image.getbands()), getattr(image, "tag_v2", {}).get(_SAMPLES_PER_PIXEL, 1)
+            is_stack = re.search(
+                r'"shape": \[\d+, \d+, \d+|channels=|SizeC="[^1]', str(getattr(image, "tag_v2", {}).get(_DESCRIPTION))
+            )
+            has_more = stored > bands or (is_stack and getattr(image, "is_animated", False))
+            if options.channels in (1, 3) and not has_more:
+                return from_pil(image, options, data)
+            if options.channels == bands == stored == 4 and not is_deep(image, data):
+                return from_pil(image, options, data)
+            if options.channels in (1, 3) and (stored == 4 or stored == bands):
+                decoded = from_pil(image, options, data)
+                decoded.warnings = [*decoded.warnings, _MORE_BANDS]
+                return decoded
+    except UnknownFormatError:
+        pass
+    return from_array(read_tiff(data, options), options)
 
 
 def _open_pixels(image: object, options: DecodeOptions) -> DecodedImage:
-    if isinstance(image, torch.Tensor):
-        image = (image.permute(1, 2, 0) if is_channels_first(image) else image).numpy()
-    if isinstance(image, np.ndarray):
-        if image.ndim == 3 and image.shape[2] == 1:
-            image = image[:, :, 0]
-        shallow = image.dtype == np.uint8 and (image.ndim == 2 or (image.ndim == 3 and image.shape[2] <= 4))
-        if not shallow and not (image.dtype == np.uint16 and image.ndim == 2):
-            raise ImageError(f"pixels must be uint8 H x W x C or H x W, not {image.dtype} of the shape {image.shape}")
-        check_size(image.shape[0], image.shape[1], options)
-        if shallow and image.shape[2:] == (() if options.channels == 1 else (options.channels,)):
-            return DecodedImage(np.asarray(image).reshape(*image.shape[:2], options.channels))
-        decoded = from_pil(Image.fromarray(image), options)
-        decoded.warnings = [_ALPHA] if image.shape[2:] == (4,) else decoded.warnings
-        return decoded
+    if isinstance(image, np.ndarray | torch.Tensor):
+        is_float = image.is_floating_point() if isinstance(image, torch.Tensor) else image.dtype.kind == "f"
+        if is_float and not (options.reader or options.value_range):  # they may be normalised already
+            raise ImageError(
+                f"pixels must be uint8 H x W x C or H x W, not {image.dtype} of the shape {tuple(image.shape)}. "
+                "To scale floats, pass decode={'value_range': (low, high)}"
+            )
+        return from_array(image, options)
     if not isinstance(image, Image.Image):
         raise ImageError(f"a source must give encoded bytes, a PIL image or uint8 pixels, not {type(image).__name__}")
     check_size(image.height, image.width, options)
     return from_pil(image, options)
-
-
-def is_channels_first(tensor: torch.Tensor) -> bool:
-    return tensor.ndim == 3 and (tensor.shape[0] in (1, 3) or tensor.shape[0] == 4 < tensor.shape[2])

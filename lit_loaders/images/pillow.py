@@ -10,6 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from lit_loaders.errors import ImageError, import_extra
+from lit_loaders.images import png
 from lit_loaders.images.depth import is_deep, to_8_bits
 from lit_loaders.images.lazy import Array, Buffer, DecodedImage, check_size
 from lit_loaders.options import DecodeOptions
@@ -25,6 +26,10 @@ _UPRIGHT = {
 }
 _HEIC_BRANDS = (b"heic", b"heix", b"hevc", b"hevx", b"heim", b"heis", b"mif1", b"msf1")
 _PNG_END = b"IEND\xaeB`\x82"
+
+
+class UnknownFormatError(ImageError):
+    """An error for bytes that Pillow does not take for an image."""
 
 
 def decode_with_pillow(data: Buffer, options: DecodeOptions) -> DecodedImage:
@@ -45,6 +50,7 @@ def opened(data: Buffer, options: DecodeOptions) -> Iterator[ImageFile.ImageFile
         raise ImageError("the file is empty")
     if data[4:8] == b"ftyp" and bytes(data[8:12]) in _HEIC_BRANDS and b"avif" not in bytes(data[8:40]):
         import_extra("pillow_heif", "heic", "Reading HEIC").register_heif_opener()
+    data = png.without_large_metadata(data) if data[:8] == png.START else data
     before = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
     # Pillow refuses at twice its limit. That still guards formats that grow after their header.
     Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = options.max_pixels, False
@@ -57,7 +63,7 @@ def opened(data: Buffer, options: DecodeOptions) -> Iterator[ImageFile.ImageFile
                 raise ImageError("the PNG is cut off: it has no end chunk")
             yield image
     except UnidentifiedImageError:
-        raise ImageError(f"it is not an image in a known format; it starts with {bytes(data[:16])!r}") from None
+        raise UnknownFormatError(f"it is not an image in a known format; it starts with {bytes(data[:16])!r}") from None
     except Image.DecompressionBombError:
         raise ImageError(
             f"the image claims far more than the limit of {options.max_pixels:,} pixels. "
@@ -98,9 +104,9 @@ def from_pil(image: Image.Image, options: DecodeOptions, data: Buffer = b"") -> 
         image = to_8_bits(image, options, data, notes)
     if image.mode == "LAB":
         image = _lab_to_rgb(image)
-    if options.channels == 4:
-        if len(image.getbands()) != 4:
-            raise ImageError(f"the image has {len(image.getbands())} channel(s), and decode has channels=4")
+    if options.channels not in (1, 3):
+        if (bands := len(image.getbands())) != options.channels:
+            raise ImageError(f"the image has {bands} channel(s), and decode has channels={options.channels}")
     elif image.has_transparency_data:
         canvas = Image.new("RGBA", image.size, "white")
         canvas.alpha_composite((image.convert("LA") if image.mode == "La" else image).convert("RGBA"))

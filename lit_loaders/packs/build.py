@@ -56,10 +56,11 @@ class PackContents:
     stores_labels: bool = True
 
     def __call__(self, index: int) -> tuple[bytes, Any, str]:
-        if self.samples.locate(index)[0].runs_user_code:
+        part = self.samples.locate(index)[0]
+        if part.runs_user_code:
             seed_globals(derive("pack", index))
         item = self.samples[index]
-        if not is_sample(item):
+        if not (part.traits.reads_labels or is_sample(item, self.encoding.decode.channels)):
             raise SetupError(
                 f"a pack holds (image, label) pairs with unconverted images, not this {type(item).__name__}"
             )

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import inspect
 import os
 from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass, field
@@ -14,7 +15,8 @@ import xxhash
 from lit_loaders import cache_folder
 from lit_loaders.errors import DataError, log
 from lit_loaders.images.lazy import Buffer
-from lit_loaders.options import CacheOptions
+from lit_loaders.images.opening import open_image
+from lit_loaders.options import CacheOptions, DecodeOptions
 from lit_loaders.packs import layout
 from lit_loaders.packs.build import PackContents, build_pack
 from lit_loaders.packs.encode import Encoding
@@ -25,8 +27,10 @@ from lit_loaders.pool.pool import Pool
 from lit_loaders.seeding import preserved_globals
 from lit_loaders.sources.base import SourceTraits
 from lit_loaders.sources.samples import ConcatSource, SourceSubset
-from lit_loaders.sources.targets import MultiHot
+from lit_loaders.sources.targets import MultiHot, array_digest
 from lit_loaders.transforms.pipeline import Pipeline
+
+_READER_PROBES = 5
 
 
 class CachedSource(PackSource):
@@ -71,7 +75,7 @@ class Cache:
             crop = dataclasses.replace(pipeline.crop, size=pipeline.views[0].size(0))
             encoding, pipeline = Encoding(CacheOptions("raw"), pipeline.decode, crop), pipeline.after_cache()
         parts = [self._cached(part, encoding, f"{label}/{number}") for number, part in enumerate(samples.parts)]
-        return ConcatSource(parts), pipeline
+        return ConcatSource(parts), pipeline.without_reader()
 
     def _cached(self, part: SourceSubset, encoding: Encoding, label: str) -> SourceSubset:
         if not len(part):
@@ -79,7 +83,7 @@ class Cache:
         finished = encoding.crop is not None
         # Folds and hold-outs of one source share its pack.
         original = SourceSubset(part.unwrapped, part.rows if finished else None)
-        stamp, origin = self.stamp(original, label), original.origin
+        stamp, origin = self.stamp(original, label, encoding.decode), original.origin
         # A source on disk replaces its outdated packs. Others have no lasting name to go by.
         identity: list[object] = [origin, original.fingerprint() if original.rows is not None else None]
         if not (os.path.isabs(origin) or "://" in origin):
@@ -109,8 +113,14 @@ class Cache:
             pack = CachedSource(path, contents)
         return dataclasses.replace(part, pack=pack, finished=finished)
 
-    def stamp(self, part: SourceSubset, label: str) -> str:
-        """A text that changes when the bytes of the source's samples may have."""
+    def stamp(self, part: SourceSubset, label: str, decode: DecodeOptions) -> str:
+        """A text that changes when the bytes of the source's samples may have, or what a reader makes of them."""
+        stamp = self._source_stamp(part, label)
+        return (
+            stamp if decode.reader is None else cache_folder.digest(stamp, _reader_stamp(ConcatSource([part]), decode))
+        )
+
+    def _source_stamp(self, part: SourceSubset, label: str) -> str:
         key, own = self.options.key, None if part.runs_user_code else self._content_stamp(part.traits)
         if own or key:
             return cache_folder.digest(own or label, key)
@@ -131,6 +141,17 @@ class Cache:
         if traits.in_memory or traits not in self.stamps:
             self.stamps[traits] = traits.content_stamp()
         return self.stamps[traits]
+
+
+def _reader_stamp(samples: ConcatSource, decode: DecodeOptions) -> list[object]:
+    """A reader's code, and its results for a few samples. Those also show changes to what it calls or refers to."""
+    found: list[object] = []
+    with contextlib.suppress(OSError, TypeError):  # it has no source file
+        found.append(inspect.getsource(decode.reader))  # type: ignore[arg-type]
+    for index in np.linspace(0, len(samples) - 1, _READER_PROBES).astype(int).tolist():
+        with contextlib.suppress(Exception), preserved_globals():  # the build will tell
+            found.append(array_digest(open_image(samples[index][0], decode).whole()))
+    return found
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ class Encoding:
             pixels = np.empty((*self.crop.size, self.decode.channels), np.uint8)
             self.crop.render(lazy, 0, pixels)
             return encode_raw(pixels)
-        encoded = isinstance(image, Buffer)
+        encoded = isinstance(image, Buffer) and self.decode.reader is None
         too_large = cache.max_side is not None and max(lazy.height, lazy.width) > cache.max_side
         as_it_is = cache.mode == "disk" and encoded and not too_large and cache.quality is None
         if as_it_is and (kept := self._without_loss(image, lazy)):
@@ -61,6 +61,8 @@ class Encoding:
         """Tiles, or the original where every reader would see the same pixels in it."""
         if isinstance(lazy, TiledJpegImage):
             return bytes(data)
+        if not isinstance(lazy, JpegImage) and data[:4] not in (b"\x89PNG", b"RIFF"):
+            return None
         with opened(data, self.decode) as image:
             if isinstance(image, JpegImagePlugin.JpegImageFile) and isinstance(lazy, JpegImage):
                 orientation = read_header(data).orientation or 1

@@ -25,7 +25,7 @@ class PackSource(NamedSource):
     """A source that reads a pack. Each image is checked against its checksum the first time that it is read."""
 
     concurrent_reads = False
-    has_fixed_classes = is_mapped = True
+    has_fixed_classes = is_mapped = is_pack = True
     takes_hints = hasattr(mmap, "MADV_WILLNEED")
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -38,6 +38,7 @@ class PackSource(NamedSource):
         index = saved_index(self.root, "pack", self._scan)
         self.use_index(index)
         self.targets, self.groups, self.split_codes = map(index.arrays.get, ("label", "group", "split"))
+        self.folds = index.arrays.get("fold")
         self._bounds, self._checksums = index.arrays["bounds"], index.arrays["checksum"]
         self._fingerprint = index.facts["fingerprint"]
         self._file = MappedFile(self.root, version)

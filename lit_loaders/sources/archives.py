@@ -11,17 +11,26 @@ import numpy as np
 
 from lit_loaders.cache_folder import digest
 from lit_loaders.errors import DataError, listing
+from lit_loaders.sources.archive_storage import Archive
 from lit_loaders.sources.base import UNLABELLED, StringArray, composed
-from lit_loaders.sources.files import NamedSource, missing
+from lit_loaders.sources.files import FolderSource, NamedSource, missing
 from lit_loaders.sources.manifest.labels import read_labels
 from lit_loaders.sources.members import Member, members, unpack
 from lit_loaders.sources.saved_index import Index, saved_index
 from lit_loaders.sources.storage import Storage, as_location, is_url, join, parent
-from lit_loaders.sources.tree import FileTree, is_clutter, is_image_name, left_out, no_images, split_folders
+from lit_loaders.sources.tree import (
+    FileTree,
+    has_clutter,
+    is_image_name,
+    is_sample_name,
+    left_out,
+    no_images,
+    split_folders,
+)
 from lit_loaders.splits import SPLITS, split_named
 
 Paths = Sequence[str | os.PathLike[str]] | str | os.PathLike[str]
-_LABEL_SUFFIXES = ("cls", "class", "label", "cls2", "index")
+LABEL_SUFFIXES = ("cls", "class", "label", "cls2", "index")
 _LABEL_FIELDS = ("label", "cls", "class", "target")
 
 _File = tuple[str, Member]
@@ -94,10 +103,11 @@ class ArchiveSource(NamedSource):
         labels: list[Any] = []
         others: list[str] = []
         for number, path in enumerate(self._paths):
-            if not self.remote:
-                index.watch(path)
+            index.watch(path)
             with self._storage.open(path) as file:
-                listed = [(name, at) for name, at in members(path, file) if not any(map(is_clutter, name.split("/")))]
+                # A lone archive has been listed already, to decide what it holds.
+                every = members(path, file) if self._paths[1:] else Archive(path, self._storage).listed()
+                listed = [(name, at) for name, at in every if not has_clutter(name)]
                 samples = self._samples(path, listed, file)
             if not samples:
                 found = dict(listed)  # a later member replaces an earlier one of its name, as it would when unpacked
@@ -113,8 +123,10 @@ class ArchiveSource(NamedSource):
                 labels, lambda row: join(self._paths[images[row][0]], images[row][1]), "label", False, self._as_names
             )
             index.put_targets(read.targets)
-            index.facts.update(classes=read.classes, notes=read.notes)
+            index.facts.update(classes=read.classes, notes=read.notes, guesses=read.guesses)
+            index.facts["labels_from"] = "the file beside each image"
         else:
+            index.facts["labels_from"] = FolderSource.labels_from
             images = _label_by_folder(self.origin, images, index)
         index.facts["left_out"] = left_out(facts)
         index.put_strings("names", StringArray.of(name for _, name, _ in images))
@@ -125,7 +137,7 @@ class ArchiveSource(NamedSource):
     def _samples(self, path: str, listed: list[_File], file: IO[bytes]) -> list[tuple[str, Member, Any]]:
         """Each image of a WebDataset shard, with its label. Empty where the archive has no label files."""
         suffix, _, field = (self._label or "").partition(":")
-        suffixes = [suffix.lower()] if suffix else [*_LABEL_SUFFIXES, "json"]
+        suffixes = [suffix.lower()] if suffix else [*LABEL_SUFFIXES, "json"]
 
         def label_of(files: dict[str, _File]) -> Any:
             name, at = next((files[suffix] for suffix in suffixes if suffix in files), ("", None))
@@ -135,9 +147,12 @@ class ArchiveSource(NamedSource):
             data = unpack(file.read(at.span), at)
             return _json_label(f"{path}/{name}", data, field) if name.lower().endswith("json") else data
 
-        groups = [
-            (key, files) for key, files in _grouped(listed) if _images_in(files) or files.keys() & _LABEL_SUFFIXES
-        ]
+        endings = tuple(f".{suffix}" for suffix in suffixes)
+        label_keys = {name.rpartition(".")[0] for name, _ in listed if name.lower().endswith(endings)}
+        if not (label_keys or self._label or self._image):
+            return []
+        grouped = _grouped(listed, label_keys)
+        groups = [(key, files) for key, files in grouped if _images_in(files) or files.keys() & LABEL_SUFFIXES]
         labels = [label_of(files) for _, files in groups]
         if not (self._label or self._image) and all(label is None for label in labels):
             return []
@@ -154,20 +169,26 @@ class ArchiveSource(NamedSource):
 
 
 def _images_in(files: dict[str, _File]) -> list[str]:
-    return [suffix for suffix in files if is_image_name("." + suffix)]
+    images = [suffix for suffix in files if is_image_name("." + suffix)]
+    return images or [suffix for suffix in files if is_sample_name("." + suffix)]
 
 
-def _grouped(listed: list[_File]) -> list[tuple[str, dict[str, _File]]]:
+def _grouped(listed: list[_File], label_keys: set[str]) -> list[tuple[str, dict[str, _File]]]:
     """The key of each sample, and its files by suffix. As in WebDataset, a key that comes again is another sample.
 
     Archives that other tools made may hold a sample's files apart, or a corrected label at the end. So a run of files
     joins the latest sample of its key, unless both have an image and a file beside it.
+
+    A key ends at the first dot, unless it takes more to pair an image with a label, as for x.rf.1.jpg and x.rf.1.cls.
     """
+    paired = label_keys & {name.rpartition(".")[0] for name, _ in listed if is_sample_name(name)}
     runs: list[tuple[str, dict[str, _File]]] = []
     for name, at in listed:
         folder, _, base = name.rpartition("/")
         stem, _, suffix = base.partition(".")
         key, suffix = f"{folder}/{stem}".lstrip("/"), suffix.lower()
+        if key not in label_keys and name.rpartition(".")[0] in paired:
+            key, suffix = name.rpartition(".")[0], suffix.rpartition(".")[2]
         if not runs or runs[-1][0] != key or suffix in runs[-1][1]:
             runs.append((key, {}))
         runs[-1][1][suffix] = name, at
@@ -212,7 +233,9 @@ def _label_by_folder(origin: str, images: list[_Found], index: Index) -> list[_F
     inside = [len(path) > depth + 1 and path[depth] in splits for path in paths]
     if has_splits and not all(inside):
         strays = [name for (_, name, _), kept in zip(images, inside, strict=True) if not kept]
-        index.facts["notes"].append(f"{origin}: left out the images beside the split folders: {listing(strays)}.")
+        index.facts["notes"].append(
+            f"{origin}: some images lie beside the split folders, and are not in those: {listing(strays)}."
+        )
         images, paths = list(itertools.compress(images, inside)), list(itertools.compress(paths, inside))
     level = depth + has_splits
     names = [path[level] if len(path) > level + 1 else "" for path in paths]

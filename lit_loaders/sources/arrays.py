@@ -23,7 +23,7 @@ class ArraySource(BuiltInSource):
     """A source of images that are in an array already.
 
     Args:
-        images: uint8 pixels as N x H x W x C, N x C x H x W or N x H x W, or the path of such a .npy file.
+        images: 8-bit or 16-bit pixels as N x H x W x C, N x C x H x W or N x H x W, or the path of such a .npy file.
         labels: A class index, a name or a row of floats for each image, or the path of a .npy file.
         classes: The class names, in the order of their indices.
         groups: A value for each image. Images with the same value stay on one side of a hold-out.
@@ -42,14 +42,13 @@ class ArraySource(BuiltInSource):
         groups: Values | None = None,
     ) -> None:
         images = _as_array(images)
-        if images.dtype != np.uint8 or images.ndim not in (3, 4):
+        if images.dtype not in (np.uint8, np.uint16, np.int16) or images.ndim not in (3, 4):
             raise DataError(
-                f"Images must be uint8, N x H x W x C or N x H x W, not {images.dtype} of the shape {images.shape}. "
-                "Float tensors go in a TensorDataset, which is delivered unchanged."
+                f"Images must be uint8 or 16-bit, N x H x W x C or N x H x W, not {images.dtype} of the shape "
+                f"{images.shape}. Float tensors go in a TensorDataset, which is delivered unchanged."
             )
-        if images.ndim == 4 and images.shape[3] not in (1, 3, 4):
-            if images.shape[1] not in (1, 3, 4):
-                raise DataError(f"Images of the shape {images.shape} have no axis of 1, 3 or 4 channels.")
+        # With another number of channels, decode's tells which axis holds them.
+        if images.ndim == 4 and images.shape[3] not in (1, 3, 4) and images.shape[1] in (1, 3, 4):
             images = np.ascontiguousarray(images.transpose(0, 2, 3, 1))
         self.images = images if images.ndim == 4 else images[..., None]
         self._file = _file_of(self.images)
@@ -84,8 +83,8 @@ class ArraySource(BuiltInSource):
         if self._file is not None:
             self._file.check_unchanged()
 
-    def stacked_images(self) -> np.ndarray:
-        return self.images
+    def stacked_images(self) -> np.ndarray | None:
+        return self.images if self.images.dtype == np.uint8 else None
 
     def _read_targets(self, labels: np.ndarray) -> np.ndarray:
         if labels.dtype.kind in "USO":

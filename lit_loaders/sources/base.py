@@ -74,6 +74,7 @@ class SourceTraits:
     remote = False  # reads are known to be slow
     takes_hints = False  # will_need does something
     is_mapped = False  # a file is mapped into memory, where a change to it shows without an error
+    is_pack = False  # its images are in our own formats, whatever reader decoded the originals
     in_memory = False  # the samples are in this process's memory, so workers hold a copy that can get outdated
     runs_user_code = False  # reading a sample may draw random numbers, or do anything else
     is_opaque = False  # it is a Dataset, whose items may be anything and whose labels are never renumbered
@@ -85,6 +86,10 @@ class SourceTraits:
     split_codes: np.ndarray | None = None  # each sample's position in SPLITS
     heads: dict[str, list[str] | None] | None = None  # the class names of each of several target columns
     notes: Sequence[str] = ()  # warnings about how the labels were read
+    labels_from = ""  # where the labels were read, for `describe`
+    guesses: Sequence[str] = ()  # what was decided without being told, for `describe`
+    labels_are_guessed = False  # nothing in the data says that they are labels
+    folds: np.ndarray | None = None  # each sample's number in a fold column
     left_out = ""  # what was found beside the images
     watched: Mapping[str, Stamp] = MappingProxyType({})  # the paths that the listing came from
 
@@ -179,6 +184,10 @@ class StringArray:
 
     def __getitem__(self, index: int) -> str:
         return self.raw(index).decode(errors="surrogateescape")
+
+    def tolist(self) -> list[str]:
+        blob, ends = self.blob.tobytes(), self.ends.tolist()
+        return [blob[start:end].decode(errors="surrogateescape") for start, end in zip([0, *ends], ends, strict=False)]
 
     def digest(self) -> str:
         if self.blob.max(initial=0) < 128:

@@ -1,18 +1,20 @@
 """Samples that are files of their own, and folders of these."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
 from lit_loaders.cache_folder import digest
+from lit_loaders.checks import texts
+from lit_loaders.sources.archive_storage import ArchiveStorage
 from lit_loaders.sources.base import BuiltInSource, StringArray
 from lit_loaders.sources.saved_index import Index, saved_index
 from lit_loaders.sources.storage import Storage, as_location, is_url, join
 from lit_loaders.sources.targets import array_digest
-from lit_loaders.sources.tree import FileTree, is_clutter, is_image_name, left_out, no_images
+from lit_loaders.sources.tree import ARRAY_SUFFIXES, FileTree, is_clutter, is_image_name, left_out, no_images
 
 
 class NamedSource(BuiltInSource):
@@ -28,6 +30,8 @@ class NamedSource(BuiltInSource):
         self.groups, self.split_codes = index.arrays.get("groups"), index.arrays.get("splits")
         self.classes, self.heads = index.facts.get("classes") or None, index.facts.get("heads")
         self.notes, self.left_out = index.facts.get("notes", ()), index.facts.get("left_out", "")
+        self.guesses, self.folds = index.facts.get("guesses", ()), index.arrays.get("folds")
+        self.labels_from = index.facts.get("labels_from", self.labels_from)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -59,38 +63,60 @@ class FolderSource(FileSource):
     """A source of images in a folder for each class. Images outside the class folders have no label.
 
     Args:
-        path: The folder, or its fsspec URL.
+        path: The folder, or its fsspec URL. It may lead into a zip or tar file, as in "pets.zip/train".
+        suffixes: The extensions of the images, such as [".fits"], with "" for none. By default they are the usual
+            ones, or .npy and .dcm where there are no others.
         storage_options: Options for fsspec, such as credentials, where the data is at a URL.
     """
 
     has_class_folders = True
+    labels_from = "the names of the class folders"
 
-    def __init__(self, path: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        suffixes: Sequence[str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
         self.origin = self.root = as_location(path)
         self.remote = is_url(self.root)
-        self.storage = Storage(storage_options)
-        if not self.storage.is_folder(self.root):
-            raise missing(self.root, self.storage)
-        # An object store has no folder times to check a saved listing against.
-        index = self._scan(None) if self.remote else saved_index(self.root, "folder", self._scan)
+        self.storage = storage = ArchiveStorage(storage_options)
+        if not storage.is_folder(self.root):
+            raise missing(self.root, storage)
+        if suffixes is not None:
+            self.variant = suffixes = [one and "." + one.lower().lstrip(".") for one in texts("suffixes", suffixes)]
+        index = self._index(storage, suffixes)
+        if suffixes is None and not len(index.strings("names")) and index.facts["others"][0]:
+            arrays = self._index(storage, ARRAY_SUFFIXES)
+            index = arrays if len(arrays.strings("names")) else index
         self.use_index(index)
         if not len(self.names):
             raise no_images(self.root, index.facts)
         self.left_out = left_out(index.facts)
 
-    def _scan(self, _: Path | None) -> Index:
-        index = Index()
-        tree = FileTree.of(self.storage.files_under(self.root)) if self.remote else _walk(self.root, index)
-        names, index.arrays["targets"], index.facts = tree.finish()
-        index.put_strings("names", names)
-        return index
+    def _index(self, storage: ArchiveStorage, suffixes: Sequence[str] | None) -> Index:
+        def scan(_: Path | None) -> Index:
+            index, tree = Index(), FileTree(suffixes)
+            if self.remote or storage.within(self.root):
+                index.watch(self.root)
+                tree = FileTree.of(storage.files_under(self.root), suffixes)
+            else:
+                tree = _walk(self.root, index, tree)
+            names, index.arrays["targets"], index.facts = tree.finish()
+            index.put_strings("names", names)
+            return index
+
+        # An object store has no folder times to check a saved listing against.
+        return (
+            scan(None) if self.remote else saved_index(self.root, ["folder", suffixes] if suffixes else "folder", scan)
+        )
 
 
-def _walk(root: str, index: Index) -> FileTree:
-    tree = FileTree()
+def _walk(root: str, index: Index, tree: FileTree) -> FileTree:
     # A link to a folder above the root is a loop too.
     above = frozenset(_identity(str(folder)) for folder in Path(root).resolve().parents)
-    pending = [("", above)]
+    pending, storage = [("", above)], Storage()
     while pending:
         folder, ancestors = pending.pop()
         path = join(root, folder) if folder else root
@@ -98,30 +124,19 @@ def _walk(root: str, index: Index) -> FileTree:
         if identity in ancestors:
             continue
         index.watch(path)
-        files = []
-        with os.scandir(path) as entries:
-            for entry in entries:
-                if is_clutter(entry.name):
-                    continue
-                if _is_folder(entry):
-                    pending.append((join(folder, entry.name), ancestors | {identity}))
-                elif not is_image_name(entry.name) and is_dangling(entry):
-                    index.watch(entry.path)  # its folder's times will not change when the target returns
-                    tree.dangling.append(f"{join(folder, entry.name)} -> {os.readlink(entry.path)}")
-                else:
-                    files.append(entry.name)
-        tree.add(folder, files)
+        entries = storage.entries(path)
+        for name in entries.links:
+            if not (is_clutter(name) or is_image_name(name) or os.path.exists(link := join(path, name))):
+                index.watch(link)  # its folder's times will not change when the target returns
+                tree.dangling.append(f"{join(folder, name)} -> {os.readlink(link)}")
+                del entries[name]
+        inner = [name for name, is_folder in entries.items() if is_folder and not is_clutter(name)]
+        pending += [(join(folder, name), ancestors | {identity}) for name in inner]
+        tree.add(folder, [name for name, is_folder in entries.items() if not is_folder])
     return tree
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    try:
-        return entry.is_dir()
-    except OSError:  # a link to itself
-        return False
-
-
-def is_dangling(path: os.DirEntry[str] | Path) -> bool:
+def is_dangling(path: Path) -> bool:
     return path.is_symlink() and not os.path.exists(path)
 
 

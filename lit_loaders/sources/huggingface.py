@@ -59,7 +59,8 @@ class HuggingFaceSource(BuiltInSource):
             cells = dataset.select_columns([label]).with_format("arrow")[:].column(0).to_pylist()
             labels = _read_labels(self.origin, cells, features[label])
             self.store_targets(labels.targets)
-            self.classes, self.notes = labels.classes, labels.notes
+            self.classes, self.notes, self.guesses = labels.classes, labels.notes, labels.guesses
+            self.labels_from = f"the column {label!r}"
 
     def __len__(self) -> int:
         return len(self._images)
@@ -160,8 +161,7 @@ class ParquetSource(NamedSource):
         names, cells, ends, kinds = [], [], [0], []
         with blob.open("wb") as output:
             for path in self._paths:
-                if not is_url(path):
-                    index.watch(path)
+                index.watch(path)
                 with self._storage.open(path) as file, _reading(path):
                     if file.seek(0, 2) > shutil.disk_usage(stem.parent).free:
                         raise OSError(
@@ -189,7 +189,8 @@ class ParquetSource(NamedSource):
         if kinds[0][0]:
             labels = _read_labels(self.origin, cells, kinds[0][1])
             index.put_targets(labels.targets)
-            index.facts.update(classes=labels.classes, notes=labels.notes)
+            index.facts.update(classes=labels.classes, notes=labels.notes, guesses=labels.guesses)
+            index.facts["labels_from"] = f"the column {kinds[0][0]!r}"
         return index
 
 

@@ -16,8 +16,9 @@ from lit_loaders.images.opening import has_image_signature
 from lit_loaders.sources.base import StringArray
 from lit_loaders.sources.files import NamedSource, missing
 from lit_loaders.sources.manifest.columns import Columns
+from lit_loaders.sources.manifest.indexing import Manifest, read_table
 from lit_loaders.sources.manifest.labels import as_text, read_labels
-from lit_loaders.sources.manifest.source import Manifest, read_table
+from lit_loaders.sources.manifest.table import TableReader
 from lit_loaders.sources.saved_index import Index, saved_index
 from lit_loaders.sources.storage import Storage, as_location
 from lit_loaders.stamps import FileVersion, stamp
@@ -187,7 +188,7 @@ class LmdbSource(NamedSource):
 
     def _listed_keys(self, manifest: Manifest, present: set[bytes], index: Index) -> list[bytes]:
         columns = Columns(as_names=self._as_names)
-        table = read_table(manifest, columns, Storage(), lambda cell: cell.encode() in present)
+        table = read_table(manifest, Storage(), TableReader(columns.is_header, lambda cell: cell.encode() in present))
         column = columns.path_column(table, lambda cell: cell if cell.encode() in present else None)
         keys = [cell if isinstance(cell, bytes) else as_text(cell).encode() for cell in table.columns[column]]
         for row, key in enumerate(keys):
@@ -217,6 +218,6 @@ class LmdbSource(NamedSource):
         if labels:
             read = read_labels(labels, lambda row: f"{self.root}, key {keys[row]!r}", "label", False, as_names)
             index.put_targets(read.targets)
-            index.facts["classes"] = read.classes
+            index.facts.update(classes=read.classes, guesses=read.guesses, labels_from="the LMDB's keys or records")
             index.facts["notes"] += read.notes
         return keys

@@ -15,6 +15,7 @@ from lit_loaders.cache_folder import digest
 from lit_loaders.plain import is_users_class
 from lit_loaders.sources import datasets
 from lit_loaders.sources.base import UNLABELLED, BuiltInSource, SourceTraits, traits_of
+from lit_loaders.sources.choices import Part
 from lit_loaders.sources.dataset_files import DatasetFiles
 from lit_loaders.sources.targets import MultiHot, Targets, array_digest, concatenate
 
@@ -69,6 +70,8 @@ class SourceSubset:
     # The files of a Dataset that is unwrapped, and whether its transform is still to run, on each whole image.
     files: DatasetFiles | None = None
     runs_own_transform: bool = False
+    # How a path was read: what was guessed, and what was passed over. A source that the user made has neither.
+    layout: Part | None = None
 
     def __len__(self) -> int:
         return len(self.source if self.rows is None else self.rows)
@@ -125,6 +128,14 @@ class SourceSubset:
         """The labels of these rows, in the source's own numbers."""
         targets = None if self.unlabelled else datasets.targets_of(self.unwrapped)
         return targets if targets is None or self.rows is None else targets[self.rows]
+
+    @property
+    def has_no_labels(self) -> bool:
+        """Whether we read the labels, and found none."""
+        if (targets := self.source_targets) is None:
+            return self.traits.reads_labels and not self.traits.runs_user_code
+        is_numbered = targets.ndim == 1 and targets.dtype.kind == "i"
+        return self.traits.reads_labels and is_numbered and bool(np.all(targets == UNLABELLED))
 
     @cached_property
     def source_classes(self) -> list[str] | None:

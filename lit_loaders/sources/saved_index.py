@@ -18,7 +18,7 @@ from lit_loaders.sources.base import StringArray
 from lit_loaders.sources.targets import MultiHot, Targets
 from lit_loaders.stamps import Stamp, settled_stamp, stamp
 
-_LAYOUT = 3
+_LAYOUT = 4
 
 
 @dataclass
@@ -31,7 +31,8 @@ class Index:
 
     def watch(self, path: str) -> None:
         """Makes the index depend on `path`. Call this before reading the path."""
-        self.watched[path] = settled_stamp(path)
+        if "://" not in path:
+            self.watched[path] = settled_stamp(path)
 
     def put_strings(self, name: str, strings: StringArray) -> None:
         self.arrays.update({f"{name}.blob": strings.blob, f"{name}.ends": strings.ends})

@@ -8,13 +8,13 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import IO, Any, TypeVar
 
 from braceexpand import braceexpand
 
 from lit_loaders.errors import DataChangedError, DataError, log
-from lit_loaders.stamps import FileVersion, stamp
+from lit_loaders.stamps import FileVersion, Stamp, settled_stamp, stamp
 
 T = TypeVar("T")
 _URL = re.compile(r"[a-zA-Z][\w+.-]+(://|::)")
@@ -27,6 +27,16 @@ _HTTP_VERSION_FIELDS = ("Last-Modified", "Content-MD5", "Digest")
 
 # What tells whether a local file, or the file at a URL, has changed since it came into use.
 Version = FileVersion | str
+
+
+class Entries(dict[str, bool]):
+    """Each name in a folder, and whether it is a folder. `links` has the names that are symbolic links."""
+
+    links: Collection[str] = ()
+
+
+# Listings that were made to decide what a folder is. Whoever opens it next takes them, so none is made twice.
+kept_listings: dict[str, tuple[Stamp, Entries]] = {}
 
 
 def is_url(path: str) -> bool:
@@ -52,6 +62,13 @@ def common_folder(paths: Sequence[str]) -> str:
     pairs = zip(min(paths).split("/")[:-1], max(paths).split("/")[:-1], strict=False)
     folder = "/".join(name for name, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
     return "" if folder.endswith(":/") else folder
+
+
+def inside(folder: str, path: str) -> str | None:
+    """The name of a path relative to a folder, or None if it does not lie within."""
+    (before, outer, after), (*start, inner, end) = _links(folder), _links(path)
+    prefix = outer if outer.endswith("/") else outer + "/"
+    return inner[len(prefix) :] if inner.startswith(prefix) and [*start, end] == [before, after] else None
 
 
 def parent(path: str) -> str:
@@ -101,13 +118,17 @@ class Storage:
     def exists(self, path: str) -> bool:
         return bool(self._call(path, "exists")) if is_url(path) else os.path.exists(path)
 
-    def entries(self, folder: str) -> dict[str, bool]:
-        """Each name in a folder, and whether it is a folder."""
-        if not is_url(folder):
-            with os.scandir(folder) as found:
-                return {entry.name: os.path.isdir(entry) if entry.is_symlink() else entry.is_dir() for entry in found}
-        listed = [item for item in self._call(folder, "ls", detail=True) if self._relative(folder, item["name"])]
-        return {item["name"].rstrip("/").rpartition("/")[2]: item["type"] == "directory" for item in listed}
+    def entries(self, folder: str, keep: bool = False) -> Entries:
+        """What a folder holds. With `keep`, the listing of a local folder serves the next call too."""
+        if is_url(folder):
+            listed = [item for item in self._call(folder, "ls", detail=True) if self._relative(folder, item["name"])]
+            return Entries({one["name"].rstrip("/").rpartition("/")[2]: one["type"] == "directory" for one in listed})
+        before, found = kept_listings.pop(folder, (None, None))
+        if found is None or before != stamp(folder):
+            before, found = settled_stamp(folder) if keep else None, _list(folder)
+        if keep:
+            kept_listings[folder] = before, found
+        return found
 
     def files_under(self, url: str) -> dict[str, str]:
         """The relative name and version of every file below a URL."""
@@ -190,6 +211,19 @@ class Storage:
         if method in ("find", "ls", "glob", "info"):
             system.invalidate_cache()
         return getattr(system, method)(self._path_in_system(url), **arguments)
+
+
+def _list(folder: str) -> Entries:
+    found, links = Entries(), set()
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_symlink():
+                links.add(entry.name)
+                found[entry.name] = os.path.isdir(entry)
+            else:
+                found[entry.name] = entry.is_dir()
+    found.links = links
+    return found
 
 
 def _read(path: str, start: int, size: int | None, version: Version | None) -> tuple[bytes, bool]:

@@ -1,8 +1,9 @@
 """What a tree of file names means: which are images, and which folders are classes or splits."""
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -19,15 +20,41 @@ IMAGE_SUFFIXES = frozenset(
     )
     for suffix in suffixes.split()
 )
+# Such files also lie beside photos, as features or originals, so they are the samples only where there are no photos.
+ARRAY_SUFFIXES = (".npy", ".dcm", ".dicom")
 _CLUTTER = frozenset({"__macosx", "thumbs.db", "@eadir", "desktop.ini", "$recycle.bin", "__pycache__"})
+_CLUTTER_IN_PATH = re.compile(rf"/(\.|({'|'.join(map(re.escape, _CLUTTER))})/)")
 
 
 def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _CLUTTER
 
 
+def has_clutter(path: str) -> bool:
+    """Whether a relative path is clutter, or lies within some."""
+    return _CLUTTER_IN_PATH.search(f"/{path.lower()}/") is not None
+
+
 def is_image_name(name: str) -> bool:
     return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
+def is_sample_name(name: str) -> bool:
+    return is_image_name(name) or name.lower().endswith(ARRAY_SUFFIXES)
+
+
+def suffix_of(name: str) -> str:
+    """A file's extension, in lower case. The last number of a DICOM id is none."""
+    suffix = os.path.splitext(name)[1].lower()
+    return "" if suffix[1:].isdigit() else suffix
+
+
+def image_test(suffixes: Collection[str] | None) -> Callable[[str], bool]:
+    """The test of whether a file is an image: by these extensions, or else by the usual ones."""
+    if suffixes is None:
+        return is_image_name
+    endings = tuple(filter(None, suffixes))
+    return lambda name: name.lower().endswith(endings) or ("" in suffixes and not suffix_of(name))
 
 
 def split_folders(origin: str, folders: Iterable[str]) -> dict[str, str]:
@@ -46,7 +73,8 @@ def split_folders(origin: str, folders: Iterable[str]) -> dict[str, str]:
 class FileTree:
     """A listing that is collected folder by folder, and then turned into arrays in torchvision's order."""
 
-    def __init__(self) -> None:
+    def __init__(self, suffixes: Collection[str] | None = None) -> None:
+        self._is_image = image_test(suffixes)
         self._folders: dict[str, StringArray] = {}
         self._top_folders: set[str] = set()
         self._others: list[str] = []
@@ -54,14 +82,14 @@ class FileTree:
         self.dangling: list[str] = []
 
     @classmethod
-    def of(cls, paths: Iterable[str]) -> "FileTree":
+    def of(cls, paths: Iterable[str], suffixes: Collection[str] | None = None) -> "FileTree":
         by_folder = defaultdict(list)
         for path in paths:
             folder, _, name = path.rpartition("/")
             by_folder[folder].append(name)
-        tree = cls()
+        tree = cls(suffixes)
         for folder, names in by_folder.items():
-            if not any(map(is_clutter, folder.split("/"))):
+            if not has_clutter(folder):
                 tree.add(folder, names)
         return tree
 
@@ -70,7 +98,7 @@ class FileTree:
         for name in files:
             if is_clutter(name):
                 continue
-            if is_image_name(name):
+            if self._is_image(name):
                 images.append(name)
             else:
                 self._other_count += 1
@@ -117,4 +145,6 @@ def no_images(origin: str, facts: dict[str, Any]) -> DataError:
     return DataError(
         f"{origin} holds no images; it has {left_out(facts) or 'nothing at all'}. Expected a folder per class, as in "
         f"{example}, or train, valid and test folders that hold those."
+        + " For files of another format, pass decode={'reader': FUNCTION}, or FolderSource(path, suffixes=[...])."
+        * bool(facts["others"][0])
     )

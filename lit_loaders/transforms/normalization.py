@@ -26,7 +26,7 @@ def as_normalization(mean: Any, std: Any) -> Normalization:
         means, stds = as_floats(mean), as_floats(std)
     except (TypeError, ValueError, RuntimeError):
         raise ValueError(f"mean and std must be numbers, one for each channel, not {given}.") from None
-    if not {len(means), len(stds)} <= {1, 3, 4} or min(stds) <= 0:
+    if not (means and stds) or min(stds) <= 0:
         raise ValueError(f"mean and std need one value for each channel, and std above 0: {given}.")
     if max(*means, *stds) > 2:
         raise ValueError(f"mean and std are on a scale of 0 to 1, so divide {given} by 255.")

@@ -118,6 +118,12 @@ class Pipeline:
         other.views = [dataclasses.replace(view, crop=EvalCrop(resize=view.size(0)))]
         return other
 
+    def without_reader(self) -> "Pipeline":
+        """The same for images in a pack, which the user's reader has decoded already."""
+        other = copy.copy(self)
+        other.decode = dataclasses.replace(self.decode, reader=None)
+        return other
+
     def crop_shape(self, epoch: int) -> tuple[int, int, int]:
         return *self.views[0].size(epoch), self.decode.channels
 

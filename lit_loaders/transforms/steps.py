@@ -64,7 +64,7 @@ def mark_pixels(value: Any) -> Any:
             return torch.from_numpy(np.array(value, np.float32))[None]
         return Pixels(pixels_of(value))
     if isinstance(value, torch.Tensor) and value.dtype == torch.uint8 and value.ndim in (2, 3, 4):
-        is_planar = value.ndim > 2 and value.shape[-3] in (1, 3, 4)
+        is_planar = value.ndim > 2 and (value.shape[-3] in (1, 3, 4) or value.shape[-1] not in (1, 3, 4))
         value = (value.movedim(-3, -1) if is_planar else value).numpy()
     if isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim in (2, 3, 4):
         if value.ndim == 2:

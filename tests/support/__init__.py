@@ -1,7 +1,8 @@
 """All that the tests share. Tests import from here, and never from each other."""
 
 from tests.support.batches import error_between, evaluated, joined, module, same
-from tests.support.data import Draws, Hooked, Items, encoded, make_folder, make_food, photo, rendered
+from tests.support.data import Draws, Hooked, Items, dicom, encoded, make_folder, make_food, photo, rendered
+from tests.support.downloads import CLASSES, build, check_labels, printed_calls
 from tests.support.processes import (
     LOOPBACK,
     PROJECT,
@@ -16,6 +17,7 @@ from tests.support.stores import KINDS, files_of, hugging_face, write_lmdb, writ
 from tests.support.training import QUIET, OldRecorder, Recorder, saving, trainer
 
 __all__ = [
+    "CLASSES",
     "KINDS",
     "LOOPBACK",
     "PROJECT",
@@ -25,6 +27,9 @@ __all__ = [
     "Items",
     "OldRecorder",
     "Recorder",
+    "build",
+    "check_labels",
+    "dicom",
     "encoded",
     "error_between",
     "evaluated",
@@ -36,6 +41,7 @@ __all__ = [
     "make_food",
     "module",
     "photo",
+    "printed_calls",
     "python",
     "rendered",
     "same",

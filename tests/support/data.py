@@ -27,6 +27,20 @@ def encoded(image, kind="JPEG", **options):
     return stream.getvalue()
 
 
+def dicom(pixels):
+    """A DICOM file of H x W uint16 pixels."""
+    import pydicom
+
+    scan, stream = pydicom.Dataset(), io.BytesIO()
+    scan.preamble, scan.file_meta = bytes(128), pydicom.dataset.FileMetaDataset()
+    scan.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
+    scan.Rows, scan.Columns = pixels.shape
+    scan.SamplesPerPixel, scan.PhotometricInterpretation, scan.PixelRepresentation = 1, "MONOCHROME2", 0
+    scan.BitsAllocated, scan.BitsStored, scan.RescaleIntercept, scan.PixelData = 16, 16, -1024, pixels.tobytes()
+    pydicom.dcmwrite(stream, scan)
+    return stream.getvalue()
+
+
 def make_folder(root, classes=("ant", "bee", "cat"), count=12, seed=0):
     for number, name in enumerate(classes):
         (root / name).mkdir(parents=True)

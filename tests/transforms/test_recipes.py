@@ -134,7 +134,7 @@ def test_a_random_recipe_is_fused_with_the_librarys_distribution_of_boxes_and_fl
     # Where a crop has few places, rounding would tell the two apart.
     noise = np.random.default_rng(0).normal(size=(2, 6, 600)) * [[1], [1], [1], [1], [300], [0]]
     pairs = zip(ours + noise[0], theirs + noise[1], strict=True)
-    assert min(ks_2samp(*pair, nan_policy="omit").pvalue for pair in pairs) > 0.001
+    assert min(ks_2samp(*(one[~np.isnan(one)] for one in pair)).pvalue for pair in pairs) > 0.001
 
 
 def test_a_random_filter_gives_each_filters_pixels_half_of_the_time():

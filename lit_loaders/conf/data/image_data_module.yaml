@@ -56,6 +56,7 @@ decode:
   exif_orientation: true
   value_range: null
   max_pixels: 150000000
+  reader: null
 pool:
   start_method: null
   look_ahead: null

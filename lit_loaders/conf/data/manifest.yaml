@@ -11,6 +11,9 @@ train:
   label: null
   split: null
   group: null
+  fold: null
   separator: null
   as_names: false
+  replace: null
+  sheet: null
   storage_options: ${..storage_options}

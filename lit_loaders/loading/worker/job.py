@@ -232,7 +232,9 @@ class BatchJob:
             part, place = self.samples.locate(task.spec.indices[row])
             if part.files is not None:
                 item = self._as_dataset_item(task, row, item, part, place)
-            is_pair = part.reader_traits.returns_pairs or (not part.traits.is_opaque and is_sample(item))
+            is_pair = part.reader_traits.returns_pairs or (
+                not part.traits.is_opaque and is_sample(item, self.pipeline.decode.channels)
+            )
             if part.runs_own_transform or not is_pair:
                 return self._transform_item(task, row, item)
         if not isinstance(item, (tuple, list)) or len(item) != 2:
@@ -254,7 +256,9 @@ class BatchJob:
     def _transform_item(self, task: RowTask, row: int, item: Any) -> Any:
         """Transforms the 8-bit images in a Dataset's item. Anything else is the Dataset's finished work."""
         transform = functools.partial(self._transform_image, task, row)
-        item, is_applied = (item, False) if self.collates else map_images(item, transform)
+        item, is_applied = (
+            (item, False) if self.collates else map_images(item, transform, self.pipeline.decode.channels)
+        )
         if not is_applied and (message := unapplied_settings(self.pipeline, self.collates)):
             task.result.warnings.setdefault(message, task.spec.indices[row])
         return item

@@ -2,6 +2,8 @@
 
 import array
 import ast
+import contextlib
+import json
 import math
 import re
 import sys
@@ -12,25 +14,33 @@ from typing import Any
 import numpy as np
 
 from lit_loaders.errors import DataError, listing
-from lit_loaders.sources.base import composed
+from lit_loaders.sources.base import UNLABELLED, composed
+from lit_loaders.sources.choices import OptionError
 from lit_loaders.sources.limits import MOST_CLASSES
 from lit_loaders.sources.targets import MultiHot, Targets
 
 _INDEX = re.compile(r"(0|[1-9][0-9]{0,17})(\.0+)?")
 _DECIMAL = re.compile(r"[-+]?(\d+\.\d*|\.\d+|0|[1-9]\d*)([eE][-+]?\d+)?")
+_HTML_ENTITY = re.compile(r"&#?\w+;")
 _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+_PARSE_ERRORS = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 _PLURALS = ("labels", "tags", "classes", "categories", "targets")
 
+BLANK = "blank"  # the key of `replace` for an empty cell, since Hydra cannot write an empty key
 Place = Callable[[int], str]
 
 
 @dataclass
 class Labels:
-    """The targets that a column of labels gives. Without `classes`, whole-number targets are class indices already."""
+    """The targets that a column of labels gives. Without `classes`, whole-number targets are class indices already.
+
+    `notes` become warnings, and `guesses` are shown by `describe`.
+    """
 
     targets: Targets
     classes: list[str] | None = None
     notes: list[str] = field(default_factory=list)
+    guesses: list[str] = field(default_factory=list)
 
 
 def as_text(cell: Any) -> str:
@@ -64,7 +74,7 @@ def read_labels(
     notes: list[str] = []
     if separator is None:
         separator = _guess_separator(texts, column, place(0), notes)
-    if separator in (" ", ",") and _are_flags(text.replace(",", " ").split() for text in texts):
+    if separator in (" ", ",") and are_flags(text.replace(",", " ").split() for text in texts):
         return Labels((np.array([str(value).replace(",", " ").split() for value in values]) == "1").astype(np.float32))
     if separator or not all(isinstance(value, str) for value in values):
         mark = separator if isinstance(separator, str) else "\0"
@@ -78,7 +88,11 @@ def read_labels(
 
 def _plain(cell: Any, place: Place, row: int) -> str | list[Any]:
     cell = cell.tolist() if hasattr(cell, "tolist") else cell
+    if isinstance(cell, dict) or (isinstance(cell, str) and cell.startswith(("{", "[{"))):
+        cell = _in_object(cell, place(row))
     if isinstance(cell, list | tuple):
+        if any(isinstance(member, dict) for member in cell):
+            raise _object_error(cell, place(row))
         return [member.tolist() if hasattr(member, "tolist") else member for member in cell]
     text = as_text(cell)
     if isinstance(cell, bytes) and ("\ufffd" in text or not text.isprintable()):
@@ -89,22 +103,58 @@ def _plain(cell: Any, place: Place, row: int) -> str | list[Any]:
     return text.replace("\xa0", " ").strip("\0")
 
 
+def _in_object(cell: Any, where: str) -> Any:
+    """The labels in a cell such as {"choices": ["Cat", "Dog"]}. A text that only starts like that is a name."""
+    for parse in (json.loads, ast.literal_eval) if isinstance(cell, str) else ():
+        with contextlib.suppress(*_PARSE_ERRORS):
+            cell = parse(cell)
+            break
+    if not isinstance(cell, dict):
+        return list(cell) if isinstance(cell, set) else cell
+    if len(cell) != 1 or not isinstance(inner := next(iter(cell.values())), str | list | np.ndarray):
+        raise _object_error(cell, where)
+    return inner if isinstance(inner, str) else list(inner)
+
+
+def _object_error(cell: object, where: str) -> DataError:
+    return DataError(
+        f"{where} has the JSON object {str(cell)[:100]} as its label. Choose another column with label=NAME, or take "
+        "the labels out of the objects in a DataFrame, and pass that."
+    )
+
+
+def _as_index(text: str) -> int | None:
+    """A class index, or -1 for no label, in any of the ways in which programs write whole numbers."""
+    if _INDEX.fullmatch(text):
+        return int(text.partition(".")[0])
+    is_whole = _DECIMAL.fullmatch(text) and float(text).is_integer() and UNLABELLED <= float(text) < 1e15
+    return int(float(text)) if is_whole else None
+
+
 def _single(values: list[str], distinct: set[str], as_names: bool) -> Labels:
-    if not as_names and all(map(_INDEX.fullmatch, distinct)):
-        indices = {text: int(text.partition(".")[0]) for text in distinct}
-        return Labels(np.array([indices[value] for value in values], np.int64), None, _unused(set(indices.values())))
-    if not as_names and all(map(_DECIMAL.fullmatch, distinct)) and not all(float(t).is_integer() for t in distinct):
+    indices = {text: _as_index(text) for text in distinct}
+    used = {index for index in indices.values() if index is not None}
+    are_signs = set(indices.values()) == {-1, 1}
+    if not as_names and None not in indices.values() and not are_signs:
+        targets = np.array([indices[value] for value in values], np.int64)
+        guesses = ["the label -1 means that a sample has no label"] * (UNLABELLED in used)
+        guesses += ["the labels are class indices as they stand, so class 0 has no sample"] * (min(used) == 1)
+        return Labels(targets, None, _unused(used - {UNLABELLED}), guesses)
+    are_numbers = all(map(_DECIMAL.fullmatch, distinct))
+    if not as_names and are_numbers and not all(float(text).is_integer() for text in distinct):
         note = "the labels are fractions, so they are delivered as floats. If they name classes, pass as_names=True."
         return Labels(np.array(values).astype(np.float32), None, [note])
     classes = sorted(distinct)
     numbers = {name: number for number, name in enumerate(classes)}
-    notes = _case_duplicates(classes)
-    strays = [name for name in classes if not _INDEX.fullmatch(name)]
-    if not as_names and len(strays) * 2 <= len(classes):
-        notes.append(
+    labels = Labels(np.array([numbers[value] for value in values], np.int32), classes, _case_duplicates(classes))
+    strays = [name for name in classes if indices[name] is None]
+    if not as_names and strays and (len(strays) * 2 <= len(classes) or are_numbers):
+        labels.notes.append(
             f"because of {listing(strays)}, numbers are read as names too. Pass as_names=True to confirm that."
         )
-    return Labels(np.array([numbers[value] for value in values], np.int32), classes, notes)
+    elif not as_names and (are_signs or all(map(str.isdigit, classes))):
+        labels.guesses.append(f"the labels {listing(classes)} are read as names, and numbered from 0")
+    return labels
 
 
 def _unused(indices: set[int]) -> list[str]:
@@ -125,7 +175,7 @@ def _case_duplicates(classes: list[str]) -> list[str]:
 def _parse_list(text: str) -> list[Any]:
     try:
         return list(ast.literal_eval(text))
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    except _PARSE_ERRORS:
         members = [member.strip(" '\"") for member in re.findall(r"'[^']*'|[^,\s]+", text[1:-1])]
         return [float(member) if "." in member and _DECIMAL.fullmatch(member) else member for member in members]
 
@@ -139,12 +189,12 @@ def _from_lists(rows: list[list[Any]], place: Place, as_names: bool) -> Labels:
             odd = next(number for number, row in enumerate(rows) if len(row) != len(rows[0]))
             raise DataError(f"{place(odd)} has {len(rows[odd])} target values, where the first row has {len(rows[0])}.")
         return Labels(np.array(rows, np.float32))
-    if _are_flags(rows) and not as_names:
+    if are_flags(rows) and not as_names:
         return Labels((np.array(rows).astype(str) == "1").astype(np.float32))
     return _multi_hot(rows, as_names)
 
 
-def _are_flags(rows: Iterable[list[Any]]) -> bool:
+def are_flags(rows: Iterable[list[Any]]) -> bool:
     """Whether rows hold a yes or no for each class. `0 1` alone could also be two labels, so it is not enough."""
     lengths, only_pairs = set(), True
     for row in rows:
@@ -181,7 +231,7 @@ def _multi_hot(rows: Iterable[list[Any]], as_names: bool) -> Labels:
 def _guess_separator(texts: set[str], column: str, where: str, notes: list[str]) -> str | None:
     """The mark between several labels, if any. Commas and spaces also occur in names, so they need evidence."""
     for mark in "|;":
-        if any(mark in text for text in texts):
+        if any(mark in _HTML_ENTITY.sub("", text) for text in texts if mark in text):
             return mark
     for mark in ", ":
         combined = [_tags_in(text, mark) for text in texts if mark in text]
@@ -201,9 +251,10 @@ def _guess_separator(texts: set[str], column: str, where: str, notes: list[str])
             return mark
         reused = sum(map(len, combined)) > len(tags) or tags & texts
         if (reused and plural) or recombined or decimal_commas:
-            raise DataError(
+            raise OptionError(
                 f"{where}: is {example!r} in the column {column!r} one label or several? "
-                f"Pass ManifestSource(..., separator={mark!r}) for several, or separator=False for one."
+                f"Pass separator={mark!r} for several, or separator=False for one.",
+                [{"separator": mark}, {"separator": False}],
             )
     return None
 
@@ -213,15 +264,38 @@ def _tags_in(text: str, mark: str) -> tuple[str, ...]:
     return tuple(sys.intern(tag.strip()) for tag in text.split(mark) if tag.strip())
 
 
-def read_numbers(columns: dict[str, Sequence[Any]], place: Place) -> np.ndarray | None:
-    """Columns as an N x K float matrix; None if one of them holds text."""
-    matrix = []
-    for name, cells in columns.items():
-        texts = [as_text(cell) for cell in cells]
-        numbers = {text: as_number(text) for text in set(texts) - {""}}
-        if None in numbers.values():
-            return None
-        if "" in texts:
-            raise DataError(f"{place(texts.index(''))} has an empty {name!r}. Fill it in, or remove the row.")
-        matrix.append([numbers[text] for text in texts])
-    return np.ascontiguousarray(np.array(matrix, np.float32).T)
+def read_numbers(columns: dict[str, Sequence[Any]], place: Place, are_mapped: bool) -> Labels | None:
+    """Columns as an N x K float matrix; None if one of them holds text. Unless they `are_mapped`, -1 is in doubt."""
+    texts = {name: [as_text(cell) for cell in cells] for name, cells in columns.items()}
+    numbers = {text: as_number(text) for text in set().union(*texts.values()) - {""}}
+    if None in numbers.values():
+        return None
+    values, blank = set(numbers.values()), next((name for name in texts if "" in texts[name]), None)
+    empty = f"{place(texts[blank].index(''))} has an empty {blank!r}. Fill it in, or remove the row." if blank else ""
+    are_signs = values == {-1, 1} and not blank and not are_mapped
+    if values <= {-1, 0, 1} and not are_signs and not are_mapped and (blank or -1 in values):
+        name = next((name for name in texts if -1 in map(numbers.get, texts[name])), None)
+        row = list(map(numbers.get, texts[name])).index(-1) if name else 0
+        doubt = f"{place(row)} has -1 in {name!r}, which may mean no, or uncertain." if name else ""
+        mappings = [{-1: value} for value in (0, 1)] if name else [{}]
+        raise OptionError(
+            f"{doubt} {empty} To map such values to targets, pass replace={{...}}.".lstrip().replace("  ", " "),
+            [{"replace": mapping | ({BLANK: 0} if blank else {})} for mapping in mappings],
+        )
+    if empty:
+        raise DataError(empty)
+    matrix = np.array([[numbers[text] for text in cells] for cells in texts.values()], np.float32)
+    guesses = ["the values 1 and -1 mean yes and no, and are delivered as 1 and 0"] * are_signs
+    return Labels(np.ascontiguousarray((matrix.clip(0) if are_signs else matrix).T), list(columns), guesses=guesses)
+
+
+def replaced(cells: Sequence[Any], mapping: dict[Any, Any]) -> list[Any]:
+    """The cells, with each that is a key of `mapping` changed to its value. Numbers match however they are written."""
+
+    def key(cell: Any) -> object:
+        text = as_text(cell)
+        return float(text) if _DECIMAL.fullmatch(text) else text
+
+    changes = {key(old): new for old, new in mapping.items()}
+    changes = {"": changes[BLANK]} | changes if BLANK in changes else changes
+    return [changes.get(key(cell), cell) for cell in cells]

@@ -4,16 +4,20 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from difflib import SequenceMatcher
 from functools import cached_property
 
 from lit_loaders.errors import DataError, MissingFileError, listing
+from lit_loaders.sources.archive_storage import is_archive_name
 from lit_loaders.sources.base import composed
+from lit_loaders.sources.choices import OptionError
+from lit_loaders.sources.names import is_annotation_name, is_mask_name, is_storage_name, split_in
 from lit_loaders.sources.saved_index import Index
-from lit_loaders.sources.storage import Storage, is_url, join, parent
-from lit_loaders.sources.tree import is_clutter, is_image_name
+from lit_loaders.sources.storage import Storage, inside, is_url, join, parent
+from lit_loaders.sources.tree import is_clutter, is_image_name, is_sample_name
 
-_MOST_NEARBY = 100
+_FEW, _MOST_NEARBY = 8, 100
 
 
 class _Listing:
@@ -27,7 +31,7 @@ class _Listing:
         loose = defaultdict(list)
         for name, is_folder in self.entries.items():
             loose[composed(name).casefold()].append(name)
-            if is_image_name(name) and not is_folder:
+            if not is_folder and is_sample_name(name):
                 loose[composed(name.rpartition(".")[0]).casefold()].append(name)
         return loose
 
@@ -36,19 +40,25 @@ class _Listing:
         if self.entries.get(name) is folder:
             return [name]
         near = [found for found in self._loose.get(name.casefold(), []) if self.entries[found] is folder]
+        near = list(filter(is_image_name, near)) or near if near[1:] else near
         return [found for found in near if composed(found).startswith(name)] or near
 
 
 class PathFinder:
-    """A finder of a manifest's files. It lists each folder once, which spares a request for each file."""
+    """A finder of a manifest's files. It lists each folder once, which spares a request for each file.
 
-    def __init__(self, storage: Storage, index: Index, base_folder: str, manifest_name: str) -> None:
-        self._base_folder = base_folder
-        # Kaggle's layout: train.csv goes with train/ or train_images/.
-        self._name_prefix = re.split(r"[-_.]", manifest_name.lower())[0]
-        self._storage = storage
-        self._index = index
+    It looks in the `images` folders, or else in the manifest's own. With `keep`, the next finder can use its listings.
+    """
+
+    def __init__(
+        self, storage: Storage, index: Index, manifest: str | None, images: Sequence[str], keep: bool = False
+    ) -> None:
+        self._roots = list(images) or [parent(manifest) if manifest else os.getcwd()]
+        self._may_look_beside = not images and manifest is not None
+        self._manifest_name = os.path.basename(manifest or "").rpartition(".")[0]
+        self._storage, self._index, self._keep = storage, index, keep
         self._folders: dict[str, tuple[str, _Listing]] = {}
+        self._subfolders_of: dict[str, list[str]] = {}
 
     def first(self, cell: str) -> str | None:
         """A file that the cell may stand for."""
@@ -58,26 +68,51 @@ class PathFinder:
         """The file of each cell. All are in one folder, or each is in just one of a download's parts."""
         if "" in cells:
             raise DataError(f"{place(cells.index(''))} has an empty path. Fill it in, or remove the row.")
-        bases = self._bases(cells[0]) or [self._base_folder]
-        settled = bases == [self._base_folder] or self._matches_name(bases[0])
-        if not settled and not all(self._find(bases[0], cell) for cell in cells):
-            bases = self._nearby
+        bases = self._bases(cells[0]) or self._roots
+        if set(bases) <= set(self._roots):
+            bases = self._roots
+        elif not all(self._find(bases[0], cell) for cell in cells):
+            # A row of train.csv that train/ lacks must not be taken from test/.
+            tier = next((tier for tier in self._tiers() if bases[0] in tier), bases)
+            bases = list(filter(self._matches_name, tier)) if self._matches_name(bases[0]) else tier
         paths = []
         for row, cell in enumerate(cells):
-            found = [path for base in bases for path in self._find(base, cell)]
+            found = self._find(bases[0], cell) if len(bases) == 1 else self._find_in(bases, cell)
             if not found:
-                folder = bases[0] if len(bases) == 1 else self._base_folder
+                searched = " or ".join(bases if len(bases) < 3 else self._roots)
                 raise MissingFileError(
-                    f"{place(row)} names {cell!r}, which is not in {folder}. "
+                    f"{place(row)} names {cell!r}, which is not in {searched}. "
                     "If the images lie elsewhere, pass ManifestSource(..., images=FOLDER)."
+                    + " If these are ids into another list, join the two lists in a DataFrame, and pass that."
+                    * (cell.isdigit() and not row)
                 )
             if len(found) > 1:
-                raise DataError(
+                holding = [base for base in bases if self._find(base, cell)]
+                raise OptionError(
                     f"{place(row)} names {cell!r}, which could be any of {listing(found)}. "
-                    "Give the full name, or choose with ManifestSource(..., images=FOLDER)."
+                    "Give the full name, or choose with images=FOLDER.",
+                    [{"images": self._with_parts(base, bases, cells)} for base in holding] if holding[1:] else [],
                 )
             paths.append(found[0])
         return paths
+
+    def unlisted(self, paths: list[str]) -> int:
+        """The number of other images in the folders of these files."""
+        listings = dict(self._folders.values())
+        folders = {path.rpartition("/")[0] for path in paths}.intersection(listings)
+        return max(0, sum(sum(map(is_image_name, listings[folder].entries)) for folder in folders) - len(set(paths)))
+
+    def _with_parts(self, base: str, bases: list[str], cells: list[str]) -> str | list[str]:
+        """A folder, and those with the most similar names that hold the files that it lacks."""
+        parts = [base]
+        others = sorted(bases, key=lambda other: -SequenceMatcher(None, base, other).ratio())
+        for cell in cells:
+            if not self._find_in(parts, cell):
+                parts += [other for other in others if self._find(other, cell)][:1]
+        return parts if parts[1:] else base
+
+    def _find_in(self, bases: list[str], cell: str) -> list[str]:
+        return list(dict.fromkeys(path for base in bases for path in self._find(base, cell)))
 
     def _find(self, base: str, cell: str) -> list[str]:
         if cell.startswith(("http://", "https://")) or ("::" in cell and is_url(cell)):
@@ -85,49 +120,77 @@ class PathFinder:
         if "\0" in cell:
             return []
         cell = cell.replace("\\", "/")
-        path = cell if is_url(cell) or os.path.isabs(cell) else join(base, cell)
+        if is_url(cell):
+            return self._at(cell)
+        return (os.path.isabs(cell) and self._at(cell)) or self._at(join(base, cell.lstrip("/")))
+
+    def _at(self, path: str) -> list[str]:
         scheme, mark, rest = path.rpartition("://")
         path = scheme + mark + posixpath.normpath(rest) if mark else os.path.normpath(path).replace(os.sep, "/")
         if scheme in ("http", "https"):
-            return [path] if is_image_name(path) else []
+            return [path] if is_sample_name(path) else []
         folder, found = self._listed(parent(path))
         return [join(folder, name) for name in found.match(path.rpartition("/")[2], folder=False)]
 
     def _bases(self, cell: str) -> list[str]:
-        """The folders in which `cell` is a file: the manifest's own, else those below it, else the one above."""
+        """The nearest folders in which `cell` is a file, with those that are named like masks last."""
         if not cell or "\0" in cell:
             return []
-        if self._find(self._base_folder, cell):
-            return [self._base_folder]
-        holding = [folder for folder in self._nearby if self._find(folder, cell)]
-        if not holding and "/" in cell.replace("\\", "/") and self._find(parent(self._base_folder), cell):
-            return [parent(self._base_folder)]
-        return list(filter(self._matches_name, holding)) or holding
+        root, holding = self._roots[0], []
+        for tier in self._tiers():
+            if holding := [folder for folder in tier if self._find(folder, cell)]:
+                break
+        # A list among the annotations may well have masks of the same names nearer to it than the photos.
+        are_masks = any(is_mask_name(os.path.basename(folder)) for folder in holding)
+        is_relative = not (is_url(cell) or os.path.isabs(cell))
+        if self._may_look_beside and is_relative and (are_masks or is_annotation_name(os.path.basename(root))):
+            beside = [one for one in self._below(parent(root)) if are_masks or is_storage_name(os.path.basename(one))]
+            holding = [folder for folder in beside if self._find(folder, cell)] + holding
+        if not holding and "/" in cell.replace("\\", "/") and self._find(parent(root), cell):
+            return [parent(root)]
+        holding = holding if set(holding) <= set(self._roots) else list(filter(self._matches_name, holding)) or holding
+        return sorted(dict.fromkeys(holding), key=lambda folder: is_mask_name(os.path.basename(folder)))
+
+    def _tiers(self) -> Iterator[list[str]]:
+        """The folders to search, the nearest first."""
+        yield self._roots
+        yield (nearby := [folder for root in self._roots for folder in self._below(root)])
+        if len(deeper := [inner for folder in nearby[:_FEW] for inner in self._subfolders(folder)]) <= _MOST_NEARBY:
+            yield deeper
+        if self._may_look_beside and is_annotation_name(os.path.basename(self._roots[0])):
+            yield self._below(parent(self._roots[0]))
 
     def _matches_name(self, folder: str) -> bool:
-        return bool(self._name_prefix) and folder[len(self._base_folder) :].lower().lstrip("/").startswith(
-            self._name_prefix
-        )
+        """Whether a folder goes with the manifest by name, as train/ and train_images/ do with train.csv."""
+        name = inside(self._roots[0], folder) or inside(parent(self._roots[0]), folder) or ""
+        own, theirs = split_in(self._manifest_name), split_in(name)
+        if own and theirs:
+            return own.split == theirs.split
+        prefix = re.split(r"[-_.]", self._manifest_name.lower())[0]
+        return bool(prefix) and not is_annotation_name(prefix) and name.lower().startswith(prefix)
 
-    @cached_property
-    def _nearby(self) -> list[str]:
+    def _below(self, root: str) -> list[str]:
         """The subfolders, and any one that is all there is in its parent, as in images_001/images."""
-        folders = self._subfolders(self._base_folder)[:_MOST_NEARBY]
+        folders = self._subfolders(root)[:_MOST_NEARBY]
         lone = [folder for folder in folders if len(self._listed(folder)[1].entries) <= 2]
         return folders + [inner for folder in lone for inner in self._subfolders(folder)]
 
     def _subfolders(self, folder: str) -> list[str]:
-        entries = sorted(self._listed(folder)[1].entries.items())
-        return [join(folder, name) for name, is_folder in entries if is_folder and not is_clutter(name)]
+        if folder not in self._subfolders_of:
+            entries = self._listed(folder)[1].entries
+            names = [name for name, is_folder in entries.items() if is_folder and not is_clutter(name)]
+            # Archives stand in for the folders of a download that has not been unpacked.
+            names = names or ([] if folder not in self._roots else list(filter(is_archive_name, entries))[:_FEW])
+            self._subfolders_of[folder] = [join(folder, name) for name in sorted(names)]
+        return self._subfolders_of[folder]
 
     def _listed(self, folder: str) -> tuple[str, _Listing]:
         """The folder as it is really spelled, and what is in it."""
         if folder not in self._folders:
-            if not is_url(folder):
-                self._index.watch(folder)
+            self._index.watch(folder)
             try:
-                entries = {} if folder.startswith(("http://", "https://")) else self._storage.entries(folder)
-                self._folders[folder] = folder, _Listing(entries)
+                is_web = folder.startswith(("http://", "https://"))
+                self._folders[folder] = folder, _Listing({} if is_web else self._storage.entries(folder, self._keep))
             except (OSError, ValueError):
                 self._folders[folder] = folder, _Listing({})
                 if not is_url(folder) and parent(folder) != folder:

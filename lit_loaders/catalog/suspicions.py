@@ -1,0 +1,146 @@
+"""Results that are valid, but that more often come from a misread than from the data."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lit_loaders.catalog.class_map import ClassMap
+from lit_loaders.errors import listing
+from lit_loaders.sources.base import UNLABELLED
+from lit_loaders.sources.files import FolderSource
+from lit_loaders.sources.names import is_class_name, is_split_name, is_storage_name, split_in
+from lit_loaders.sources.samples import ConcatSource, SourceSubset
+
+_FEWEST_TO_JUDGE = 8
+_NAMES_TO_TRY = 100
+_LONGEST_LIST = 30
+
+
+class Suspicion(NamedTuple):
+    """A warning. One that `is_fault` is about a result that is surely wrong, and `check` fails on it."""
+
+    text: str
+    is_fault: bool = False
+
+
+def of_classes(parts: Sequence[SourceSubset], class_map: ClassMap, split: str) -> Iterator[Suspicion]:
+    """What is odd about the classes that these parts gave."""
+    names, first = class_map.names, parts[0]
+    if not names or not all(part.traits.reads_labels for part in parts) or class_map.multi_hot:
+        return
+    origin, confirm = first.origin, "If that is right, confirm it with classes=[...]."
+    count, used = sum(map(len, parts)), [name for name in names if name in class_map.numbers_in_use] or names
+    by_folders = first.traits.labels_from == FolderSource.labels_from
+    splits = {found.split for name in names if (found := split_in(name))}
+    odd = [name for name in names if not is_class_name(name) or split_in(name)] if by_folders else []
+    is_all_odd = len(odd) == len(names) and (
+        len(splits) > 1 or any(is_storage_name(name) or is_split_name(name) for name in odd)
+    )
+    if len(used) == 1 and split == "train":
+        yield Suspicion(
+            f"{origin} gives a single class, {used[0]!r}, so a classifier has nothing to learn. {confirm}", True
+        )
+    elif is_all_odd or (odd := [name for name in odd if name != "train" and _is_surely_no_class(name, len(names))]):
+        yield Suspicion(
+            f"The classes {listing(odd)} of {origin} look like splits or storage folders. Pass the folder that holds "
+            f"the class folders, or the label file. {confirm}",
+            is_all_odd,
+        )
+    elif count >= _FEWEST_TO_JUDGE and len(used) >= 0.8 * count:
+        yield Suspicion(
+            f"{origin} has {len(used):,} classes for {count:,} samples, so the labels {listing(used, 3)} may be ids. "
+            + confirm,
+            len(used) == count and not by_folders and not first.traits.has_fixed_classes,
+        )
+    if by_folders and first.layout and (example := _nested_example(first)):
+        yield Suspicion(
+            f"The classes of {origin} are its top folders, {listing(names)}, though its images lie deeper, as in "
+            f"{example}. If the deeper folders are the classes, pass the top folders as a list. {confirm}"
+        )
+    if by_folders and all(name.isdecimal() for name in names) and names != (ordered := sorted(names, key=int)):
+        wrong = next(number for number, name in enumerate(names) if name != ordered[number])
+        counts = ordered == list(map(str, range(int(ordered[0]), int(ordered[-1]) + 1)))
+        short = f"list(range({ordered[0]}, {int(ordered[-1]) + 1}))" if counts else "sorted(data.classes, key=int)"
+        yield Suspicion(
+            f"The class folders of {origin} are sorted as text, as in torchvision, so the folder {names[wrong]!r} is "
+            f"label {wrong}. To go by their numbers, pass classes={ordered if len(names) <= _LONGEST_LIST else short}."
+        )
+
+
+def _is_surely_no_class(name: str, classes: int) -> bool:
+    return classes <= _LONGEST_LIST and (
+        is_split_name(name) or name.lower() in ("images", "imgs", "annotations", "masks")
+    )
+
+
+def _nested_example(part: SourceSubset) -> str | None:
+    """The path of an image, if all lie in folders of their own names below the class folders."""
+    classes, examples = set(part.source_classes or ()), []
+    for row in range(0, len(part), max(1, len(part) // _NAMES_TO_TRY)):
+        folders = part.source.names[part.source_index(row)].split("/")[:-1]
+        below = folders[next((depth for depth, name in enumerate(folders) if name in classes), len(folders)) :]
+        if all(is_storage_name(name) for name in below[1:]):
+            return None
+        examples.append("/".join(below))
+    return examples[0]
+
+
+def of_targets(parts: Sequence[SourceSubset], class_map: ClassMap, split: str) -> Iterator[Suspicion]:
+    """Samples without labels in training, and targets that their kind does not allow."""
+    for part in parts:
+        targets, origin, traits = part.source_targets, part.origin, part.traits
+        is_numbered = isinstance(targets, np.ndarray) and targets.ndim == 1 and targets.dtype.kind == "i"
+        missing = int(np.sum(targets == UNLABELLED)) if is_numbered else 0
+        if part.has_no_labels and split == "train" and not traits.may_lack_labels:
+            yield Suspicion(f"{origin} has no labels, so every label in training is -1.")
+        elif 0 < missing < len(part) and traits.reads_labels and not traits.has_class_folders:
+            yield Suspicion(
+                f"{missing:,} of the {split} samples in {origin} have no label, and are delivered with -1. "
+                "Give the loss ignore_index=-1, or remove them."
+            )
+        if not isinstance(targets, np.ndarray) or not targets.size or targets.dtype.kind not in "iuf":
+            continue
+        low, high = targets.min(), targets.max()
+        if not np.isfinite([low, high]).all():
+            yield Suspicion(f"{origin} has targets that are NaN or infinite.", True)
+        elif (
+            is_numbered
+            and class_map.names
+            and (low < UNLABELLED or (traits.is_opaque and high >= len(class_map.names)))
+        ):
+            yield Suspicion(
+                f"{origin} has labels from {low} to {high}, outside the range of {len(class_map.names):,} classes.",
+                True,
+            )
+        elif targets.ndim == 2 and (low < 0 or high > 1) and traits.reads_labels:
+            are_whole = bool((targets % 1 == 0).all())
+            if are_whole or np.mean((targets >= 0) & (targets <= 1)) >= 0.5:
+                yield Suspicion(
+                    f"{origin} has a target for each class, but they go from {low:g} to {high:g}, outside the range "
+                    "of 0 to 1. Unless they are for regression, map them with ManifestSource(..., replace={...}).",
+                    are_whole,
+                )
+
+
+def of_hold_out(train: ConcatSource, valid: ConcatSource, class_map: ClassMap) -> Iterator[Suspicion]:
+    """Classes that one side of the hold-out lacks."""
+    trained, held = _present(train), _present(valid)
+    if not class_map.names or trained is None or held is None:
+        return
+    for numbers, effect in (
+        (
+            trained - held,
+            "in the hold-out, so validation says nothing about them. Raise valid_fraction, or pass valid=...",
+        ),
+        (held - trained, "left in training beside the hold-out. Choose other folds or groups."),
+    ):
+        if names := [class_map.names[number] for number in sorted(numbers) if 0 <= number < len(class_map.names)]:
+            yield Suspicion(f"The class(es) {listing(names)} have no sample {effect}")
+
+
+def _present(samples: ConcatSource) -> set[int] | None:
+    targets = samples.stored_targets
+    if targets is None or targets.ndim > 2 or (targets.ndim == 1 and targets.dtype.kind not in "iu"):
+        return None
+    return set((np.flatnonzero(targets.any(axis=0)) if targets.ndim == 2 else np.unique(targets)).tolist())

@@ -1,0 +1,117 @@
+"""Arrays of any depth and number of channels, from .npy files, TIFFs that Pillow cannot read, and the user's reader."""
+
+import io
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from lit_loaders.errors import ImageError, SetupError, import_extra
+from lit_loaders.images.depth import array_to_8_bits
+from lit_loaders.images.lazy import Buffer, DecodedImage, check_size
+from lit_loaders.images.pillow import from_pil
+from lit_loaders.options import DecodeOptions
+
+NPY_START = b"\x93NUMPY"
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_ALPHA = (
+    "The {} channel of an array is taken as alpha, and the others are blended with white. "
+    "To keep it, as for near-infrared, pass decode={{'channels': {}}}."
+)
+
+
+def read_npy(data: Buffer) -> np.ndarray:
+    stream = io.BytesIO(data)
+    try:
+        version = np.lib.format.read_magic(stream)
+        read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+        shape, is_fortran, dtype = read_header(stream)
+        if dtype.kind not in "uifb":
+            raise ImageError(f"the .npy file holds {dtype}, and not numbers")
+        return np.ndarray(shape, dtype, data, stream.tell(), order="F" if is_fortran else "C")
+    except (ValueError, TypeError, SyntaxError, OverflowError) as error:
+        raise ImageError(f"the .npy file is cut off or damaged ({error})") from None
+
+
+def read_tiff(data: Buffer, options: DecodeOptions) -> np.ndarray:
+    """The bands of a TIFF as H x W x C, whether it stores them by pixel, as planes or as pages."""
+    try:
+        tifffile = import_extra("tifffile", "tiff", "Reading a TIFF with these bands")
+    except ImportError as error:
+        raise (ImageError if options.channels in (1, 3) else SetupError)(f"unless it is damaged: {error}") from None
+    try:
+        with tifffile.TiffFile(io.BytesIO(data)) as file:
+            series = file.series[0]
+            rows, columns = series.axes.index("Y"), series.axes.index("X")
+            check_size(series.shape[rows], series.shape[columns], options)
+            if math.prod(series.shape) > options.max_pixels * max(4, options.channels):
+                raise ImageError(f"the TIFF has the shape {series.shape}, which is over the limit of max_pixels")
+            ends = (
+                sum(span)
+                for page in series.pages
+                if page
+                for span in zip(page.dataoffsets, page.databytecounts, strict=False)
+            )
+            if max(ends, default=0) > len(data):
+                raise ImageError("the TIFF is cut off")
+            values: np.ndarray = series.asarray(maxworkers=1)
+    except (ImageError, MemoryError):
+        raise
+    except Exception as error:
+        raise ImageError(f"the TIFF is damaged, or needs another codec ({error})") from None
+    # tifffile stores an H x W x C array as H pages unless it is told otherwise.
+    if values.ndim == 3 and values.shape[2] == options.channels != values.shape[0]:
+        return values
+    return np.moveaxis(values, (rows, columns), (0, 1)).reshape(values.shape[rows], values.shape[columns], -1)
+
+
+def read_with_reader(data: Buffer, options: DecodeOptions) -> Any:
+    assert options.reader is not None
+    try:
+        pixels = options.reader(bytes(data))
+    except (ImportError, NameError) as error:
+        raise SetupError(f"decode's reader cannot run: {error!r}") from error
+    except Exception as error:
+        raise ImageError(f"decode's reader raised {error!r}") from error
+    if not isinstance(pixels, np.ndarray | torch.Tensor | Image.Image):
+        raise SetupError(f"decode's reader must return an array or a PIL image, not a {type(pixels).__name__}")
+    return pixels
+
+
+def from_array(given: np.ndarray | torch.Tensor, options: DecodeOptions) -> DecodedImage:
+    """An array as 8-bit pixels with the channels of `options`."""
+    values, notes = _channels_last(given, options.channels), list[str]()
+    check_size(values.shape[0], values.shape[1], options)
+    bands = values.shape[2]
+    if bands != options.channels and (bands > 4 or options.channels not in (1, 3)):
+        raise ImageError(
+            f"the image has the shape {tuple(given.shape)}, and decode has channels={options.channels}. "
+            f"To keep all of its bands, pass decode={{'channels': {min(given.shape) if given.ndim == 3 else bands}}}"
+        )
+    pixels = values if values.dtype == np.uint8 else array_to_8_bits(values, options, notes)
+    if bands == options.channels:
+        return DecodedImage(pixels, notes)
+    decoded = from_pil(Image.fromarray(np.ascontiguousarray(pixels[:, :, 0] if bands == 1 else pixels)), options)
+    decoded.warnings = notes + [_ALPHA.format("second" if bands == 2 else "fourth", bands)] * (bands in (2, 4))
+    return decoded
+
+
+def _channels_last(given: np.ndarray | torch.Tensor, channels: int) -> np.ndarray:
+    values = np.asarray(given.numpy() if isinstance(given, torch.Tensor) else given)
+    if values.ndim not in (2, 3) or values.dtype.kind not in "uifb":
+        raise ImageError(f"pixels must be H x W x C or H x W numbers, not {values.dtype} of the shape {values.shape}")
+    if values.ndim == 2:
+        return values[:, :, None]
+    return np.moveaxis(values, 0, 2) if is_channels_first(given, channels) else values
+
+
+def is_channels_first(pixels: np.ndarray | torch.Tensor, channels: int) -> bool:
+    """Whether 3-D pixels are C x H x W. Where either would fit, tensors are, and arrays are not."""
+    first, _, last = pixels.shape
+    if isinstance(pixels, torch.Tensor) and channels in (1, 3):
+        return first in (1, 3) or first == 4 < last
+    if channels in (first, last):
+        return first == channels and (last != channels or isinstance(pixels, torch.Tensor))
+    return first <= 4 < last

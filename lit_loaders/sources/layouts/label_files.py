@@ -1,0 +1,205 @@
+"""Finds the tables that list a folder's images, and looks at a sample of each."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lit_loaders.errors import DataError
+from lit_loaders.sources.base import UNLABELLED
+from lit_loaders.sources.choices import OptionError, Part, SourceCall
+from lit_loaders.sources.huggingface import holds_images
+from lit_loaders.sources.layouts.survey import FEW, Folder
+from lit_loaders.sources.manifest import headers, table
+from lit_loaders.sources.manifest.columns import Columns
+from lit_loaders.sources.manifest.indexing import ManifestRequest
+from lit_loaders.sources.manifest.labels import as_text
+from lit_loaders.sources.names import is_annotation_name, is_class_name, is_label_file_name, split_in, words_of
+from lit_loaders.sources.saved_index import Index
+from lit_loaders.sources.storage import inside, join, parent
+from lit_loaders.splits import SPLITS
+
+# More tables than this in one folder describe one image each.
+_MOST_TABLES = 30
+_ROWS_TO_TRY = 20
+_NO_LABELS = {"submission", "submit", "readme", "license", "licence", "predictions", "requirements"}
+
+
+@dataclass(frozen=True, eq=False)
+class LabelFile:
+    """A table in or below `folder`, under one choice of options. It has a `sample` of its index, or an `error`."""
+
+    folder: Folder
+    request: ManifestRequest
+    sample: Index | None = None
+    error: Exception | None = None
+
+    @classmethod
+    def variants(cls, folder: Folder, request: ManifestRequest) -> list["LabelFile"]:
+        """The table as it is requested, or under each choice of the options that it needs."""
+        storage, watched = folder.survey.storage, folder.survey.index.watched
+        try:
+            found = [cls(folder, request, request.index(storage, True, Index(watched=watched)))]
+        except OptionError as error:
+            found = [cls(folder, *variant) for variant in request.variants(storage, error)]
+            found = [one for one in found if one.files] or [cls(folder, request, None, error)]
+        except (DataError, ImportError) as error:
+            found = [cls(folder, request, None, error)]
+        return found
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(str(self.request.manifest))
+
+    @property
+    def part(self) -> Part:
+        guess = f"{self.name} lists the images, so it is read as their label file"
+        return Part(SourceCall("ManifestSource", self.request.manifest, self.request.options), [guess])
+
+    @cached_property
+    def files(self) -> list[str]:
+        """The sample's files, relative to the folder. There are none if they lie elsewhere."""
+        if self.sample is None:
+            return []
+        paths = [join(self.sample.facts["root"], name) for name in self.sample.strings("names").tolist()]
+        names = [inside(self.folder.path, path) for path in paths]
+        return [name for name in names if name] if all(names) else []
+
+    @cached_property
+    def top_folders(self) -> set[str]:
+        return {name.partition("/")[0] for name in self.files if "/" in name}
+
+    @property
+    def named_split(self) -> str | None:
+        return found.split if (found := split_in(self.name.rpartition(".")[0])) else None
+
+    @property
+    def marked_splits(self) -> list[str]:
+        codes = None if self.sample is None else self.sample.arrays.get("splits")
+        return [] if codes is None else [SPLITS[code] for code in np.unique(codes)]
+
+    @property
+    def divides(self) -> bool:
+        """Whether it says which split its images belong to."""
+        return self.sample is not None and bool(self.named_split or self.marked_splits)
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether it gives labels. One that cannot be read is taken to, so that opening it tells its fault."""
+        if self.sample is None:
+            return True
+        targets = self.sample.targets()
+        return targets is not None and not (targets.dtype.kind == "i" and np.all(np.asarray(targets) == UNLABELLED))
+
+    @property
+    def label_columns(self) -> list[str]:
+        return [] if self.sample is None else list(self.sample.facts["label_columns"])
+
+    @property
+    def says_it_has_labels(self) -> bool:
+        """Whether its name, or its label column's, says so. Other tables may hold any facts about the images."""
+        has_usual_column = any(headers.LABELS.fullmatch(headers.key_of(name)) for name in self.label_columns)
+        return has_usual_column or (bool(self.label_columns) and is_label_file_name(self.name.rpartition(".")[0]))
+
+    def agrees_with(self, class_folders: list[str]) -> bool:
+        """Whether the labels divide the sample just as the class folders in these folders do."""
+        targets = None if self.sample is None else self.sample.targets()
+        if targets is None or not self.files:
+            return False
+        pairs = set()
+        for row, name in enumerate(self.files):
+            below = next(filter(None, (inside(one, join(self.folder.path, name)) for one in class_folders)), "")
+            if "/" in below:
+                pairs.add((below.partition("/")[0], np.asarray(targets[row]).tobytes()))
+        return 1 < len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
+
+    def like(self, train: "LabelFile") -> list["LabelFile"]:
+        """The table under the training table's options, and with its label columns if it has them."""
+        options: dict[str, Any] = {
+            name: value for name, value in train.request.options.items() if name not in ("images", "sheet", "split")
+        }
+        if self.sample is None or train.sample is None:
+            return [self]
+        columns, wanted = self.sample.facts["columns"], train.label_columns
+        if wanted and set(wanted) <= set(columns):
+            options |= {"label": wanted if wanted[1:] else wanted[0]} if wanted != self.label_columns else {}
+        elif self.label_columns and set(self.label_columns) <= set(train.sample.facts["columns"]):
+            options = {"label": False}  # it has the training table's other columns, as Kaggle's test.csv does
+        else:
+            options.pop("label", None)
+        return LabelFile.variants(self.folder, self.request.with_options(options)) if options else [self]
+
+
+def label_files(folder: Folder) -> list[LabelFile]:
+    """Each way to read each table that lists files of the folder."""
+    found = []
+    for path in _tables(folder):
+        # A list in a subfolder may give its paths from that subfolder, or from the one above.
+        for images in [list[str]()] + [[folder.path]] * (parent(path) != folder.path.rstrip("/")):
+            if _lists_files(folder, request := ManifestRequest(path, images, Columns())):
+                found += LabelFile.variants(folder, request)
+                break
+    return [one for one in found if one.files or one.error]
+
+
+def _tables(folder: Folder, depth: int = 0) -> Iterator[str]:
+    names = sorted(name for name in folder.files if name.lower().endswith(table.SUFFIXES))
+    if len(names) > _MOST_TABLES:
+        names = [name for name in names if is_label_file_name(name) or name.startswith("metadata.")]
+    for name in names if len(names) <= _MOST_TABLES else []:
+        path = join(folder.path, name)
+        is_shard = name.lower().endswith((".parquet", ".pq")) and _holds_images(folder, path)
+        if not is_shard and _NO_LABELS.isdisjoint(words_of(name)) and not name.startswith("~$"):
+            yield path
+    for inner in folder.subfolders if depth < 2 else []:
+        # Two class folders must not be listed just to learn that they are class folders.
+        may_look = len(folder.subfolders) <= FEW and (depth or not _has_class_names(folder))
+        if is_annotation_name(inner.name) or (may_look and not inner.holds_data):
+            yield from _tables(inner, depth + 1)
+
+
+def _has_class_names(folder: Folder) -> bool:
+    first = next(folder.with_data(), None)
+    return first is not None and is_class_name(first.name) and folder.only_subfolder is None
+
+
+def _holds_images(folder: Folder, path: str) -> bool:
+    with contextlib.suppress(DataError, OSError):
+        return holds_images(path, folder.survey.storage)
+    return False
+
+
+def _lists_files(folder: Folder, request: ManifestRequest) -> bool:
+    """Whether most of a column names files in the folder. A table that cannot be read goes by its name."""
+    try:
+        rows, finder = request.open(folder.survey.storage, Index(watched=folder.survey.index.watched), True)
+    except OptionError:
+        return True
+    except (DataError, ImportError) as error:
+        name = os.path.basename(request.manifest).lower()
+        could_be = is_label_file_name(name) or name.startswith("metadata.") or isinstance(error, ImportError)
+        return could_be and not name.endswith(".json") and "is empty" not in str(error)
+    for name, column in rows.columns.items():
+        cells = [as_text(cell) for cell in column[:: max(1, len(column) // _ROWS_TO_TRY)]]
+        paths = [path for path in map(finder.first, cells[:3]) if path and inside(folder.path, path)]
+        if (
+            paths
+            and folder.survey.is_image(paths[0])
+            and 2 * sum(bool(finder.first(cell)) for cell in cells) > len(cells)
+        ):
+            others = [list(map(as_text, other)) for key, other in rows.columns.items() if key != name]
+            # Class numbers, each with a name of its own, may well match files named 0.jpg and 1.jpg.
+            is_class_list = bool(others) and all(len(set(other)) == len(other) for other in others)
+            if not (
+                is_class_list and all(cell.isdigit() for cell in cells) and len(cells) < _image_count(paths[0], folder)
+            ):
+                return True
+    return False
+
+
+def _image_count(path: str, folder: Folder) -> int:
+    return sum(map(folder.survey.is_image, folder.survey.entries(parent(path))))

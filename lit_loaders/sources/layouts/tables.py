@@ -1,0 +1,136 @@
+"""The readings of a folder that has label files: which table goes with which split, and whether folders outrank it."""
+
+import itertools
+import os
+from collections import defaultdict
+
+from lit_loaders.sources.choices import MOST_CHOICES, Part
+from lit_loaders.sources.layouts.label_files import LabelFile
+from lit_loaders.sources.layouts.readings import Place, Reading, refusal, with_guess, with_left_out
+from lit_loaders.sources.layouts.survey import FEW, Folder
+from lit_loaders.sources.manifest.joins import JoinError
+from lit_loaders.sources.names import is_class_name, split_in
+from lit_loaders.sources.storage import inside, join, parent
+from lit_loaders.splits import SPLITS
+
+# What a split is read from: a table, or what its folders alone give.
+Option = LabelFile | Part
+
+
+def table_readings(folder: Folder, place: Place, tables: list[LabelFile], by_folders: Reading) -> list[Reading]:
+    """The readings that use any of the `tables`, or else `by_folders`, which is the reading that ignores them all."""
+    candidates: dict[str, list[LabelFile]] = defaultdict(list)
+    is_stored = _is_stored(folder, by_folders)
+    for table in tables:
+        table, split = _assigned(table, place, by_folders)
+        if is_stored and isinstance(table.error, JoinError):
+            reason = str(table.error).partition("\n")[0]
+            raise refusal(folder, f"{reason} Or take the classes from the folders, and ignore the lists.", [by_folders])
+        if split and (
+            (is_stored and table.divides and table.has_labels) or _is_wanted(table, split, tables, by_folders)
+        ):
+            candidates[split].append(table)
+    if not candidates:
+        unused = ", ".join(dict.fromkeys(table.name for table in tables))
+        return [with_guess(by_folders, f"the folders are read, and not {unused}")] if by_folders else []
+    if is_stored and any(table.divides for table in candidates["train"]):
+        by_folders = {}
+    options: dict[str, list[Option]] = {}
+    for split in SPLITS:
+        own = by_folders.get(split)
+        options[split] = [*candidates[split], *([own] if own and (_has_classes(own) or not candidates[split]) else [])]
+    readings = []
+    firsts: list[Option | None] = [*options["train"]] or [None]
+    for first in firsts:
+        others = {split: _going_with(first, split, options) for split in SPLITS[1:]}
+        others = {split: found for split, found in others.items() if found}
+        for chosen in itertools.islice(itertools.product(*others.values()), MOST_CHOICES):
+            reading = ({"train": first} if first else {}) | dict(zip(others, chosen, strict=True))
+            readings.append(_reading(folder, reading))
+    return readings
+
+
+def _assigned(table: LabelFile, place: Place, by_folders: Reading) -> tuple[LabelFile, str | None]:
+    """A table's split: by its name, or else by the split folders that its files are in."""
+    if not place.is_root:
+        return table, place.split if table.named_split in (None, place.split) else None
+    if table.named_split or table.marked_splits:
+        return table, "train" if table.marked_splits[1:] else table.named_split or table.marked_splits[0]
+    in_splits = {found and found.split for found in map(split_in, table.top_folders)}
+    if len(in_splits) == 1 and in_splits <= by_folders.keys():
+        return table, in_splits.pop()
+    if len(in_splits) > 1 and None not in in_splits:
+        return LabelFile.variants(table.folder, table.request.with_options({"split": True}))[0], "train"
+    return table, "train"
+
+
+def _has_classes(part: Part) -> bool:
+    """Whether a part has labels without any table: it has its own, or most of its folders are named like classes."""
+    if part.call.kind == "ManifestSource":
+        return True
+    return len(part.classes) > 1 and 2 * sum(map(is_class_name, part.classes)) > len(part.classes)
+
+
+def _is_stored(folder: Folder, by_folders: Reading) -> bool:
+    """Whether the class folders lie within a storage folder, for the lists beside it to divide, as Food-101's do."""
+    train = by_folders.get("train")
+    if train is None or len(by_folders) > 1 or train.call.kind != "FolderSource" or not _has_classes(train):
+        return False
+    path = inside(folder.path, str(train.call.path))
+    return bool(path) and not any(map(split_in, str(path).split("/")))
+
+
+def _is_wanted(table: LabelFile, split: str, tables: list[LabelFile], by_folders: Reading) -> bool:
+    """Whether a table tells something that the folders do not."""
+    # Where the folders give training data alone, a list for another split can only name a part of that.
+    own = by_folders.get(split) or (by_folders.get("train") if not _has_own_folder(table, by_folders) else None)
+    if own is None:
+        return table.has_labels or split in ("test", "predict")
+    if not table.has_labels:
+        return split in ("test", "predict") and not _has_classes(own)
+    roots = [str(part.call.path) for part in by_folders.values() if part.call.kind == "FolderSource"]
+    if any(other.agrees_with(roots) for other in tables if other.request.manifest == table.request.manifest):
+        return False
+    return table.says_it_has_labels or not _has_classes(own)
+
+
+def _has_own_folder(table: LabelFile, by_folders: Reading) -> bool:
+    """Whether a table's files lie outside the folder that is read for training."""
+    train = str(by_folders["train"].call.path) if "train" in by_folders else None
+    return not (train and table.files and inside(train, join(table.folder.path, table.files[0])))
+
+
+def _going_with(first: Option | None, split: str, options: dict[str, list[Option]]) -> list[Option]:
+    """The options for a split that fit the one for training best."""
+    found = options[split]
+    if not isinstance(first, LabelFile):
+        return [one for one in found if isinstance(one, Part) and first and _has_classes(one)] or found
+    if split in first.marked_splits:
+        return []
+    if first.named_split is None and any(isinstance(one, LabelFile) and one.named_split for one in options["train"]):
+        found = [one for one in found if isinstance(one, Part)]  # a list of everything, beside those of each split
+    tables = [like for one in found if isinstance(one, LabelFile) for like in one.like(first)]
+    best = max((_likeness(first, table) for table in tables), default=0)
+    distinct = {repr(table.part.call): table for table in tables if _likeness(first, table) == best}
+    return list(distinct.values()) or found
+
+
+def _likeness(first: LabelFile, other: LabelFile) -> int:
+    def traits(table: LabelFile) -> list[object]:
+        names = [table.name, str(table.request.options.get("images", "")).removeprefix(table.folder.path)]
+        affixes = [found.affix if (found := split_in(name)) else name for name in names]
+        return [*affixes, os.path.splitext(table.name)[1], parent(table.request.manifest)]
+
+    return sum(ours == theirs for ours, theirs in zip(traits(first), traits(other), strict=True))
+
+
+def _reading(folder: Folder, chosen: dict[str, Option]) -> Reading:
+    tables = [one for one in chosen.values() if isinstance(one, LabelFile)]
+    reading = {split: one.part if isinstance(one, LabelFile) else one for split, one in chosen.items()}
+    if not tables or any(table.error for table in tables) or len(folder.subfolders) > FEW:
+        return reading
+    used = set().union(*(table.top_folders for table in tables))
+    used |= {(inside(folder.path, str(part.call.path)) or "").partition("/")[0] for part in reading.values()}
+    return with_left_out(
+        reading, [one for one in folder.subfolders if os.path.basename(one.path) not in used and one.holds_data]
+    )

@@ -1,0 +1,118 @@
+"""From a manifest and its options to an index: of the whole table, or of a sample of its rows."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lit_loaders.errors import DataError
+from lit_loaders.sources.base import Indexable, StringArray
+from lit_loaders.sources.choices import MOST_CHOICES, OptionError
+from lit_loaders.sources.files import missing
+from lit_loaders.sources.manifest.columns import Columns
+from lit_loaders.sources.manifest.folders import folder_splits
+from lit_loaders.sources.manifest.joins import JoinError
+from lit_loaders.sources.manifest.labels import as_text
+from lit_loaders.sources.manifest.paths import PathFinder
+from lit_loaders.sources.manifest.table import Table, TableReader, table_of_object
+from lit_loaders.sources.saved_index import Index
+from lit_loaders.sources.storage import Storage, common_folder
+from lit_loaders.splits import SPLITS
+
+# A path or URL, a DataFrame, or a list of rows.
+Manifest = Sequence[Any] | str | Path | Indexable
+
+
+class Variant(NamedTuple):
+    """A request that leaves nothing to choose, and the index of a sample of its rows."""
+
+    request: "ManifestRequest"
+    sample: Index
+
+
+@dataclass(frozen=True, eq=False)
+class ManifestRequest:
+    """A manifest, the folders of its images if they are given, and the choice of its columns."""
+
+    manifest: Any
+    images: list[str]
+    columns: Columns
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments of ManifestSource that make this request."""
+        defaults = vars(Columns())
+        chosen = {name: value for name, value in vars(self.columns).items() if value is not defaults[name]}
+        return ({"images": self.images if self.images[1:] else self.images[0]} if self.images else {}) | chosen
+
+    def with_options(self, options: dict[str, Any]) -> "ManifestRequest":
+        images = options.get("images", self.images)
+        columns = dataclasses.replace(self.columns, **{name: options[name] for name in options.keys() - {"images"}})
+        return ManifestRequest(self.manifest, [images] if isinstance(images, str) else images, columns)
+
+    def open(self, storage: Storage, index: Index, is_sample: bool = False) -> tuple[Table, PathFinder]:
+        """The table and the finder of its files. `index` comes to depend on all that they read."""
+        path = self.manifest if isinstance(self.manifest, str) else None
+        if path:
+            index.watch(path)
+        finder = PathFinder(storage, index, path, self.images, keep=is_sample)
+        reader = TableReader(
+            self.columns.is_header, lambda cell: bool(finder.first(cell)), self.columns.sheet, is_sample
+        )
+        return read_table(self.manifest, storage, reader), finder
+
+    def index(self, storage: Storage, is_sample: bool = False, index: Index | None = None) -> Index:
+        index = index or Index()
+        table, finder = self.open(storage, index, is_sample)
+        column = self.columns.path_column(table, finder.first)
+        cells = [as_text(cell) for cell in table.columns[column]]
+        index.facts.update(path_column=column, paths=StringArray.of(cells).digest())
+        paths = finder.resolve(cells, table.place)
+        root = common_folder(paths)
+        index.put_strings("names", StringArray.of(path[len(root) + 1 :] if root else path for path in paths))
+        splits = folder_splits(paths, root) if self.columns.split is True else None
+        unlisted, example = 0 if is_sample else finder.unlisted(paths), (cells[0], paths[0])
+        del cells, paths
+        try:
+            self.columns.fill(table, column, index)
+        except JoinError as error:
+            raise error.with_example(table.origin, *example, storage) from None
+        if unlisted:
+            index.facts["guesses"].append(f"{unlisted:,} other image(s) in the same folders are not in this list")
+        if splits and "splits" not in index.arrays:
+            if None in splits:
+                raise DataError(f"{table.place(splits.index(None))} names a file that is in no split's folder.")
+            index.arrays["splits"] = np.array([SPLITS.index(str(split)) for split in splits], np.int8)
+        index.facts.update(root=root, origin=table.origin)
+        return index
+
+    def variants(self, storage: Storage, error: OptionError) -> list[Variant]:
+        """The ways to settle an error, and then any further ones that this brings to light, that can be read."""
+
+        def settle(request: ManifestRequest, error: OptionError) -> Iterator[Variant]:
+            for options in error.options:
+                with contextlib.suppress(DataError):
+                    if (other := request.with_options(options)).options == request.options:
+                        continue
+                    try:
+                        yield Variant(other, other.index(storage, is_sample=True))
+                    except OptionError as further:
+                        yield from settle(other, further)
+
+        return [variant for _, variant in zip(range(MOST_CHOICES), settle(self, error), strict=False)]
+
+
+def read_table(manifest: Manifest, storage: Storage, reader: TableReader) -> Table:
+    if not isinstance(manifest, str):
+        table = table_of_object(manifest)
+    elif storage.exists(manifest):
+        table = reader.read(manifest, storage.read(manifest))
+    else:
+        raise missing(manifest, storage)
+    if not len(table.numbers) or not table.columns:
+        raise DataError(f"{table.origin} lists no images.")
+    return table
