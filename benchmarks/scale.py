@@ -32,7 +32,9 @@ def planning(size=14_000_000):
     def plan(epoch, rank, weights=None):
         planner = Planner("train", size, 64, SeededOrdering(size, Sampling(), weights), True, True)
         found = planner.plan(0, Shard(rank, 1024), epoch)
-        return [(found.indices(rows), found.seeds(rows)) for rows in map(found.cut.rows_of, range(found.cut.steps))]
+        return [
+            (found.indices(rows), found.seeds(rows)) for rows in map(found.layout.rows_of, range(found.layout.steps))
+        ]
 
     for name, weigh in (("shuffled", lambda: None), ("weighted", lambda: np.ones(size))):
         ratios = [
@@ -80,7 +82,7 @@ def second_start(root, count=200_000):
         (root / str(folder)).mkdir(parents=True)
         for number in range(count // 200):
             os.close(os.open(root / str(folder) / f"{number}.jpg", os.O_CREAT))
-    first = seconds(lambda: FolderSource(root))
+    first = seconds(lambda: len(peers.ours(root, valid_fraction=0.1)))
     pairs = [
         (seconds(lambda: ImageFolder(root)), seconds(lambda: len(peers.ours(root, valid_fraction=0.1))))
         for _ in range(5)

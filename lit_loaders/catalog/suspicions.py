@@ -15,6 +15,7 @@ from lit_loaders.sources.samples import ConcatSource, SourceSubset
 _FEWEST_TO_JUDGE = 8
 _NAMES_TO_TRY = 100
 _LONGEST_LIST = 30
+_CONFIRM = "If that is right, confirm it with classes=[...]."
 
 
 class Suspicion(NamedTuple):
@@ -29,46 +30,56 @@ def of_classes(parts: Sequence[SourceSubset], class_map: ClassMap, split: str) -
     names, first = class_map.names, parts[0]
     if not names or not all(part.traits.reads_labels for part in parts) or class_map.multi_hot:
         return
-    origin, confirm = first.origin, "If that is right, confirm it with classes=[...]."
-    count, used = sum(map(len, parts)), [name for name in names if name in class_map.numbers_in_use] or names
     by_folders = first.traits.labels_from == FolderSource.labels_from
-    splits = {found.split for name in names if (found := split_in(name))}
-    odd = [name for name in names if not is_class_name(name) or split_in(name)] if by_folders else []
-    is_all_odd = len(odd) == len(names) and (
-        len(splits) > 1 or any(is_storage_name(name) or is_split_name(name) for name in odd)
-    )
+    count, used = sum(map(len, parts)), [name for name in names if name in class_map.numbers_in_use] or names
     if len(used) == 1 and split == "train":
-        yield Suspicion(
-            f"{origin} gives a single class, {used[0]!r}, so a classifier has nothing to learn. {confirm}", True
-        )
-    elif is_all_odd or (odd := [name for name in odd if name != "train" and _is_surely_no_class(name, len(names))]):
-        yield Suspicion(
-            f"The classes {listing(odd)} of {origin} look like splits or storage folders. Pass the folder that holds "
-            f"the class folders, or the label file. {confirm}",
-            is_all_odd,
-        )
+        text = f"{first.origin} gives a single class, {used[0]!r}, so a classifier has nothing to learn. {_CONFIRM}"
+        yield Suspicion(text, is_fault=True)
+    elif by_folders and (suspicion := _of_folder_names(names, first.origin)):
+        yield suspicion
     elif count >= _FEWEST_TO_JUDGE and len(used) >= 0.8 * count:
         yield Suspicion(
-            f"{origin} has {len(used):,} classes for {count:,} samples, so the labels {listing(used, 3)} may be ids. "
-            + confirm,
-            len(used) == count and not by_folders and not first.traits.has_fixed_classes,
+            f"{first.origin} has {len(used):,} classes for {count:,} samples, so the labels {listing(used, 3)} may be "
+            f"ids. {_CONFIRM}",
+            is_fault=len(used) == count and not by_folders and not first.traits.has_fixed_classes,
         )
     if by_folders and first.layout and (example := _nested_example(first)):
         yield Suspicion(
-            f"The classes of {origin} are its top folders, {listing(names)}, though its images lie deeper, as in "
-            f"{example}. If the deeper folders are the classes, pass the top folders as a list. {confirm}"
+            f"The classes of {first.origin} are its top folders, {listing(names)}, though its images lie deeper, as in "
+            f"{example}. If the deeper folders are the classes, pass the top folders as a list. {_CONFIRM}"
         )
-    if by_folders and all(name.isdecimal() for name in names) and names != (ordered := sorted(names, key=int)):
-        wrong = next(number for number, name in enumerate(names) if name != ordered[number])
-        counts = ordered == list(map(str, range(int(ordered[0]), int(ordered[-1]) + 1)))
-        short = f"list(range({ordered[0]}, {int(ordered[-1]) + 1}))" if counts else "sorted(data.classes, key=int)"
-        yield Suspicion(
-            f"The class folders of {origin} are sorted as text, as in torchvision, so the folder {names[wrong]!r} is "
-            f"label {wrong}. To go by their numbers, pass classes={ordered if len(names) <= _LONGEST_LIST else short}."
-        )
+    if by_folders and all(name.isdecimal() for name in names) and names != sorted(names, key=int):
+        yield _of_numbered_folders(names, first.origin)
+
+
+def _of_folder_names(names: list[str], origin: str) -> Suspicion | None:
+    """Class folders that are named like splits or storage. That is a fault if all of them are."""
+    splits = {found.split for name in names if (found := split_in(name))}
+    odd = [name for name in names if not is_class_name(name) or split_in(name)]
+    is_fault = odd == names and (len(splits) > 1 or any(is_storage_name(name) or is_split_name(name) for name in odd))
+    if not is_fault:
+        odd = [name for name in odd if name != "train" and _is_surely_no_class(name, len(names))]
+    text = (
+        f"The classes {listing(odd)} of {origin} look like splits or storage folders. Pass the folder that holds the "
+        f"class folders, or the label file. {_CONFIRM}"
+    )
+    return Suspicion(text, is_fault) if odd else None
+
+
+def _of_numbered_folders(names: list[str], origin: str) -> Suspicion:
+    ordered = sorted(names, key=int)
+    wrong = next(number for number, name in enumerate(names) if name != ordered[number])
+    start, stop = int(ordered[0]), int(ordered[-1]) + 1
+    has_no_gaps = stop - start == len(names) and ordered == list(map(str, range(start, stop)))
+    short = f"list(range({start}, {stop}))" if has_no_gaps else "sorted(data.classes, key=int)"
+    return Suspicion(
+        f"The class folders of {origin} are sorted as text, as in torchvision, so the folder {names[wrong]!r} is "
+        f"label {wrong}. To go by their numbers, pass classes={ordered if len(names) <= _LONGEST_LIST else short}."
+    )
 
 
 def _is_surely_no_class(name: str, classes: int) -> bool:
+    """Among many classes, any word may be one."""
     return classes <= _LONGEST_LIST and (
         is_split_name(name) or name.lower() in ("images", "imgs", "annotations", "masks")
     )

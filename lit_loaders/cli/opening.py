@@ -43,11 +43,10 @@ def open_data(words: list[str], arguments: argparse.Namespace) -> ImageDataModul
     flags: dict[str, Any] = {
         "channels": None if arguments.channels == 3 else arguments.channels,
         "value_range": arguments.value_range,
+        "exif_orientation": False if arguments.ignore_exif else None,
     }
-    flags["exif_orientation"] = False if arguments.ignore_exif else None
-    data.decode = dataclasses.replace(
-        decode_of(data), **{name: flag for name, flag in flags.items() if flag is not None}
-    )
+    given = {name: flag for name, flag in flags.items() if flag is not None}
+    data.decode = dataclasses.replace(decode_of(data), **given)
     return data
 
 

@@ -79,6 +79,8 @@ def _measure(data: ImageDataModule, split: str, workers: int, seconds: float) ->
     ours = _rate(builder.loaders(split)[0], workers, seconds)
     data.close()
     samples, pipeline = builder.refresh().catalog.samples(split)[0], builder.refresh().rules.of_sets(split)[0].pipeline
+    if pipeline.decode.reader or pipeline.decode.channels not in (1, 3):
+        return ours, None
     try:
         dataset = _StockDataset(samples, pipeline, data.normalize)
         batch_size = builder.snapshot.config.batch_size_of(split)

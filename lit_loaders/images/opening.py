@@ -24,6 +24,8 @@ _PAM_HEADER = re.compile(_PAM.replace(b"%d", rb"(\d{1,9})"))
 _READER = "Pass a function that decodes it as decode={'reader': FUNCTION}"
 _MORE_BANDS = "The TIFF has more bands or pages than are read. To keep them all, pass decode={'channels': N}."
 _DESCRIPTION, _SAMPLES_PER_PIXEL = 270, 277
+# How tifffile, ImageJ and OME say in a description that the pages are the bands of one image.
+_STACK = re.compile(r'"shape": \[\d+, \d+, \d+|channels=|SizeC="[^1]')
 _SIGNATURES = re.compile(
     rb"\xff\xd8\xff|\x89PNG|\x93NUMPY|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|....ftyp(avi[fs]|hei[cx])", re.DOTALL
 )
@@ -87,16 +89,14 @@ def _open_tiff(data: Buffer, options: DecodeOptions) -> DecodedImage:
     """Pillow reads a TIFF if it sees all the bands that are asked for, and tifffile any other."""
     try:
         with opened(data, options) as image:
-            bands, stored = len(image.getbands()), getattr(image, "tag_v2", {}).get(_SAMPLES_PER_PIXEL, 1)
-            is_stack = re.search(
-                r'"shape": \[\d+, \d+, \d+|channels=|SizeC="[^1]', str(getattr(image, "tag_v2", {}).get(_DESCRIPTION))
-            )
-            has_more = stored > bands or (is_stack and getattr(image, "is_animated", False))
-            if options.channels in (1, 3) and not has_more:
+            tags, is_photo = getattr(image, "tag_v2", {}), options.channels in (1, 3)
+            seen, stored = len(image.getbands()), tags.get(_SAMPLES_PER_PIXEL, 1)
+            has_band_pages = _STACK.search(str(tags.get(_DESCRIPTION))) and getattr(image, "is_animated", False)
+            if is_photo and stored <= seen and not has_band_pages:
                 return from_pil(image, options, data)
-            if options.channels == bands == stored == 4 and not is_deep(image, data):
+            if options.channels == seen == stored == 4 and not is_deep(image, data):
                 return from_pil(image, options, data)
-            if options.channels in (1, 3) and (stored == 4 or stored == bands):
+            if is_photo and stored in (4, seen):
                 decoded = from_pil(image, options, data)
                 decoded.warnings = [*decoded.warnings, _MORE_BANDS]
                 return decoded

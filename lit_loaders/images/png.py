@@ -34,9 +34,9 @@ def _unpacked_size(kind: bytes, body: bytes) -> int:
     rest = body.partition(b"\0")[2]
     if kind == b"tEXt" or (kind == b"iTXt" and rest[:1] == b"\0"):
         return len(body)
+    # In iTXt, two flags, a language and a keyword come before the stream. The others have only its method.
+    stream = rest[2:].split(b"\0", 2)[-1] if kind == b"iTXt" else rest[1:]
     try:
-        return len(
-            zlib.decompressobj().decompress(rest[2:].split(b"\0", 2)[-1] if kind == b"iTXt" else rest[1:], _MOST_BYTES)
-        )
+        return len(zlib.decompressobj().decompress(stream, _MOST_BYTES))
     except zlib.error:
         return len(body)

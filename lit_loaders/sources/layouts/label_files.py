@@ -186,20 +186,18 @@ def _lists_files(folder: Folder, request: ManifestRequest) -> bool:
     for name, column in rows.columns.items():
         cells = [as_text(cell) for cell in column[:: max(1, len(column) // _ROWS_TO_TRY)]]
         paths = [path for path in map(finder.first, cells[:3]) if path and inside(folder.path, path)]
-        if (
-            paths
-            and folder.survey.is_image(paths[0])
-            and 2 * sum(bool(finder.first(cell)) for cell in cells) > len(cells)
-        ):
-            others = [list(map(as_text, other)) for key, other in rows.columns.items() if key != name]
-            # Class numbers, each with a name of its own, may well match files named 0.jpg and 1.jpg.
-            is_class_list = bool(others) and all(len(set(other)) == len(other) for other in others)
-            if not (
-                is_class_list and all(cell.isdigit() for cell in cells) and len(cells) < _image_count(paths[0], folder)
-            ):
-                return True
+        if not paths or not folder.survey.is_image(paths[0]):
+            continue
+        is_mostly_found = 2 * sum(bool(finder.first(cell)) for cell in cells) > len(cells)
+        others = [other for key, other in rows.columns.items() if key != name]
+        if is_mostly_found and not _is_class_list(cells, others, folder, parent(paths[0])):
+            return True
     return False
 
 
-def _image_count(path: str, folder: Folder) -> int:
-    return sum(map(folder.survey.is_image, folder.survey.entries(parent(path))))
+def _is_class_list(cells: list[str], others: list[Any], folder: Folder, images: str) -> bool:
+    """Whether cells that match files such as 0.jpg and 1.jpg are in fact class numbers, each with a name of its own."""
+    if not others or not all(cell.isdigit() for cell in cells):
+        return False
+    are_distinct = all(len(set(map(as_text, other))) == len(other) for other in others)
+    return are_distinct and len(cells) < sum(map(folder.survey.is_image, folder.survey.entries(images)))

@@ -69,27 +69,33 @@ def _split_folders(folder: Folder, place: Place) -> list[Reading]:
         return []
     readings = []
     for group in groups:
-        splits: dict[str, list[Folder]] = defaultdict(list)
-        for split, one in group:
-            splits[split].append(one)
-        others = [one for one in inner if one not in dict(map(reversed, group))]  # type: ignore[arg-type]
+        others = [one for one in inner if all(one is not member for _, member in group)]
         if len(group) == 1 and _is_class(group[0], others):
             return []
-        for chosen in itertools.islice(itertools.product(*splits.values()), MOST_CHOICES):
-            found = _read_splits(folder, place, dict(zip(splits, chosen, strict=True)), readings_of)
-            readings += [with_left_out(reading, others) for reading in found]
-        names = {split: " and ".join(repr(one.name) for one in found) for split, found in splits.items()}
-        if twice := [split for split, found in splits.items() if found[1:]]:
-            raise refusal(
-                folder, f"{folder.path} has two folders for the {twice[0]} split: {names[twice[0]]}.", readings
-            )
-        if "train" not in splits and (classes := [one.name for one in others if one.holds_data]):
-            raise refusal(
-                folder,
-                f"{folder.path} has the split folder(s) {', '.join(names.values())} beside {listing(classes)}, and no "
-                "train folder. Move the classes into train/, unless all of these are classes.",
-                [{"train": folder_part(folder)}],
-            )
+        readings += _read_group(folder, place, group, others)
+    return readings
+
+
+def _read_group(folder: Folder, place: Place, group: list[tuple[str, Folder]], others: list[Folder]) -> list[Reading]:
+    """The readings of one set of split folders. The `others` lie beside them, and are left out."""
+    splits: dict[str, list[Folder]] = defaultdict(list)
+    for split, one in group:
+        splits[split].append(one)
+    readings = [
+        with_left_out(reading, others)
+        for chosen in itertools.islice(itertools.product(*splits.values()), MOST_CHOICES)
+        for reading in _read_splits(folder, place, dict(zip(splits, chosen, strict=True)), readings_of)
+    ]
+    names = {split: " and ".join(repr(one.name) for one in found) for split, found in splits.items()}
+    if twice := [split for split, found in splits.items() if len(found) > 1]:
+        raise refusal(folder, f"{folder.path} has two folders for the {twice[0]} split: {names[twice[0]]}.", readings)
+    if "train" not in splits and (classes := [one.name for one in others if one.holds_data]):
+        raise refusal(
+            folder,
+            f"{folder.path} has the split folder(s) {', '.join(names.values())} beside {listing(classes)}, and no "
+            "train folder. Move the classes into train/, unless all of these are classes.",
+            [{"train": folder_part(folder)}],
+        )
     return readings
 
 

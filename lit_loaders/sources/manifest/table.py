@@ -21,20 +21,8 @@ from lit_loaders.sources.manifest.labels import Labels, as_number, as_text
 from lit_loaders.sources.manifest.sheets import read_sheets
 from lit_loaders.sources.tree import ARRAY_SUFFIXES, IMAGE_SUFFIXES, is_sample_name
 
-SUFFIXES: tuple[str, ...] = (
-    ".csv",
-    ".tsv",
-    ".tab",
-    ".txt",
-    ".lst",
-    ".list",
-    ".jsonl",
-    ".ndjson",
-    ".json",
-    ".parquet",
-    ".pq",
-)
-SUFFIXES += (".xlsx", ".xlsm")
+_TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".lst", ".list", ".jsonl", ".ndjson", ".json")
+SUFFIXES = (*_TEXT_SUFFIXES, ".parquet", ".pq", ".xlsx", ".xlsm")
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
