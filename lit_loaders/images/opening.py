@@ -96,7 +96,9 @@ def _open_tiff(data: Buffer, options: DecodeOptions) -> DecodedImage:
                 return from_pil(image, options, data)
             if options.channels == seen == stored == 4 and not is_deep(image, data):
                 return from_pil(image, options, data)
-            if is_photo and stored in (4, seen):
+            # tifffile stores an H x W x C array as H pages of W x C, and one of those is no picture at all.
+            has_row_pages = has_band_pages and image.width < min(image.height, getattr(image, "n_frames", 1))
+            if is_photo and stored in (4, seen) and not has_row_pages:
                 decoded = from_pil(image, options, data)
                 decoded.warnings = [*decoded.warnings, _MORE_BANDS]
                 return decoded

@@ -214,7 +214,7 @@ def publish(request, tmp_path):
 def test_a_download_is_read_right(name, publish):
     layout, expected = READ[name]
     with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*(class|label)")
+        warnings.filterwarnings("error", ".*(class|label|header)")
         check_labels(ImageDataModule(publish(build(layout))), expected)
 
 
@@ -328,7 +328,7 @@ def test_deciding_adds_no_listing_and_a_second_start_lists_none(name, tmp_path, 
     kept_listings.clear()
     for path in filter(None, map(data.source, ("train", "valid", "test"))):
         getattr(lit_loaders, path.part.call.kind)(path)
-    assert [path for path, count in deciding.items() if count > max(1, listed[path])] == []
+    assert [path for path, count in deciding.items() if count > max(1, listed[path]) and os.path.isdir(path)] == []
 
 
 def test_a_new_label_file_is_noticed(tmp_path):

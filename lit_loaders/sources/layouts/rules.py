@@ -1,4 +1,4 @@
-"""The rules by which a folder is read. The first that fits gives the readings, and docs/downloads.md shows the table."""
+"""The rules by which a folder is read. The first that fits gives the readings. docs/downloads.md shows the table."""
 
 import contextlib
 import dataclasses

@@ -75,11 +75,13 @@ class Table:
         if len(counts := set(map(len, rows))) > 1 or (count := counts.pop()) < 2:
             return None
         header = [first, *last.split()] if self.has_header else []
-        header = ["path", *header] if len(header) == count else header  # CelebA names only the attributes
+        notes = self.notes
+        if len(header) == count:  # it names only the attributes, as CelebA's does, so it cannot be a sample
+            header, notes = ["path", *header], ()
         header = header[: count + 1] if first.startswith("#") else header  # a comment may go on
         names = header if len(header) == count + 1 else [f"column {number + 1}" for number in range(count + 1)]
         columns = _named(self.origin, names, [paths, *map(list, zip(*rows, strict=True))])
-        return Table(self.origin, columns, self.numbers, self.notes, names is header)
+        return Table(self.origin, columns, self.numbers, notes, names is header)
 
 
 @dataclass(frozen=True)
