@@ -11,7 +11,7 @@ from lit_loaders.errors import DataError, listing
 from lit_loaders.sources.base import UNLABELLED, composed
 from lit_loaders.sources.limits import MOST_CLASSES
 from lit_loaders.sources.samples import LabelMap, SourceSubset
-from lit_loaders.sources.targets import MultiHot, Targets
+from lit_loaders.sources.targets import MultiHot, Targets, classes_in
 
 
 @dataclass(frozen=True)
@@ -138,8 +138,7 @@ def _used(targets: Targets | None, own: list[str] | None) -> list[int] | None:
     """The class numbers that occur, or None where the targets do not tell."""
     if targets is None or targets.dtype.kind == "U" or (targets.ndim == 1 and targets.dtype.kind not in "iu"):
         return None
-    numbers = np.flatnonzero(targets.any(axis=0)) if targets.ndim == 2 else np.unique(targets)
-    used: list[int] = numbers[numbers >= 0].tolist()
+    used = classes_in(targets)
     if own is not None and used and used[-1] >= len(own):
         raise DataError(f"A source has the label {used[-1]}, but only {len(own)} classes: {listing(own)}.")
     return used

@@ -11,6 +11,7 @@ from lit_loaders.sources.base import UNLABELLED
 from lit_loaders.sources.files import FolderSource
 from lit_loaders.sources.names import is_class_name, is_split_name, is_storage_name, split_in
 from lit_loaders.sources.samples import ConcatSource, SourceSubset
+from lit_loaders.sources.targets import classes_in
 
 _FEWEST_TO_JUDGE = 8
 _NAMES_TO_TRY = 100
@@ -54,11 +55,11 @@ def of_classes(parts: Sequence[SourceSubset], class_map: ClassMap, split: str) -
 
 def _of_folder_names(names: list[str], origin: str) -> Suspicion | None:
     """Class folders that are named like splits or storage. That is a fault if all of them are."""
-    splits = {found.split for name in names if (found := split_in(name))}
-    odd = [name for name in names if not is_class_name(name) or split_in(name)]
-    is_fault = odd == names and (len(splits) > 1 or any(is_storage_name(name) or is_split_name(name) for name in odd))
-    if not is_fault:
-        odd = [name for name in odd if name != "train" and _is_surely_no_class(name, len(names))]
+    is_fault = all(not is_class_name(name) or split_in(name) for name in names) and (
+        len({found.split for name in names if (found := split_in(name))}) > 1
+        or any(is_storage_name(name) or is_split_name(name) for name in names)
+    )
+    odd = names if is_fault else [name for name in names if name != "train" and _is_surely_no_class(name, len(names))]
     text = (
         f"The classes {listing(odd)} of {origin} look like splits or storage folders. Pass the folder that holds the "
         f"class folders, or the label file. {_CONFIRM}"
@@ -154,4 +155,4 @@ def _present(samples: ConcatSource) -> set[int] | None:
     targets = samples.stored_targets
     if targets is None or targets.ndim > 2 or (targets.ndim == 1 and targets.dtype.kind not in "iu"):
         return None
-    return set((np.flatnonzero(targets.any(axis=0)) if targets.ndim == 2 else np.unique(targets)).tolist())
+    return set(classes_in(targets))

@@ -9,6 +9,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
 from typing import IO, Any, TypeVar
 
 from braceexpand import braceexpand
@@ -30,9 +31,16 @@ Version = FileVersion | str
 
 
 class Entries(dict[str, bool]):
-    """Each name in a folder, and whether it is a folder. `links` has the names that are symbolic links."""
+    """Each name in a folder, and whether it is a folder. `links` has the names that are symbolic links.
+
+    `by_loose_name` is filled by the first search that needs it, so that a listing which is kept keeps that work too.
+    """
 
     links: Collection[str] = ()
+
+    @cached_property
+    def by_loose_name(self) -> dict[str, list[str]]:
+        return {}
 
 
 # Listings that were made to decide what a folder is. Whoever opens it next takes them, so none is made twice.

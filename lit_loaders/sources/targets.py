@@ -114,3 +114,13 @@ def array_digest(values: Targets | None) -> str:
     if values.dtype.kind in "iub" and values.dtype != np.uint8:
         values = values.astype("<i8")
     return xxhash.xxh3_128_hexdigest(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+
+
+def classes_in(targets: Targets) -> list[int]:
+    """The class numbers that occur, in order. The targets are whole numbers, or have a column for each class."""
+    if targets.ndim == 2:
+        return list(np.flatnonzero(targets.any(axis=0)).tolist())
+    numbers = np.asarray(targets)
+    numbers = numbers[numbers >= 0]
+    are_small = numbers.max(initial=0) <= len(numbers)  # then counting is much faster than sorting
+    return list((np.flatnonzero(np.bincount(numbers.astype(np.intp))) if are_small else np.unique(numbers)).tolist())

@@ -70,6 +70,7 @@ class LabelColumns:
         table = self.table
         if not matching(table, headers.LABELS) and self._separator is None and (spread := self._spread_table()):
             self.table = table = spread
+            facts["notes"] = list(spread.notes)
             self._path, *remaining = table.columns
         if usual := [name for name in matching(table, headers.LABELS) if name in remaining]:
             if len(usual) > 1:

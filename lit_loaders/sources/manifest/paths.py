@@ -1,12 +1,11 @@
 """Finds the file that each cell of a manifest stands for."""
 
+import itertools
 import os
 import posixpath
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from difflib import SequenceMatcher
-from functools import cached_property
 
 from lit_loaders.errors import DataError, MissingFileError, listing
 from lit_loaders.sources.archive_storage import is_archive_name
@@ -14,25 +13,26 @@ from lit_loaders.sources.base import composed
 from lit_loaders.sources.choices import OptionError
 from lit_loaders.sources.names import is_annotation_name, is_mask_name, is_storage_name, split_in
 from lit_loaders.sources.saved_index import Index
-from lit_loaders.sources.storage import Storage, inside, is_url, join, parent
+from lit_loaders.sources.storage import Entries, Storage, inside, is_url, join, parent
 from lit_loaders.sources.tree import is_clutter, is_image_name, is_sample_name
 
 _FEW, _MOST_NEARBY = 8, 100
+_PLAIN_NAME = re.compile(r"[^/\\:\0]+")
 
 
 class _Listing:
     """The entries of one folder, which can be searched without regard to case, accents and extension."""
 
-    def __init__(self, entries: dict[str, bool]) -> None:
+    def __init__(self, entries: Entries) -> None:
         self.entries = entries
 
-    @cached_property
+    @property
     def _loose(self) -> dict[str, list[str]]:
-        loose = defaultdict(list)
-        for name, is_folder in self.entries.items():
-            loose[composed(name).casefold()].append(name)
+        loose = self.entries.by_loose_name
+        for name, is_folder in () if loose else self.entries.items():
+            loose.setdefault(key := composed(name).casefold(), []).append(name)
             if not is_folder and is_sample_name(name):
-                loose[composed(name.rpartition(".")[0]).casefold()].append(name)
+                loose.setdefault(key.rpartition(".")[0], []).append(name)
         return loose
 
     def match(self, name: str, folder: bool) -> list[str]:
@@ -69,15 +69,18 @@ class PathFinder:
         if "" in cells:
             raise DataError(f"{place(cells.index(''))} has an empty path. Fill it in, or remove the row.")
         bases = self._bases(cells[0]) or self._roots
-        if set(bases) <= set(self._roots):
-            bases = self._roots
-        elif not all(self._find(bases[0], cell) for cell in cells):
+        are_roots = set(bases) <= set(self._roots)
+        bases = self._roots if are_roots else bases
+        nearest = itertools.takewhile(lambda found: len(found) == 1, (self._find_in(bases, cell) for cell in cells))
+        if len(paths := [found[0] for found in nearest]) == len(cells):
+            return paths
+        if not are_roots and not all(self._find(bases[0], cell) for cell in cells):
             # A row of train.csv that train/ lacks must not be taken from test/.
             tier = next((tier for tier in self._tiers() if bases[0] in tier), bases)
             bases = list(filter(self._matches_name, tier)) if self._matches_name(bases[0]) else tier
         paths = []
         for row, cell in enumerate(cells):
-            found = self._find(bases[0], cell) if len(bases) == 1 else self._find_in(bases, cell)
+            found = self._find_in(bases, cell)
             if not found:
                 searched = " or ".join(bases if len(bases) < 3 else self._roots)
                 raise MissingFileError(
@@ -112,9 +115,15 @@ class PathFinder:
         return parts if parts[1:] else base
 
     def _find_in(self, bases: list[str], cell: str) -> list[str]:
+        if len(bases) == 1:
+            return self._find(bases[0], cell)
         return list(dict.fromkeys(path for base in bases for path in self._find(base, cell)))
 
     def _find(self, base: str, cell: str) -> list[str]:
+        if base in self._folders and _PLAIN_NAME.fullmatch(cell):  # the usual case needs no work on paths
+            folder, found = self._folders[base]
+            if names := found.match(cell, folder=False):
+                return [join(folder, name) for name in names]
         if cell.startswith(("http://", "https://")) or ("::" in cell and is_url(cell)):
             return [cell]  # web servers do not list their folders, and a chained URL has none to search
         if "\0" in cell:
@@ -190,9 +199,10 @@ class PathFinder:
             self._index.watch(folder)
             try:
                 is_web = folder.startswith(("http://", "https://"))
-                self._folders[folder] = folder, _Listing({} if is_web else self._storage.entries(folder, self._keep))
+                entries = Entries() if is_web else self._storage.entries(folder, self._keep)
+                self._folders[folder] = folder, _Listing(entries)
             except (OSError, ValueError):
-                self._folders[folder] = folder, _Listing({})
+                self._folders[folder] = folder, _Listing(Entries())
                 if not is_url(folder) and parent(folder) != folder:
                     above, siblings = self._listed(parent(folder))
                     if len(names := siblings.match(os.path.basename(folder), folder=True)) == 1:
