@@ -18,7 +18,7 @@ from torchvision.datasets import ImageFolder
 from benchmarks import datasets, peers
 from benchmarks.race import WORKERS
 from lit_loaders import DecodeOptions, ImageDataModule, TrainCrop
-from lit_loaders.cli.classifier import Classifier
+from lit_loaders.classifier.module import Classifier
 from lit_loaders.images.opening import open_image
 from tests.support.jpegs import drawing
 

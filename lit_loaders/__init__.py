@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 from lit_loaders.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from lit_loaders.classifier.loading import load_classifier as load_classifier
     from lit_loaders.datamodules.image import ImageDataModule as ImageDataModule
     from lit_loaders.datamodules.imagenet import ImageNetDataModule as ImageNetDataModule
     from lit_loaders.datamodules.monitor import LoaderMonitor as LoaderMonitor
+    from lit_loaders.datamodules.pretrained import preprocessing_from as preprocessing_from
     from lit_loaders.datamodules.small_sets import CIFAR10DataModule as CIFAR10DataModule
     from lit_loaders.datamodules.small_sets import CIFAR100DataModule as CIFAR100DataModule
     from lit_loaders.datamodules.small_sets import FashionMNISTDataModule as FashionMNISTDataModule
@@ -35,12 +37,12 @@ if TYPE_CHECKING:
     from lit_loaders.transforms.crops import PadCrop as PadCrop
     from lit_loaders.transforms.crops import TrainCrop as TrainCrop
     from lit_loaders.transforms.mix import Mix as Mix
-    from lit_loaders.transforms.pretrained import preprocessing_from as preprocessing_from
     from lit_loaders.transforms.views import Views as Views
     from lit_loaders.transforms.whole_image import WholeImage as WholeImage
 
 # Each export, and its module. They are imported on first use, so that --help and spawned workers start quickly.
 _EXPORTS = {
+    "load_classifier": "classifier.loading",
     "ImageDataModule": "datamodules.image",
     "ImageNetDataModule": "datamodules.imagenet",
     "LoaderMonitor": "datamodules.monitor",
@@ -70,7 +72,7 @@ _EXPORTS = {
     "PadCrop": "transforms.crops",
     "TrainCrop": "transforms.crops",
     "Mix": "transforms.mix",
-    "preprocessing_from": "transforms.pretrained",
+    "preprocessing_from": "datamodules.pretrained",
     "Views": "transforms.views",
     "WholeImage": "transforms.whole_image",
 }

@@ -29,6 +29,7 @@ SECTIONS = {
     "The report": "diagnostics",
     "Sources": "sources",
     "Transforms": "transforms",
+    "Serving": "classifier",
     "Sampling": "samplers",
     "Options": "options",
     "Errors": "errors",

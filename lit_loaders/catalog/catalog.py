@@ -29,6 +29,13 @@ from lit_loaders.splits import SPLITS
 Stream = IterableDataset[Any]
 
 
+@dataclasses.dataclass(frozen=True)
+class Opened:
+    """Samples that another Catalog has opened and checked, to be given as any split."""
+
+    samples: ConcatSource
+
+
 class Catalog:
     """The samples of every split, with one numbering of the classes and the hold-out made.
 
@@ -180,9 +187,11 @@ class Catalog:
     def _open(self, spec: object, split: str) -> list[SourceSubset] | Stream:
         if isinstance(spec, IterableDataset):
             return spec
+        if isinstance(spec, Opened):
+            return spec.samples.parts
         # A split that has no data of its own may be marked within the training data.
         marked_only, spec = spec is None, self._spec("train") if spec is None else spec
-        if spec is None or isinstance(spec, IterableDataset):
+        if spec is None or isinstance(spec, IterableDataset | Opened):
             return []
         key = id(spec), "train" if marked_only else split
         if key not in self._opened:

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
-from tqdm import tqdm
 
 from lit_loaders.catalog.catalog import Catalog
 from lit_loaders.catalog.suspicions import Suspicion
@@ -25,6 +24,7 @@ from lit_loaders.images.pillow import opened, to_pil
 from lit_loaders.options import DecodeOptions
 from lit_loaders.pool.failures import Failure
 from lit_loaders.pool.mapping import map_samples
+from lit_loaders.progress import with_progress
 from lit_loaders.sources.samples import ConcatSource, SourceSubset
 from lit_loaders.sources.storage import as_location
 from lit_loaders.splits import SPLITS
@@ -107,7 +107,7 @@ def check_data(catalog: Catalog, decode: DecodeOptions, workers: int) -> dict[st
     results = map_samples(
         _ImageChecker(samples, decode), range(len(samples)), samples.name, workers, opening.new_pool()
     )
-    for index, facts in enumerate(tqdm(results, "Decoding", len(samples), unit="image", mininterval=0.5)):
+    for index, facts in enumerate(with_progress(results, "Decoding", len(samples))):
         if isinstance(facts, Failure):
             broken.append({"split": SPLITS[split_of[index]], "file": samples.name(index), "reason": facts.summary})
             continue

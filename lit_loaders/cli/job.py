@@ -5,13 +5,11 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lit_loaders.errors import USER_ERRORS
@@ -78,19 +76,3 @@ class EndsCleanly(Callback):
             if count:
                 self._received.discard(number)
                 self._handlers[number](number, None)
-
-
-class AtomicCheckpointIO(TorchCheckpointIO):
-    """A writer of checkpoints that replaces the old file in one step, so that a killed job leaves a whole one."""
-
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        if "://" in str(path):
-            super().save_checkpoint(checkpoint, path, storage_options)
-            return
-        draft = Path(f"{path}.partial")
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("wb") as file:
-            torch.save(checkpoint, file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)

@@ -16,17 +16,18 @@ _HYDRA_COMMANDS = {
         "train a classifier",
         """examples:
   lit-loaders train                                  a built-in demo, offline
-  lit-loaders train data=folder data.root=pets data.num_workers.train=8 trainer.max_epochs=3
-  lit-loaders train data=folder data.root=pets model=finetune transform=finetune data.cache=disk
+  lit-loaders train data.root=pets data.num_workers.train=8 trainer.max_epochs=3
+  lit-loaders train data.root=pets model=finetune transform=finetune data.cache=disk
+  lit-loaders train data.root=pets trainer.max_epochs=50 early_stopping=5 logger=tensorboard
   lit-loaders train data=cifar10 -m data.fold=0,1,2,3,4
-  lit-loaders train data=folder data.root=pets ckpt_path=outputs/DATE/TIME/checkpoints/last.ckpt
+  lit-loaders train data.root=pets ckpt_path=outputs/DATE/TIME/checkpoints/last.ckpt
 
-It writes to outputs/ in the current folder.""",
+It writes best.ckpt, last.ckpt and its metrics to outputs/ in the current folder.""",
     ),
     "tune": (
         "measure worker counts on your data, beside a stock DataLoader",
         """example:
-  lit-loaders tune data=folder data.root=pets seconds=5
+  lit-loaders tune data.root=pets seconds=5
 
 It takes the overrides of train, and seconds=N for the length of each measurement.""",
     ),
@@ -76,19 +77,29 @@ def _parser() -> argparse.ArgumentParser:
     preview.add_argument("--split", choices=["train", "valid", "test"], default="train")
     preview.add_argument("--count", type=int, default=16, help="how many samples (default: 16)")
     preview.add_argument("--out", default="preview.png", help="the file to write (default: preview.png)")
+    samples = "the samples to show, by index or by the end of the path, such as 3 or cat/1.jpg"
+    preview.add_argument("--samples", nargs="+", metavar="SAMPLE", help=samples)
 
-    predict = command("predict", "classify a folder of images with a checkpoint of train")
-    predict.add_argument("checkpoint", help="a .ckpt file that lit-loaders train wrote")
-    predict.add_argument("data", help=_DATA_HELP)
+    which = "It scores the test split if that has labels, or else the valid split, or else all of the data."
+    evaluate = command("evaluate", "score a checkpoint of train on labelled data, and draw its mistakes", which)
+    predict = command("predict", "classify images with a checkpoint of train")
+    for runner in (evaluate, predict):
+        runner.add_argument("checkpoint", help="a .ckpt file that lit-loaders train wrote")
+        runner.add_argument("data", help=_DATA_HELP)
+        runner.add_argument("--batch-size", type=int, default=64, help="images per device and step (default: 64)")
+        runner.add_argument("--devices", type=int, default=1, help="GPUs, or processes on the CPU (default: 1)")
+    held_out = "the split to score. If there is no valid split, valid is what training held out"
+    evaluate.add_argument("--split", choices=["train", "valid", "test"], help=held_out)
+    evaluate.add_argument("--out", default="evaluation", help="the folder to write to (default: evaluation)")
     predict.add_argument("--out", default="predictions.csv", help="the file to write (default: predictions.csv)")
-    predict.add_argument("--batch-size", type=int, default=64, help="images per device and step (default: 64)")
-    predict.add_argument("--devices", type=int, default=1, help="GPUs, or processes on the CPU (default: 1)")
+    predict.add_argument("--top-k", type=int, default=1, metavar="K", help="give the K likeliest classes (default: 1)")
+    predict.add_argument("--probabilities", action="store_true", help="add a column for each class")
 
-    for reader in (check, pack, preview):
+    for reader in (check, pack, preview, evaluate, predict):
         reader.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=_OVERRIDES_HELP)
-    for reader in (check, pack, predict):
+    for reader in (check, pack, evaluate, predict):
         reader.add_argument("--workers", type=int, help="worker processes (default: by the cores)")
-    for reader in (pack, predict):
+    for reader in (pack, evaluate, predict):
         reader.add_argument("--skip-bad", action="store_true", help="carry on past bad images")
     for reader in (check, pack):
         reader.add_argument("--channels", type=int, default=3, help="1 for grey, or the number of bands (default: 3)")
@@ -108,6 +119,8 @@ def main() -> int:
             parser.error(f"unrecognized arguments: {' '.join(rest)}")
         if rest:  # argparse does not take overrides after a flag
             arguments.overrides += rest
+    if any("_target_" in word for word in words) and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # so that an override can name a module of the user's, as under `python -m`
     try:
         status: int = importlib.import_module(f"lit_loaders.cli.{arguments.command}").run(arguments)
     except USER_ERRORS as error:

@@ -27,13 +27,16 @@ def path_and_overrides(words: list[str]) -> tuple[str | None, list[str]]:
     return (None, words) if not words or _OVERRIDE.match(words[0]) else (words[0], words[1:])
 
 
-def data_config(words: list[str]) -> DictConfig:
-    """The config for a path and overrides. An override of data.root outranks the path."""
-    path, overrides = path_and_overrides(words)
-    keys = {word.lstrip("+").partition("=")[0] for word in overrides}
+def keys_in(words: list[str]) -> set[str]:
+    return {word.lstrip("+").partition("=")[0] for word in path_and_overrides(words)[1]}
+
+
+def data_config(words: list[str], role: str = "root") -> DictConfig:
+    """The config for overrides, and a path that becomes the argument `role` unless an override sets that."""
+    (path, overrides), keys = path_and_overrides(words), keys_in(words)
     config = compose(prepared([*([] if "data" in keys else ["data=folder"]), *overrides]))
-    if path is not None and "data.root" not in keys:
-        config.data.root = path.replace("${", "\\${")
+    if path is not None and f"data.{role}" not in keys:
+        config.data[role] = path.replace("${", "\\${")
     return config
 
 

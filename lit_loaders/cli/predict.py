@@ -2,45 +2,51 @@
 
 import argparse
 import csv
-import pickle
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-import torch.distributed as dist
-from lightning.pytorch import Trainer
-from lightning.pytorch.callbacks import BasePredictionWriter
 
-from lit_loaders.cli.classifier import Classifier
-from lit_loaders.cli.job import EndsCleanly
-from lit_loaders.datamodules.checkpoints import find_state, preprocessing_arguments
-from lit_loaders.datamodules.image import ImageDataModule
-from lit_loaders.errors import printable
-from lit_loaders.loading.environment import is_distributed
-from lit_loaders.loading.state import check_version
+from lit_loaders.classifier.loading import read_classifier
+from lit_loaders.cli.inference import Inference, open_data
+from lit_loaders.cli.output import quiet_lightning
+from lit_loaders.datamodules.image import builder_of
+from lit_loaders.errors import check_integer, printable
+from lit_loaders.sources.samples import ConcatSource
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-class _Collector(BasePredictionWriter):
-    """A callback that keeps each sample's classes and confidences, by its index."""
+@dataclass(frozen=True)
+class _Columns:
+    """The columns that come from the model: `class` and `confidence`, and those that were asked for."""
 
-    def __init__(self, multi_label: bool) -> None:
-        super().__init__("batch")
-        self._multi_label = multi_label
-        self.found: dict[int, list[tuple[int, float]]] = {}
+    classes: list[str]
+    multi_label: bool
+    top_k: int
+    has_probabilities: bool
 
-    def write_on_batch_end(self, trainer: Any, pl_module: Any, prediction: Any, batch_indices: Any, *_: Any) -> None:
-        for index, scores in zip(batch_indices, prediction.cpu(), strict=True):
-            numbers = (scores > 0.5).nonzero()[:, 0].tolist() if self._multi_label else [int(scores.argmax())]
-            self.found[index] = [(number, float(scores[number])) for number in numbers]
+    @property
+    def ranks(self) -> range:
+        """The places that get a pair of columns. With one label, the first is in `class` already."""
+        return range(1 if self.multi_label and self.top_k > 1 else 2, min(self.top_k, len(self.classes)) + 1)
 
-    def gathered(self) -> dict[int, list[tuple[int, float]]]:
-        if not is_distributed():
-            return self.found
-        shares: list[Any] = [None] * dist.get_world_size()
-        dist.all_gather_object(shares, self.found)
-        return {index: found for share in shares for index, found in share.items()}
+    @property
+    def names(self) -> list[str]:
+        ranked = [f"{name}_{rank}" for rank in self.ranks for name in ("class", "confidence")]
+        return ["class", "confidence", *ranked, *(f"p_{name}" for name in self.classes if self.has_probabilities)]
+
+    def cells(self, probabilities: torch.Tensor, labels: Any) -> Iterator[list[str]]:
+        for scores in probabilities.numpy():
+            order = np.argsort(-scores, kind="stable")[: self.top_k].tolist()
+            first = np.flatnonzero(scores > 0.5).tolist() if self.multi_label else order[:1]
+            cells = []
+            for numbers in (first, *([order[rank - 1]] for rank in self.ranks)):
+                cells += [_names(numbers, self.classes), "|".join(f"{scores[number]:.4f}" for number in numbers)]
+            yield cells + [f"{score:.6g}" for score in (scores if self.has_probabilities else ())]
 
 
 def as_text_cell(text: str) -> str:
@@ -48,54 +54,52 @@ def as_text_cell(text: str) -> str:
     return f"'{text}" if text.startswith(_FORMULA_STARTS) or text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
+@quiet_lightning()
 def run(arguments: argparse.Namespace) -> int:
-    model, state = _load(arguments.checkpoint)
-    out, classes = Path(arguments.out), state["classes"]
+    check_integer("--top-k", arguments.top_k, 1)
+    model, state = read_classifier(arguments.checkpoint)
+    out, data = Path(arguments.out), open_data(arguments, state, "predict")
     out.parent.mkdir(parents=True, exist_ok=True)
-    data = ImageDataModule(
-        predict=arguments.data,
-        classes=classes,
-        batch_size=arguments.batch_size,
-        num_workers="auto" if arguments.workers is None else arguments.workers,
-        on_error="skip" if arguments.skip_bad else "raise",
-        **preprocessing_arguments(state["preprocessing"]),
-    )
-    data.setup("predict")  # bad data is reported before further ranks are started
-    collector = _Collector(model.hparams["multi_label"])
-    trainer = Trainer(
-        devices=arguments.devices, logger=False, enable_checkpointing=False, callbacks=[EndsCleanly(False), collector]
-    )
-    trainer.predict(model, datamodule=data, return_predictions=False)
-    names = data.sample_names("predict")
-    found = collector.gathered()
-    if trainer.is_global_zero:
-        prefix = f"{Path(arguments.data).absolute()}/"
-        # The mark makes Excel read the names as UTF-8; without such names, the file stays plain.
-        encoding = "utf-8" if all(text.isascii() for text in (*names, *classes)) else "utf-8-sig"
-        with out.open("w", newline="", encoding=encoding, errors="backslashreplace") as file:
-            table = csv.writer(file)
-            table.writerow(["file", "class", "confidence"])
-            for index, name in enumerate(names):
-                labels = "|".join(classes[number] for number, _ in found.get(index, []))
-                confidences = "|".join(f"{confidence:.4f}" for _, confidence in found.get(index, []))
-                table.writerow([as_text_cell(name.removeprefix(prefix)), as_text_cell(labels), confidences])
-        unread = f" {len(names) - len(found)} could not be read, and have no class." if len(found) < len(names) else ""
-        print(printable(f"Wrote {len(names)} rows to {out}.{unread}"))
+    data.classes = model.classes
+    loader = data.predict_dataloader()  # bad data is reported before further ranks are started
+    if isinstance(loader, list):
+        raise ValueError("predict takes one set of data. To join several, pass them as a list.")
+    samples = builder_of(data).snapshot.catalog.samples("predict")[0]
+    columns = _Columns(model.classes, model.hparams["multi_label"], arguments.top_k, arguments.probabilities)
+    inference = Inference(arguments.devices, columns.cells)
+    found = inference.run(model, loader)
+    if inference.is_first_rank:
+        _write(out, samples, f"{Path(arguments.data).absolute()}/", columns, found)
+        unread = len(samples) - len(found)
+        note = f" {unread} could not be read, and have no class." if unread else ""
+        print(printable(f"Wrote {len(samples)} rows to {out}.{note}"))
     return 0
 
 
-def _load(path: str) -> tuple[Classifier, dict[str, Any]]:
-    try:
-        checkpoint = torch.load(path, "cpu", weights_only=True)
-        state = find_state(checkpoint)
-        if state is None:
-            raise KeyError("the DataModule's state")
-        model = Classifier(**{**checkpoint["hyper_parameters"], "pretrained": False})
-        model.load_state_dict(checkpoint["state_dict"])
-    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError, TypeError) as error:
-        raise ValueError(
-            f"{path} is not a whole checkpoint of `lit-loaders train` ({type(error).__name__}). "
-            "For a model of your own, call Trainer.predict from Python."
-        ) from error
-    check_version(state)
-    return model, state
+def _write(out: Path, samples: ConcatSource, folder: str, columns: _Columns, found: dict[int, list[str]]) -> None:
+    names = [samples.name(index).removeprefix(folder) for index in range(len(samples))]
+    labels, blank = _true_labels(samples, columns.classes), [""] * len(columns.names)
+    # The mark makes Excel read the names as UTF-8; without such names, the file stays plain.
+    encoding = "utf-8" if all(text.isascii() for text in (*names, *columns.classes)) else "utf-8-sig"
+    with out.open("w", newline="", encoding=encoding, errors="backslashreplace") as file:
+        table = csv.writer(file)
+        table.writerow(["file", *columns.names[:2], *(["label"] if labels else []), *columns.names[2:]])
+        for index, name in enumerate(names):
+            cells = found.get(index, blank)
+            table.writerow([as_text_cell(name), *cells[:2], *labels[index : index + 1], *cells[2:]])
+
+
+def _true_labels(samples: ConcatSource, classes: list[str]) -> list[str]:
+    """Each sample's own classes. There are none where no sample has any, or where numbers were only guessed to be."""
+    targets = samples.stored_targets
+    if targets is None or any(part.traits.labels_are_guessed and not part.source_classes for part in samples.parts):
+        return []
+    if targets.ndim == 2 and targets.shape[1] == len(classes):
+        return [_names(np.flatnonzero(targets[row] >= 0.5).tolist(), classes) for row in range(len(targets))]
+    if targets.ndim != 1 or targets.dtype.kind not in "iu" or not 0 <= np.asarray(targets).max() < len(classes):
+        return []
+    return [_names([number] if number >= 0 else [], classes) for number in np.asarray(targets).tolist()]
+
+
+def _names(numbers: list[int], classes: list[str]) -> str:
+    return as_text_cell("|".join(classes[number] for number in numbers))

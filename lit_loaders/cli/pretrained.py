@@ -9,11 +9,11 @@ from omegaconf import DictConfig
 
 from lit_loaders.datamodules.defaults import defaults_of
 from lit_loaders.datamodules.image import ImageDataModule, builder_of
+from lit_loaders.datamodules.pretrained import preprocessing_from
 from lit_loaders.datamodules.transform_choice import default_transform
 from lit_loaders.errors import import_extra
 from lit_loaders.transforms.crops import EvalCrop, TrainCrop
 from lit_loaders.transforms.pipeline import recipes_of
-from lit_loaders.transforms.pretrained import preprocessing_from
 
 
 def follow_weights(data: ImageDataModule, config: DictConfig) -> None:

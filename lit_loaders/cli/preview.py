@@ -1,6 +1,7 @@
 """`lit-loaders preview`: writes a grid of augmented samples."""
 
 import argparse
+from pathlib import Path
 
 from lit_loaders.cli.config import instantiate
 from lit_loaders.cli.opening import data_config
@@ -15,6 +16,9 @@ def run(arguments: argparse.Namespace) -> int:
     follow_weights(data := instantiate(config, "data"), config)
     builder_of(data).refresh().catalog.given(arguments.split)  # a refusal is shown once, as the error
     print(data.describe(), end="\n\n")
-    data.preview(arguments.split, arguments.count).save(arguments.out, "PNG")
+    words = [word for group in arguments.samples or () for word in group.split(",")]
+    samples = [int(word) if word.isdecimal() else word for word in words] or None
+    Path(arguments.out).parent.mkdir(parents=True, exist_ok=True)
+    data.preview(arguments.split, arguments.count, samples).save(arguments.out, "PNG")
     print(printable(f"Wrote {arguments.out}."))
     return 0

@@ -1,24 +1,35 @@
 """`lit-loaders train`: trains the reference classifier."""
 
 import argparse
+import os
+import shutil
 import sys
+import warnings
+from pathlib import Path
+from typing import Any
 
 import hydra
 import numpy as np
+import torch
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from lightning.pytorch import Trainer, seed_everything
-from lightning.pytorch.callbacks import ModelCheckpoint
-from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch import Callback, LightningModule, Trainer, seed_everything
+from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 from omegaconf import DictConfig
 
 from lit_loaders.cli.config import MODULE, NAME, instantiate, prepared
-from lit_loaders.cli.job import AtomicCheckpointIO, EndsCleanly
+from lit_loaders.cli.job import EndsCleanly
+from lit_loaders.cli.output import LogProgress, format_metrics, quiet_lightning
 from lit_loaders.cli.pretrained import follow_weights
+from lit_loaders.cli.saving import AtomicCheckpointIO, BestCheckpoint, LastCheckpoint
 from lit_loaders.datamodules.image import ImageDataModule, builder_of
 from lit_loaders.datamodules.monitor import LoaderMonitor
-from lit_loaders.errors import USER_ERRORS
-from lit_loaders.sources.targets import Targets
+from lit_loaders.errors import USER_ERRORS, check_choice, check_integer, import_extra
+from lit_loaders.progress import is_watched
+from lit_loaders.sources.targets import Targets, classes_in
+
+_MONITORS = {"val_acc": "max", "val_loss": "min"}
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -31,7 +42,8 @@ def run(arguments: argparse.Namespace) -> int:
         sys.argv = original
         try:
             if not mistakes:
-                _train(config)
+                with quiet_lightning():
+                    _train(config)
         except USER_ERRORS as error:
             mistakes.append(error)  # Hydra would bury the message in a traceback
 
@@ -44,51 +56,126 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _train(config: DictConfig) -> None:
     seed_everything(config.seed, verbose=False)
-    folder = HydraConfig.get().runtime.output_dir
+    folder = Path(HydraConfig.get().runtime.output_dir)
     data = instantiate(config, "data")
     if data.batch_keys:
         raise ValueError("The model of `lit-loaders train` takes (images, labels), so data.batch_keys cannot be set.")
     follow_weights(data, config)
-    trainer, checkpoint = _trainer(config, folder, data)
+    builder_of(data).refresh().catalog.given("train")  # a refusal is shown once, as the error
+    trainer = _trainer(config, folder, data)
     if trainer.world_size > 1 and HydraConfig.get().mode == RunMode.MULTIRUN:
         raise ValueError(
             "A sweep (-m) cannot run on several devices, because each further rank would start the whole sweep "
             "again. Start each job on its own, or sweep with trainer.devices=1."
         )
     say = print if trainer.is_global_zero else lambda *_: None
-    builder_of(data).refresh().catalog.given("train")  # a refusal is shown once, as the error
     say(f"{data.describe()}\n")
-    channels = builder_of(data).snapshot.config.decode.channels
-    bands = {} if channels in (1, 3) else {"channels": channels}
-    model = instantiate(config, "model", num_classes=data.num_classes, multi_label=_is_multi_label(data), **bands)
+    model = _model(config, data)
     say(f"{data.num_classes} classes; writing to {folder}")
     try:
         # The cache is built within fit, where the other ranks wait without a time limit.
         trainer.fit(model, datamodule=data, ckpt_path=config.ckpt_path)
         metrics = dict(trainer.callback_metrics)
         if _has_labelled_test(data):
+            _load_best(trainer, model)
             trainer.test(model, datamodule=data, verbose=False)
             metrics |= trainer.callback_metrics
     finally:
         data.close()
     if trainer.is_global_zero:
         report = data.report()
-        report.write_trace(f"{folder}/loader_trace.json")
-        say(f"\n{report}\n")
-        say("Final metrics: " + ", ".join(f"{name}={float(value):.4f}" for name, value in sorted(metrics.items())))
-        say(f"Checkpoint: {checkpoint.last_model_path or 'none was saved'}")
+        report.write_trace(folder / "loader_trace.json")
+        print(f"\n{report}\n\nFinal metrics: {format_metrics(metrics)}")
+        _finish_checkpoints(trainer)
 
 
-def _trainer(config: DictConfig, folder: str, data: ImageDataModule) -> tuple[Trainer, ModelCheckpoint]:
-    checkpoint = ModelCheckpoint(f"{folder}/checkpoints", save_last=True, save_top_k=0, save_on_exception=True)
-    saves = config.trainer.get("enable_checkpointing", True)
-    defaults = {"default_root_dir": folder, "logger": CSVLogger(folder, name="", version="")}
-    defaults["plugins"] = [AtomicCheckpointIO()]
-    defaults = {name: value for name, value in defaults.items() if name not in config.trainer}
+def _model(config: DictConfig, data: ImageDataModule) -> Any:
+    targets = next(iter(_targets(data, "train")), None)
+    if targets is not None and (targets.dtype.names or (targets.ndim == 1 and targets.dtype.kind == "f")):
+        raise ValueError(
+            "The labels are fractions or several columns, and the model of `lit-loaders train` takes classes. Choose a "
+            "column with data=manifest data.train.label=NAME, add data.train.as_names=true if its values are classes, "
+            "or train a model of your own from Python."
+        )
+    channels = builder_of(data).snapshot.config.decode.channels
+    bands = {} if channels in (1, 3) else {"channels": channels}
+    return instantiate(config, "model", num_classes=data.num_classes, multi_label=_is_multi_label(data), **bands)
+
+
+def _trainer(config: DictConfig, folder: Path, data: ImageDataModule) -> Trainer:
     make = instantiate(config, "trainer", _partial_=True)
+    flags, sets = make.keywords, len(builder_of(data).snapshot.catalog.sets("valid"))
     ending = EndsCleanly(validates_in_step=data.on_error == "raise" and (data.eval_batch_size or data.batch_size) > 1)
-    callbacks = [ending, *(make.keywords.get("callbacks") or []), LoaderMonitor(), *([checkpoint] if saves else [])]
-    return make(**defaults, callbacks=callbacks), checkpoint
+    callbacks = [ending, *(flags.get("callbacks") or []), LoaderMonitor()]
+    callbacks += _monitoring(config, folder, data, sets if flags.get("limit_val_batches") != 0 else 0)
+    defaults = {"default_root_dir": folder, "logger": _loggers(config, folder), "plugins": [AtomicCheckpointIO()]}
+    settings: dict[str, Any] = {name: value for name, value in defaults.items() if name not in flags}
+    if not sets:
+        settings["limit_val_batches"] = 0
+    if flags.get("enable_progress_bar", True) and not (is_watched() or flags.get("callbacks")):
+        callbacks, settings["enable_progress_bar"] = [*callbacks, LogProgress()], False
+    trainer: Trainer = make(**settings, callbacks=callbacks)
+    return trainer
+
+
+def _monitoring(config: DictConfig, folder: Path, data: ImageDataModule, valid_sets: int) -> list[Callback]:
+    """The callbacks that save checkpoints and stop early. They go by the first validation set."""
+    # Most of a multi-label target is 0, so its accuracy says little.
+    name = config.monitor or ("val_loss" if _is_multi_label(data) else "val_acc")
+    check_choice("monitor", name, _MONITORS)
+    monitor, mode = name if valid_sets == 1 else f"{name}/dataloader_idx_0", _MONITORS[name]
+    callbacks: list[Callback] = []
+    if config.early_stopping is not None:
+        check_integer("early_stopping", config.early_stopping, 1)
+        if not valid_sets:
+            raise ValueError("early_stopping needs validation data. Add data.valid=..., or raise data.valid_fraction.")
+        callbacks.append(EarlyStopping(monitor, patience=config.early_stopping, mode=mode))
+    if config.trainer.get("enable_checkpointing", True):
+        # The last comes second, so that it records which is the best.
+        callbacks += [BestCheckpoint(folder / "checkpoints", monitor, mode)] if valid_sets else []
+        callbacks.append(LastCheckpoint(folder / "checkpoints"))
+    return callbacks
+
+
+def _loggers(config: DictConfig, folder: Path) -> list[Logger]:
+    loggers: list[Logger] = []
+    for name in [config.logger] if isinstance(config.logger, str) else config.logger or []:
+        check_choice("logger", name, ["csv", "tensorboard"])
+        if name == "tensorboard":
+            import_extra("tensorboard", "tensorboard", "logger=tensorboard")
+        elif not (folder / "metrics.csv").exists():  # the folder holds Hydra's files, which are not at risk
+            warnings.filterwarnings("ignore", "Experiment logs directory .* exists and is not empty")
+        kind = CSVLogger if name == "csv" else TensorBoardLogger
+        loggers.append(kind(folder, name="", version=""))
+    return loggers
+
+
+def _best(trainer: Trainer) -> BestCheckpoint | None:
+    found = (one for one in trainer.checkpoint_callbacks if isinstance(one, BestCheckpoint) and one.best_model_path)
+    return next(found, None)
+
+
+def _load_best(trainer: Trainer, model: LightningModule) -> None:
+    """Only rank 0 reads the file, since other nodes may not see its disk."""
+    weights = None
+    if trainer.is_global_zero and (best := _best(trainer)) and os.path.exists(best.best_model_path):
+        weights = torch.load(best.best_model_path, "cpu", weights_only=True)["state_dict"]
+    if (weights := trainer.strategy.broadcast(weights)) is not None:
+        model.load_state_dict(weights)
+
+
+def _finish_checkpoints(trainer: Trainer) -> None:
+    """Prints their paths. Where nothing was validated, the last weights are also the best."""
+    last = next((one.path for one in trainer.checkpoint_callbacks if isinstance(one, LastCheckpoint)), None)
+    if last is None or not last.exists():
+        print("Checkpoint: none was saved")
+        return
+    if (best := _best(trainer)) and best.best_model_score is not None and os.path.exists(best.best_model_path):
+        path, reason = Path(best.best_model_path), format_metrics({str(best.monitor): best.best_model_score})
+    else:
+        path, reason = last.with_name(last.name.replace("last", "best")), "the last, since nothing was validated"
+        shutil.copyfile(last, path)
+    print(f"Checkpoint: {last}\nBest checkpoint: {path} ({reason})")
 
 
 def _targets(data: ImageDataModule, split: str) -> list[Targets | None]:
@@ -102,6 +189,8 @@ def _is_multi_label(data: ImageDataModule) -> bool:
 
 def _has_labelled_test(data: ImageDataModule) -> bool:
     try:
-        return any(targets is not None and targets.min() >= 0 for targets in _targets(data, "test"))
+        return any(
+            targets is not None and (targets.ndim > 1 or classes_in(targets)) for targets in _targets(data, "test")
+        )
     except (ValueError, OSError):  # there was a warning when training started
         return False

@@ -28,6 +28,7 @@ from lit_loaders.pool.cores import core_share
 from lit_loaders.pool.pool import Pool
 from lit_loaders.samplers.planner import Planner
 from lit_loaders.sources.extras import Extras
+from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.splits import SPLITS
 from lit_loaders.transforms.mix import Mix
 
@@ -100,6 +101,19 @@ class LoaderBuilder:
         if any(isinstance(job, BatchJob) and job.samples.is_changed for job in self.refresh().jobs(split)):
             self.invalidate(split)
         return [self._loader(job, split, number) for number, job in enumerate(self.refresh().jobs(split))]
+
+    def loader_of(self, samples: ConcatSource, split: str) -> Loader:
+        """A loader that gives some of a split's samples as one batch, transformed as in that split."""
+        config, preprocessing = self.snapshot.config, self.snapshot.rules.of_sets(split)[0]
+        job = self.snapshot.job(samples, preprocessing, split, 0)
+        spec = LoaderSpec(
+            config,
+            Planner(split, len(samples), len(samples), ordering=None, drop_last=False, varies=True),
+            Fetcher(job, self.group.pool, config, LoaderStats(split)),
+            preprocessing.pixel_format,
+            self._batch_transform(job) if split == "train" else None,
+        )
+        return Loader(LoaderRunner(self.group, spec, LoaderState(self.seed)))
 
     def report(self) -> Report:
         """The report on the loaders as they last ran, since the Trainer that placed them may have finished."""

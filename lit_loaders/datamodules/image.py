@@ -23,9 +23,10 @@ from lit_loaders.datamodules.defaults import defaults_of, notes_defaults
 from lit_loaders.datamodules.description import describe
 from lit_loaders.datamodules.hyperparameters import HyperparametersBase
 from lit_loaders.datamodules.lifecycle import Lifecycle
+from lit_loaders.datamodules.previewing import split_tiles
 from lit_loaders.datamodules.snapshot import DataSnapshot, FromCheckpoint
 from lit_loaders.datamodules.transform_choice import default_transform
-from lit_loaders.diagnostics.preview import preview_loader
+from lit_loaders.diagnostics.pictures import Tile, draw_grid
 from lit_loaders.diagnostics.report import Report
 from lit_loaders.diagnostics.stats import Skip
 from lit_loaders.loading.state import Seed, global_seed
@@ -361,24 +362,26 @@ class ImageDataModule(HyperparametersBase):
         """A Report of where this rank's loading time went, and of what to try."""
         return builder_of(self).report()
 
-    def preview(self, split: str = "train", count: int = 16) -> Image.Image:
-        """A grid of transformed, labelled samples. A notebook shows it, and `.save(path)` writes it.
+    def preview(self, split: str = "train", count: int = 16, samples: Sequence[int | str] | None = None) -> Image.Image:
+        """A grid of transformed samples with their labels and files. A notebook shows it, and `.save(path)` writes it.
 
         Args:
             split: "train", "valid", "test" or "predict".
-            count: The number of samples.
+            count: The number of samples, from the start of the first epoch.
+            samples: The samples to show instead, as indices into `sample_names(split)` or as the ends of their paths.
         """
-        check_split(split)
-        other = copy.copy(self)  # with loaders of its own, so that no epoch is used up
-        vars(other).update(_PREVIEW_SETTINGS, batch_size=count, trainer=None)
-        if getattr(builder_of(self).snapshot.config.sampling, "per_class", None):  # that needs the batch size as it is
-            vars(other)["batch_size"] = self.batch_size
-        loaders, snapshot = other._loaders(split), builder_of(other).snapshot
-        first, normalization = (
-            loaders[0] if isinstance(loaders, list) else loaders,
-            snapshot.rules.of_sets(split)[0].look.normalization,
-        )
-        return preview_loader(first, count, snapshot.catalog.class_map.names, normalization)
+        return draw_grid([tile for views in preview_tiles(self, split, count, samples) for tile in views])
+
+    def preprocess(self, image: Any) -> Any:
+        """One image as a validation batch on the CPU would hold it. It works without the data, and from any thread.
+
+        Args:
+            image: A path or URL, a file's bytes, an open file, a PIL image or uint8 pixels.
+
+        Returns:
+            A C x H x W tensor. With `Views`, it is a list of these.
+        """
+        return self._builder().refresh().preprocessor(image)
 
     def state_dict(self) -> dict[str, Any]:
         """The classes, the preprocessing and the training position, as plain values. Lightning saves these."""
@@ -503,6 +506,21 @@ _ARGUMENTS = tuple(inspect.signature(ImageDataModule.__init__).parameters)[1:]
 def builder_of(data: ImageDataModule) -> LoaderBuilder:
     """The way into a DataModule's data and loaders for the rest of this package. It is not public."""
     return data._lifecycle.builder
+
+
+def preview_tiles(
+    data: ImageDataModule, split: str, count: int, samples: Sequence[int | str] | None
+) -> list[list[Tile]]:
+    """The tiles of each sample of a preview. It is not public."""
+    check_split(split)
+    if samples is not None and (isinstance(samples, str) or not len(samples)):
+        raise ValueError(f"samples must be a list of indices or names, not {samples!r}.")
+    other = copy.copy(data)  # with loaders of its own, so that no epoch is used up
+    vars(other).update(_PREVIEW_SETTINGS, batch_size=count, trainer=None)
+    if getattr(builder_of(data).snapshot.config.sampling, "per_class", None):  # that needs the batch size as it is
+        vars(other)["batch_size"] = data.batch_size
+    other._loaders(split)
+    return split_tiles(builder_of(other), split, count, samples)
 
 
 def _samples(catalog: Catalog, split: str) -> list[ConcatSource]:

@@ -69,6 +69,12 @@ class Preprocessing:
     def uses_datasets_transform(self) -> bool:
         return self.choice.is_datasets_own or bool(self.choice.own_transforms)
 
+    @property
+    def reads_as_stored(self) -> bool:
+        """Whether photos are not turned upright, because they come from a torchvision Dataset with a transform."""
+        files = self.parts[0].files if self.parts else None
+        return files is not None and files.transforms[0][0] is not None
+
     @cached_property
     def earlier_recipes(self) -> list[Recipe]:
         """What Datasets are seen to do before the pipeline."""

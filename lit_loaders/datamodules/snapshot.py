@@ -8,10 +8,12 @@ from typing import Any, NamedTuple, Protocol
 
 from lit_loaders.catalog.catalog import Catalog, Stream
 from lit_loaders.catalog.class_map import ClassMap
+from lit_loaders.catalog.holdout import HoldOut
 from lit_loaders.catalog.store import SourceStore
 from lit_loaders.datamodules.config import DataConfig
 from lit_loaders.datamodules.preprocessing import Preprocessing, PreprocessingRules
-from lit_loaders.errors import log
+from lit_loaders.datamodules.preprocessor import Preprocessor
+from lit_loaders.errors import DataError, log
 from lit_loaders.loading.worker.job import BatchJob
 from lit_loaders.loading.worker.modes import make_job
 from lit_loaders.pool.cores import usable_cores
@@ -82,7 +84,7 @@ class DataSnapshot:
         return True
 
     def _drop_catalog(self) -> None:
-        for name in ("catalog", "rules"):
+        for name in ("catalog", "rules", "preprocessor"):
             vars(self).pop(name, None)
 
     @functools.cached_property
@@ -104,12 +106,26 @@ class DataSnapshot:
 
     @functools.cached_property
     def rules(self) -> PreprocessingRules:
+        return self._rules_for(self.catalog)
+
+    @functools.cached_property
+    def preprocessor(self) -> Preprocessor:
+        if self.config.collate_fn is not None:
+            raise ValueError("preprocess cannot go with collate_fn, which finishes the images itself.")
+        try:
+            self.catalog.given("train")
+            rules = self.rules
+        except (OSError, DataError):  # a model is served where its training data is not
+            rules = self._rules_for(Catalog(lambda _: None, self.store, HoldOut()))
+        return Preprocessor(rules.of_evaluation(), self.config.storage_options)
+
+    def _rules_for(self, catalog: Catalog) -> PreprocessingRules:
         hooks, known = self._hooks, self._transforms
 
         def transform(split: str) -> Any:
             return known[split] if split in known else known.setdefault(split, hooks.transform(split))
 
-        return PreprocessingRules(self.config, self.catalog, transform)
+        return PreprocessingRules(self.config, catalog, transform)
 
     def may_change_in_place(self) -> bool:
         """Whether the training samples or their weights are objects that the user can change."""
@@ -120,23 +136,24 @@ class DataSnapshot:
         """A job for each of the split's sets. This builds the cache, if there is to be one."""
         if split not in self._jobs:
             sets = enumerate(zip(self.catalog.sets(split), self.rules.of_sets(split), strict=False))
-            jobs = [self._job(data, preprocessing, split, number) for number, (data, preprocessing) in sets]
+            jobs: list[BatchJob | Stream] = []
+            for number, (data, preprocessing) in sets:
+                self._warn_once(preprocessing)
+                jobs.append(self.job(data, preprocessing, split, number) if isinstance(data, ConcatSource) else data)
             if split == "valid" and not jobs and self._forgoes_hold_out and self.config.valid_fraction:
                 message = "With your own Sampler no samples are held out. Pass valid=..., or valid_fraction=0."
                 warnings.warn(message, stacklevel=1)
             self._jobs[split] = jobs
         return self._jobs[split]
 
-    def _job(
-        self, data: ConcatSource | Stream, preprocessing: Preprocessing, split: str, number: int
-    ) -> BatchJob | Stream:
+    def _warn_once(self, preprocessing: Preprocessing) -> None:
         if preprocessing.warning not in self._said:
             warnings.warn(preprocessing.warning, stacklevel=1)
         if preprocessing.note not in self._said:
             log.warning(preprocessing.note)
         self._said |= {preprocessing.warning, preprocessing.note}
-        if not isinstance(data, ConcatSource):
-            return data
+
+    def job(self, data: ConcatSource, preprocessing: Preprocessing, split: str, number: int) -> BatchJob:
         config, samples, pipeline = self.config, preprocessing.applied_to(data), preprocessing.pipeline
         if all(part.traits.is_pack for part in samples.parts):
             pipeline = pipeline.without_reader()

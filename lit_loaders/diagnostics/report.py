@@ -1,9 +1,10 @@
 """The stall report: where the loading time went, and which setting to try."""
 
+import html
 import json
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lit_loaders.diagnostics.stats import SLOWEST, LoaderStats, Span
@@ -13,20 +14,23 @@ from lit_loaders.pool.cores import CoreShare, auto_workers
 from lit_loaders.splits import SPLITS
 
 _WORTH_ACTING_ON = 0.1
+# A sample is listed as slow if it takes this many times the mean, and at least these seconds.
+_SLOW_FACTOR, _SLOW_WHILE_WAITING, _SLOW_ANYWAY = 5, 0.1, 0.5
+_HEADINGS = ["split", "batches", "images/s", "waiting", "at boundaries", "reading", "decoding", "transforming"]
 _STAGES = ("reading", "decoding", "transforming")
 _TOTALS = ("batches", "samples", "passes", "starting", "waiting", "waiting_at_boundaries", "delivering", "consuming")
 _DEVICE_TOTALS = ("device_busy", "device_idle")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
-    """A summary of where one rank's loading time went. Printing it shows a table and the verdict.
+    """A summary of where one rank's loading time went. Printing it, or a notebook, shows a table and the verdict.
 
     Attributes:
         bottleneck: "model", "reading", "decoding", "transforming" or "delivering". It is None before the second batch.
         verdict: A sentence that names the cause, and the override to try.
         splits: Each split's counts and seconds, by name.
-        slowest: The name and the seconds of each of the slowest samples.
+        slowest: The name and the seconds of each of the slowest samples. The table shows those that stand out.
         workers: A sentence that gives each split's worker count, and how "auto" is reached.
         kernel: A sentence that says whether the native kernel is in use, and how many JPEGs it declined.
         advice: The part of the verdict that says what to try. It is empty where the loader keeps up.
@@ -36,23 +40,51 @@ class Report:
     verdict: str
     splits: dict[str, dict[str, float]]
     slowest: list[tuple[str, float]]
-    _spans: dict[str, list[Span]] = field(repr=False)
+    _spans: dict[str, list[Span]]
     workers: str = ""
     kernel: str = ""
     advice: str = ""
 
     def __str__(self) -> str:
-        lines = ["split      batches  images/s  waiting  at boundaries  reading  decoding  transforming"]
+        if not self.splits:
+            return self.verdict
+        rows = [_HEADINGS, *self._rows()]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        table = ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]
+        return "\n".join([*table, *self._notes(), self.verdict])
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        def row(tag: str, cells: Iterable[str]) -> str:
+            return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+        verdict = f"<p><b>{html.escape(self.verdict)}</b></p>"
+        table = f"<table>{row('th', _HEADINGS)}{''.join(row('td', cells) for cells in self._rows())}</table>"
+        return f"{verdict}{table}<p>{'<br>'.join(map(html.escape, self._notes()))}</p>" if self.splits else verdict
+
+    def _rows(self) -> Iterator[list[str]]:
         for split, figures in self.splits.items():
             work = sum(figures[stage] for stage in _STAGES) or 1
-            reading, decoding, transforming = (figures[stage] / work for stage in _STAGES)
-            lines.append(
-                f"{split:<9} {figures['batches']:>8.0f} {figures['images_per_second']:>9.0f} "
-                f"{figures['waiting_share']:>8.0%} {figures['waiting_at_boundaries']:>12.2f} s "
-                f"{reading:>8.0%} {decoding:>9.0%} {transforming:>13.0%}"
-            )
-        lines += [f"slow: {seconds * 1000:7.1f} ms  {printable(name)}" for name, seconds in self.slowest]
-        return "\n".join([*lines, self.workers, self.kernel, self.verdict] if self.splits else [self.verdict])
+            yield [
+                split,
+                f"{figures['batches']:.0f}",
+                f"{figures['images_per_second']:.0f}",
+                f"{figures['waiting_share']:.0%}",
+                f"{figures['waiting_at_boundaries']:.2f} s",
+                *(f"{figures[stage] / work:.0%}" for stage in _STAGES),
+            ]
+
+    def _notes(self) -> list[str]:
+        work = sum(figures[stage] for figures in self.splits.values() for stage in _STAGES)
+        usual = work / sum(figures["samples"] for figures in self.splits.values())
+        least = _SLOW_ANYWAY if self.bottleneck in ("model", None) else _SLOW_WHILE_WAITING
+        slow = [(name, seconds) for name, seconds in self.slowest if seconds >= max(least, _SLOW_FACTOR * usual)]
+        return [
+            *(f"slow: {seconds * 1000:7.1f} ms  {printable(name)}" for name, seconds in slow),
+            self.workers,
+            self.kernel,
+        ]
 
     def write_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes the latest waits and tasks as a trace for chrome://tracing or Perfetto.

@@ -1,5 +1,6 @@
 """Building a pack, in parallel."""
 
+import contextlib
 import errno
 import shutil
 import warnings
@@ -10,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from tqdm.auto import tqdm
 
 from lit_loaders.cache_folder import digest
 from lit_loaders.errors import DataError, SetupError, log, printable
@@ -22,6 +22,7 @@ from lit_loaders.packs.writer import PackWriter
 from lit_loaders.pool.failures import Failure
 from lit_loaders.pool.mapping import map_samples
 from lit_loaders.pool.pool import Pool
+from lit_loaders.progress import with_progress
 from lit_loaders.seeding import derive, preserved_globals, seed_globals
 from lit_loaders.sources.base import UNLABELLED
 from lit_loaders.sources.samples import ConcatSource
@@ -157,9 +158,7 @@ def _fill(
     images: list[bytes] = []
     labels: list[np.ndarray] = []
     size, warned = 0, {""}
-    with tqdm(
-        results, "Packing", len(samples), initial=writer.rows, unit="image", delay=0.5, mininterval=0.5
-    ) as progress:
+    with contextlib.closing(with_progress(results, "Packing", len(samples), writer.rows)) as progress:
         for index, result in zip(remaining, progress, strict=True):
             if isinstance(result, Failure):
                 if not skip or result.fatal or not (result.permanent or is_cache):

@@ -95,7 +95,7 @@ class DatasetFiles(FileSource):
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         data, label = super().__getitem__(index)
-        return _as_torchvision_reads(data, has_transform=self.transforms_at(index)[0] is not None), label
+        return as_torchvision_reads(data, has_transform=self.transforms_at(index)[0] is not None), label
 
     def is_outdated(self) -> bool:
         return _state_of(self._dataset) != self._state
@@ -179,17 +179,17 @@ def _transforms_of(dataset: Any, kind: type) -> tuple[Any, Any]:
     return getattr(holder, "transform", None), getattr(holder, "target_transform", None)
 
 
-def _as_torchvision_reads(data: bytes, has_transform: bool) -> Any:
-    """A file in a form that our decoders see as torchvision does, which drops alpha.
+def as_torchvision_reads(data: Any, has_transform: bool) -> Any:
+    """A file or a PIL image in a form that our decoders see as torchvision does, which drops alpha.
 
     A Dataset's transform also gets photos as they are stored, whatever their EXIF says, and 16-bit values clipped.
     """
     with contextlib.suppress(Exception):  # the decoder says what is wrong with a file
-        if data[:2] == START:
+        if isinstance(data, bytes) and data[:2] == START:
             if has_transform and (header := read_header(data)).orientation not in (None, 1):
                 return data[: header.scan_at].replace(b"Exif\0\0", b"None\0\0") + data[header.scan_at :]
             return data
-        image = Image.open(io.BytesIO(data))
+        image = Image.open(io.BytesIO(data)) if isinstance(data, bytes) else data
         is_deep = image.mode[0] in "IF"
         if has_transform and (is_deep or image.has_transparency_data or "exif" in image.info):
             return np.asarray(image.convert("RGB"))

@@ -288,6 +288,13 @@ class ConcatSource:
             [one if one.files is None else SourceSubset(one.source, one.rows, one.label_map) for one in self.parts]
         )
 
+    def at(self, indices: Sequence[int]) -> "ConcatSource":
+        """A few of the samples, in this order."""
+        places = map(self.locate, indices)
+        return ConcatSource(
+            [dataclasses.replace(part, rows=np.array([part.source_index(row)])) for part, row in places]
+        )
+
     def select(self, mask: np.ndarray) -> "ConcatSource":
         masks = np.split(mask, self._ends[:-1])
         return ConcatSource([part.select(piece) for part, piece in zip(self.parts, masks, strict=True)])

@@ -185,6 +185,14 @@ class KeepRatioCrop(EvalCrop):
 
 
 @dataclass(frozen=True, kw_only=True)
+class RoundedDownCrop(EvalCrop):
+    """The fused form of a Hugging Face image processor, which rounds the crop's offset down."""
+
+    def choose(self, spare_rows: int, spare_columns: int, seed: int) -> tuple[Size, bool]:
+        return (spare_rows // 2, spare_columns // 2), False
+
+
+@dataclass(frozen=True, kw_only=True)
 class PadCrop(Crop):
     """CIFAR's augmentation, for images that have the right size already: pad with black, crop at random, and flip.
 

@@ -14,7 +14,8 @@ from pathlib import Path
 
 import torch._dynamo
 
-from lit_loaders.cli import classifier, main, train  # noqa: F401
+from lit_loaders.classifier import module as classifier
+from lit_loaders.cli import main, train  # noqa: F401
 
 CALL_SECONDS = 0.02
 

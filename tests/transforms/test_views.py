@@ -9,7 +9,7 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from lit_loaders import EvalCrop, ImageDataModule, Mix, PadCrop, TrainCrop, Views, WholeImage
-from lit_loaders.datamodules.checkpoints import preprocessing_arguments
+from lit_loaders.datamodules.saved_preprocessing import preprocessing_arguments
 from lit_loaders.images.jpeg import JpegImage
 from lit_loaders.kernel.renderer import Jpeg, Renderer
 from lit_loaders.seeding import derive, seeds_at

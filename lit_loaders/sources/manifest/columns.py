@@ -109,8 +109,8 @@ def group_values(cells: Sequence[Any], name: str, place: Callable[[int], str]) -
 def _fold_numbers(table: Table, name: str) -> np.ndarray | None:
     """The number in each cell, such as 2 or fold_2. An empty cell gives -1, which is never held out."""
     texts = [as_text(cell) or "-1" for cell in table.columns[name]]
-    found = {text: re.fullmatch(r"[A-Za-z_ ]*(-1|\d{1,6})(\.0+)?", text) for text in set(texts)}
-    numbers = {text: int(match[1]) for text, match in found.items() if match}
+    found = {text: as_number(re.sub(r"^[A-Za-z_ ]+(?=\d)", "", text)) for text in set(texts)}
+    numbers = {text: int(one) for text, one in found.items() if one is not None and -1 <= one < 1e6 and one % 1 == 0}
     return np.array([numbers[text] for text in texts], np.int32) if len(numbers) == len(found) else None
 
 

@@ -88,7 +88,7 @@ class Recipe:
 def recognise(transform: Any) -> Recipe:
     """Takes apart a crop, a callable on PIL images, a list of these, or False for none."""
     given = [] if transform is False else list(transform) if isinstance(transform, list | tuple) else [transform]
-    steps = _read(_flatten(given))
+    steps = _read(flatten(given))
     kinds = [step.kind for step in steps]
     crop, rest, why_not_fused = _leading_crop(steps)
     closing = _closing(rest) if crop else []
@@ -154,11 +154,12 @@ def _members(transform: Any) -> list[Any] | None:
     return None
 
 
-def _flatten(transform: Any) -> list[Any]:
+def flatten(transform: Any) -> list[Any]:
+    """The steps of a transform, out of any lists and Composes."""
     if isinstance(transform, Crop):
-        return [dataclasses.replace(transform, then=None), *_flatten(transform.later_steps)]
+        return [dataclasses.replace(transform, then=None), *flatten(transform.later_steps)]
     if (members := _members(transform)) is not None:
-        return [step for member in members for step in _flatten(member)]
+        return [step for member in members for step in flatten(member)]
     return [] if transform is None else [transform]
 
 
