@@ -247,6 +247,8 @@ class Catalog:
                 log.warning(printable(f"{part.origin}: left out {' and '.join(filter(None, left_out))}."))
             for note in traits.notes if split != "predict" else ():  # they are about labels
                 warnings.warn(printable(note), stacklevel=1)
+        for note in filter(self._store.is_news, part.layout.notes if part.layout else ()):
+            warnings.warn(printable(note), stacklevel=1)
         if part.layout and part.layout.left_out:
             message = f"Left out, since it lies beside the data that is read: {listing(part.layout.left_out)}."
             if self._store.is_news(message):

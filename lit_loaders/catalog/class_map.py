@@ -56,6 +56,14 @@ class ClassMap:
         return dataclasses.replace(self, names=fixed.names, owner=fixed.owner, by_index=by_index)
 
     def align(self, part: SourceSubset, split: str) -> SourceSubset:
+        try:
+            return self._align(part, split)
+        except DataError:
+            if split != "predict":
+                raise
+            return dataclasses.replace(part, unlabelled=True)  # a table of images to predict may hold any other facts
+
+    def _align(self, part: SourceSubset, split: str) -> SourceSubset:
         own, targets = part.source_classes, part.source_targets
         if self.heads or part.traits.heads:
             return self._align_heads(part, split)
@@ -68,6 +76,8 @@ class ClassMap:
                     "If they all name classes, pass as_names=True to both sources."
                 )
         if self.names is None or (own is None and targets is None):
+            return part
+        if own is None and part.has_no_labels:
             return part
         if part.traits.is_opaque or (own is None and not part.traits.returns_pairs):
             if own and own != self.names[: len(own)] and set(own) & set(self.names):

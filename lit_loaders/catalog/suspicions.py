@@ -87,15 +87,16 @@ def _is_surely_no_class(name: str, classes: int) -> bool:
 
 
 def _nested_example(part: SourceSubset) -> str | None:
-    """The path of an image, if all lie in folders of their own names below the class folders."""
+    """The path of an image, if nearly all lie in folders of their own names below the class folders."""
     classes, examples = set(part.source_classes or ()), []
-    for row in range(0, len(part), max(1, len(part) // _NAMES_TO_TRY)):
+    is_divided = bool(part.layout and part.layout.call.options.get("ignore"))
+    rows = range(0, len(part), max(1, len(part) // _NAMES_TO_TRY))
+    for row in rows:
         folders = part.source.names[part.source_index(row)].split("/")[:-1]
         below = folders[next((depth for depth, name in enumerate(folders) if name in classes), len(folders)) :]
-        if all(is_storage_name(name) for name in below[1:]):
-            return None
-        examples.append("/".join(below))
-    return examples[0]
+        if not all(is_storage_name(name) for name in below[1:]) and not is_divided:
+            examples.append("/".join(below))
+    return examples[0] if len(examples) > 0.8 * len(rows) else None
 
 
 def of_targets(parts: Sequence[SourceSubset], class_map: ClassMap, split: str) -> Iterator[Suspicion]:

@@ -24,15 +24,17 @@ def quiet_lightning() -> Iterator[None]:
     def is_no_tip(record: logging.LogRecord) -> bool:
         return "Tip:" not in str(record.msg)
 
-    logger = logging.getLogger("lightning.pytorch.utilities.rank_zero")
-    logger.addFilter(is_no_tip)
+    loggers = [logging.getLogger(f"{name}.utilities.rank_zero") for name in ("lightning.pytorch", "pytorch_lightning")]
+    for logger in loggers:  # both packages log to that of the one that was imported last
+        logger.addFilter(is_no_tip)
     try:
         with warnings.catch_warnings():
             for message in _NEEDLESS:
                 warnings.filterwarnings("ignore", message)
             yield
     finally:
-        logger.removeFilter(is_no_tip)
+        for logger in loggers:
+            logger.removeFilter(is_no_tip)
 
 
 def format_metrics(metrics: Mapping[str, Any]) -> str:

@@ -89,7 +89,7 @@ def _origins(data: ConcatSource) -> list[str]:
         lines += [f"guess: {guess}" for guess in (*(part.layout.guesses if part.layout else ()), *part.traits.guesses)]
         lines += [f"left out: {listing(part.layout.left_out)}"] if part.layout and part.layout.left_out else []
         lines += [f"left out: {part.traits.left_out}"] if part.traits.left_out else []
-        lines += [f"Warning: {note}" for note in part.traits.notes]
+        lines += [f"Warning: {note}" for note in (*(part.layout.notes if part.layout else ()), *part.traits.notes)]
     return list(dict.fromkeys(lines))
 
 

@@ -1,21 +1,19 @@
-"""Arrays of any depth and number of channels, from .npy files, TIFFs that Pillow cannot read, and the user's reader."""
+"""Arrays of any depth and number of channels, such as those of .npy files and of the user's reader."""
 
 import io
-import math
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
-from lit_loaders.errors import ImageError, SetupError, import_extra
+from lit_loaders.errors import ImageError, SetupError
 from lit_loaders.images.depth import array_to_8_bits
 from lit_loaders.images.lazy import Buffer, DecodedImage, check_size
 from lit_loaders.images.pillow import from_pil
 from lit_loaders.options import DecodeOptions
 
 NPY_START = b"\x93NUMPY"
-TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _ALPHA = (
     "The {} channel of an array is taken as alpha, and the others are blended with white. "
     "To keep it, as for near-infrared, pass decode={{'channels': {}}}."
@@ -33,38 +31,6 @@ def read_npy(data: Buffer) -> np.ndarray:
         return np.ndarray(shape, dtype, data, stream.tell(), order="F" if is_fortran else "C")
     except (ValueError, TypeError, SyntaxError, OverflowError) as error:
         raise ImageError(f"the .npy file is cut off or damaged ({error})") from None
-
-
-def read_tiff(data: Buffer, options: DecodeOptions) -> np.ndarray:
-    """The bands of a TIFF as H x W x C, whether it stores them by pixel, as planes or as pages."""
-    try:
-        tifffile = import_extra("tifffile", "tiff", "Reading a TIFF with these bands")
-    except ImportError as error:
-        raise (ImageError if options.channels in (1, 3) else SetupError)(f"unless it is damaged: {error}") from None
-    try:
-        with tifffile.TiffFile(io.BytesIO(data)) as file:
-            series = file.series[0]
-            rows, columns = series.axes.index("Y"), series.axes.index("X")
-            check_size(series.shape[rows], series.shape[columns], options)
-            if math.prod(series.shape) > options.max_pixels * max(4, options.channels):
-                raise ImageError(f"the TIFF has the shape {series.shape}, which is over the limit of max_pixels")
-            ends = (
-                sum(span)
-                for page in series.pages
-                if page
-                for span in zip(page.dataoffsets, page.databytecounts, strict=False)
-            )
-            if max(ends, default=0) > len(data):
-                raise ImageError("the TIFF is cut off")
-            values: np.ndarray = series.asarray(maxworkers=1)
-    except (ImageError, MemoryError):
-        raise
-    except Exception as error:
-        raise ImageError(f"the TIFF is damaged, or needs another codec ({error})") from None
-    # tifffile stores an H x W x C array as H pages unless it is told otherwise.
-    if values.ndim == 3 and values.shape[2] == options.channels != values.shape[0]:
-        return values
-    return np.moveaxis(values, (rows, columns), (0, 1)).reshape(values.shape[rows], values.shape[columns], -1)
 
 
 def read_with_reader(data: Buffer, options: DecodeOptions) -> Any:

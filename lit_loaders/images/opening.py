@@ -8,12 +8,12 @@ import torch
 from PIL import Image
 
 from lit_loaders.errors import ImageError
-from lit_loaders.images.bands import NPY_START, TIFF_STARTS, from_array, read_npy, read_tiff, read_with_reader
-from lit_loaders.images.depth import is_deep
+from lit_loaders.images.bands import NPY_START, from_array, read_npy, read_with_reader
 from lit_loaders.images.jpeg import JpegImage, check_scan
 from lit_loaders.images.jpeg_header import START, read_header
 from lit_loaders.images.lazy import Array, Buffer, DecodedImage, LazyImage, check_size
-from lit_loaders.images.pillow import UnknownFormatError, decode_with_pillow, from_pil, opened
+from lit_loaders.images.pillow import decode_with_pillow, from_pil
+from lit_loaders.images.tiff import TIFF_STARTS, open_tiff
 from lit_loaders.images.tiles import TiledJpegImage
 from lit_loaders.kernel.library import kernel
 from lit_loaders.options import DecodeOptions
@@ -22,10 +22,6 @@ _RAW_HEADER = re.compile(rb"P([56])\n(\d{1,9}) (\d{1,9})\n255\n")
 _PAM = b"P7\nWIDTH %d\nHEIGHT %d\nDEPTH %d\nMAXVAL 255\nENDHDR\n"
 _PAM_HEADER = re.compile(_PAM.replace(b"%d", rb"(\d{1,9})"))
 _READER = "Pass a function that decodes it as decode={'reader': FUNCTION}"
-_MORE_BANDS = "The TIFF has more bands or pages than are read. To keep them all, pass decode={'channels': N}."
-_DESCRIPTION, _SAMPLES_PER_PIXEL = 270, 277
-# How tifffile, ImageJ and OME say in a description that the pages are the bands of one image.
-_STACK = re.compile(r'"shape": \[\d+, \d+, \d+|channels=|SizeC="[^1]')
 _SIGNATURES = re.compile(
     rb"\xff\xd8\xff|\x89PNG|\x93NUMPY|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|....ftyp(avi[fs]|hei[cx])", re.DOTALL
 )
@@ -82,29 +78,7 @@ def _open_bytes(data: Buffer, options: DecodeOptions) -> LazyImage:
         raise ImageError(
             f"it is a DICOM file. {_READER}, such as lambda data: pydicom.dcmread(BytesIO(data)).pixel_array"
         )
-    return _open_tiff(data, options) if data[:4] in TIFF_STARTS else decode_with_pillow(data, options)
-
-
-def _open_tiff(data: Buffer, options: DecodeOptions) -> DecodedImage:
-    """Pillow reads a TIFF if it sees all the bands that are asked for, and tifffile any other."""
-    try:
-        with opened(data, options) as image:
-            tags, is_photo = getattr(image, "tag_v2", {}), options.channels in (1, 3)
-            seen, stored = len(image.getbands()), tags.get(_SAMPLES_PER_PIXEL, 1)
-            has_band_pages = _STACK.search(str(tags.get(_DESCRIPTION))) and getattr(image, "is_animated", False)
-            if is_photo and stored <= seen and not has_band_pages:
-                return from_pil(image, options, data)
-            if options.channels == seen == stored == 4 and not is_deep(image, data):
-                return from_pil(image, options, data)
-            # tifffile stores an H x W x C array as H pages of W x C, and one of those is no picture at all.
-            has_row_pages = has_band_pages and image.width < min(image.height, getattr(image, "n_frames", 1))
-            if is_photo and stored in (4, seen) and not has_row_pages:
-                decoded = from_pil(image, options, data)
-                decoded.warnings = [*decoded.warnings, _MORE_BANDS]
-                return decoded
-    except UnknownFormatError:
-        pass
-    return from_array(read_tiff(data, options), options)
+    return open_tiff(data, options) if data[:4] in TIFF_STARTS else decode_with_pillow(data, options)
 
 
 def _open_pixels(image: object, options: DecodeOptions) -> DecodedImage:

@@ -39,13 +39,14 @@ class SourceCall:
 class Part:
     """The data of one split: the `call` that opens it, what was guessed, and which folders were passed over.
 
-    `classes` are the names of its class folders, if it is read by those.
+    `classes` are the names of its class folders, if it is read by those. `notes` become warnings.
     """
 
     call: SourceCall
     guesses: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 # The DataModule's arguments for one way of reading the data: `root`, or some of the splits.

@@ -66,6 +66,7 @@ class FolderSource(FileSource):
         path: The folder, or its fsspec URL. It may lead into a zip or tar file, as in "pets.zip/train".
         suffixes: The extensions of the images, such as [".fits"], with "" for none. By default they are the usual
             ones, or .npy and .dcm where there are no others.
+        ignore: The names of folders within the class folders to leave out, such as ["masks"].
         storage_options: Options for fsspec, such as credentials, where the data is at a URL.
     """
 
@@ -77,6 +78,7 @@ class FolderSource(FileSource):
         path: str | os.PathLike[str],
         *,
         suffixes: Sequence[str] | None = None,
+        ignore: Sequence[str] | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         self.origin = self.root = as_location(path)
@@ -86,21 +88,24 @@ class FolderSource(FileSource):
             raise missing(self.root, storage)
         if suffixes is not None:
             self.variant = suffixes = [one and "." + one.lower().lstrip(".") for one in texts("suffixes", suffixes)]
-        index = self._index(storage, suffixes)
+        ignore = sorted(texts("ignore", ignore)) if ignore else []
+        if ignore:
+            self.variant = [suffixes, ignore]
+        index = self._index(storage, suffixes, ignore)
         if suffixes is None and not len(index.strings("names")) and index.facts["others"][0]:
-            arrays = self._index(storage, ARRAY_SUFFIXES)
+            arrays = self._index(storage, ARRAY_SUFFIXES, ignore)
             index = arrays if len(arrays.strings("names")) else index
         self.use_index(index)
         if not len(self.names):
             raise no_images(self.root, index.facts)
         self.left_out = left_out(index.facts)
 
-    def _index(self, storage: ArchiveStorage, suffixes: Sequence[str] | None) -> Index:
+    def _index(self, storage: ArchiveStorage, suffixes: Sequence[str] | None, ignore: Sequence[str]) -> Index:
         def scan(_: Path | None) -> Index:
-            index, tree = Index(), FileTree(suffixes)
+            index, tree = Index(), FileTree(suffixes, ignore)
             if self.remote or storage.within(self.root):
                 index.watch(self.root)
-                tree = FileTree.of(storage.files_under(self.root), suffixes)
+                tree = FileTree.of(storage.files_under(self.root), suffixes, ignore)
             else:
                 tree = _walk(self.root, index, tree)
             names, index.arrays["targets"], index.facts = tree.finish()
@@ -108,9 +113,7 @@ class FolderSource(FileSource):
             return index
 
         # An object store has no folder times to check a saved listing against.
-        return (
-            scan(None) if self.remote else saved_index(self.root, ["folder", suffixes] if suffixes else "folder", scan)
-        )
+        return scan(None) if self.remote else saved_index(self.root, ["folder", suffixes, ignore], scan)
 
 
 def _walk(root: str, index: Index, tree: FileTree) -> FileTree:

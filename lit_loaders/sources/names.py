@@ -12,6 +12,8 @@ _ANNOTATIONS = (
     "annotation annot anno label meta metadata list split imageset csv json txt gt groundtruth ground truth info"
 )
 _MASKS = "mask trimap seg segmentation depth"
+_ILLUSTRATIONS = "figure fig asset doc example sample preview thumbnail screenshot readme media github plot"
+_CLASS_STEMS = "class c n label category cat grade level stage type group digit"
 _SPLIT_WORDS = {"pred": "predict", "prediction": "predict", "trainval": "train"}
 _JOINED = re.compile(r"\b(train|val|valid|test)(?:ing|ation)?(set|data|images|imgs|labels|list)\b")
 
@@ -36,12 +38,28 @@ def split_in(name: str) -> SplitName | None:
     return SplitName(found.pop(), affix) if len(found) == 1 else None
 
 
+def split_of_table(name: str) -> str | None:
+    """The split that a table's file name mentions."""
+    stem = name.rpartition(".")[0]
+    if found := split_in(stem):
+        return found.split
+    return "train" if splits_in(stem) == {"train", "valid"} else "valid" if "dev" in words_of(stem) else None
+
+
+def splits_in(name: str) -> set[str]:
+    return {found.split for word in words_of(name) if (found := split_in(word))}
+
+
 def _is_among(word: str, vocabulary: str) -> bool:
     return f" {word.removesuffix('s')} " in f" {vocabulary} " or f" {word} " in f" {vocabulary} "
 
 
 def are_storage_words(words: tuple[str, ...] | list[str]) -> bool:
     return all(word.isdigit() or _is_among(word, _STORAGE) for word in words)
+
+
+def telling_words(words: tuple[str, ...] | list[str]) -> list[str]:
+    return [word for word in words if not _is_among(word, _STORAGE)]
 
 
 def is_storage_name(name: str) -> bool:
@@ -67,6 +85,19 @@ def _says_only(name: str, vocabulary: str) -> bool:
 
 def is_mask_name(name: str) -> bool:
     return _says_only(name, _MASKS)
+
+
+def is_illustration_name(name: str) -> bool:
+    """Whether a folder's name says that it holds pictures about the data, as figures and sample_images do."""
+    return _says_only(name, _ILLUSTRATIONS)
+
+
+def are_numbered_names(names: list[str]) -> bool:
+    """Whether folders are one word and a number or a letter, as site1 and site2 are, and that word means no class."""
+    words = [words_of(name) for name in names]
+    if not all(len(one) == 2 and (one[1].isdigit() or len(one[1]) == 1) for one in words):
+        return False
+    return len({one[0] for one in words}) == 1 and not _is_among(words[0][0], _CLASS_STEMS)
 
 
 def is_annotation_name(name: str) -> bool:

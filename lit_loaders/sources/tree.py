@@ -73,8 +73,8 @@ def split_folders(origin: str, folders: Iterable[str]) -> dict[str, str]:
 class FileTree:
     """A listing that is collected folder by folder, and then turned into arrays in torchvision's order."""
 
-    def __init__(self, suffixes: Collection[str] | None = None) -> None:
-        self._is_image = image_test(suffixes)
+    def __init__(self, suffixes: Collection[str] | None = None, ignore: Collection[str] = ()) -> None:
+        self._is_image, self._ignore = image_test(suffixes), frozenset(ignore)
         self._folders: dict[str, StringArray] = {}
         self._top_folders: set[str] = set()
         self._others: list[str] = []
@@ -82,18 +82,22 @@ class FileTree:
         self.dangling: list[str] = []
 
     @classmethod
-    def of(cls, paths: Iterable[str], suffixes: Collection[str] | None = None) -> "FileTree":
+    def of(
+        cls, paths: Iterable[str], suffixes: Collection[str] | None = None, ignore: Collection[str] = ()
+    ) -> "FileTree":
         by_folder = defaultdict(list)
         for path in paths:
             folder, _, name = path.rpartition("/")
             by_folder[folder].append(name)
-        tree = cls(suffixes)
+        tree = cls(suffixes, ignore)
         for folder, names in by_folder.items():
             if not has_clutter(folder):
                 tree.add(folder, names)
         return tree
 
     def add(self, folder: str, files: Iterable[str]) -> None:
+        if not self._ignore.isdisjoint(folder.split("/")[1:]):
+            return
         prefix, images = f"{folder}/" if folder else "", []
         for name in files:
             if is_clutter(name):
@@ -141,10 +145,12 @@ def left_out(facts: dict[str, Any]) -> str:
 
 
 def no_images(origin: str, facts: dict[str, Any]) -> DataError:
+    count, examples = facts["others"]
     example = os.path.join(origin, "cat", "1.jpg")
+    advice = " For files of another format, pass decode={'reader': FUNCTION}, or FolderSource(path, suffixes=[...])."
+    if any(name.lower().endswith((".zip", ".tar", ".parquet", ".gz")) for name in examples):
+        advice = " Archives and Parquet files cannot be read from within another archive, so unpack that first."
     return DataError(
         f"{origin} holds no images; it has {left_out(facts) or 'nothing at all'}. Expected a folder per class, as in "
-        f"{example}, or train, valid and test folders that hold those."
-        + " For files of another format, pass decode={'reader': FUNCTION}, or FolderSource(path, suffixes=[...])."
-        * bool(facts["others"][0])
+        f"{example}, or train, valid and test folders that hold those.{advice * bool(count)}"
     )

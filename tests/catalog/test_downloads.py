@@ -17,7 +17,7 @@ from lit_loaders.cli.config import instantiate
 from lit_loaders.cli.opening import data_config
 from lit_loaders.sources.layouts.rules import RULES
 from lit_loaders.sources.storage import kept_listings
-from tests.support import CLASSES, PROJECT, build, check_labels, module, printed_calls, write_tar, write_zip
+from tests.support import CLASSES, PROJECT, build, check_labels, joined, module, printed_calls, write_tar, write_zip
 
 
 def coco(split):
@@ -122,6 +122,66 @@ READ = {
         {"{c}/{i}.png": "train", "metadata.csv": ("train", "file,camera", "{c}/{i}.png,{h}")},
         "train",
     ),
+    "class folders that lists divide": (
+        {"{c}/{i}.png": "train", "{c}/{i}.PNG": "test"}
+        | {"train.csv": ("train", "file,label", "{c}/{i}.png,{c}"), "test.csv": ("test", "file,label", "{c}/{i},{c}")},
+        "train test",
+    ),
+    "all labels beside lists of names": (
+        {"images/{i}.png": "train", "images/{i}.PNG": "test", "labels.csv": ("train test", "file,label", "{i},{c}")}
+        | {"train_val_list.txt": ("train", "{i}.png"), "test_list.txt": ("test", "{i}.PNG")},
+        "train test",
+    ),
+    "a table above split folders": (
+        {"data/train/{i}.png": "train", "data/test/{i}.png": "test"}
+        | {"metadata.csv": ("train test", "file_name,label", "data/{s}/{i}.png,{c}")},
+        "train test",
+    ),
+    "names that both splits have": (
+        {"train/{n}.png": "train", "valid/{n}.png": "valid"}
+        | {"labels.csv": ("train valid", "file,label,split", "{n}.png,{c},{s}")},
+        "train valid",
+    ),
+    "dev.csv": (
+        {"images/{i}.png": "train", "images/{i}.PNG": "valid"}
+        | {"train.csv": ("train", "id,label", "{i},{c}"), "dev.csv": ("valid", "id,label", "{i},{c}")},
+        "train valid",
+    ),
+    "placeholders": (
+        KAGGLE
+        | {"train.csv": ("train", "id,ant,bee,cat", "{i},{is0},{is1},{is2}")}
+        | {"sample.csv": ("test", "id,ant,bee,cat", "{i},0,0,0")},
+        "train test?",
+    ),
+    "other facts in test.csv": (
+        KAGGLE | {"train.csv": ("train", "id,label", "{i},{k}"), "test.csv": ("test", "id,site", "{i},{h}")},
+        "train test?",
+    ),
+    "classes that are named like other columns": (
+        {"train/{i}.png": "train", "train/_classes.csv": ("train", "filename,fold,video,y", "{i},{is0},{is1},{is2}")},
+        "train",
+    ),
+    "paths from another machine": (
+        KAGGLE | {"train.csv": ("train", "path,label", "/kaggle/input/x/train_images/{i}.png,{c}")},
+        "train test?",
+    ),
+    "DICOM files beside the photos": (
+        {"jpeg/train/{i}.png": "train", "train/{i}.dcm": "mask", "train.csv": ("train", "id,label", "{i},{c}")},
+        "train",
+    ),
+    "boxes beside class folders": (
+        FOLDERS | {"train_boxes.csv": ("train", "file,x,y,w,h", "train/{c}/{i}.png,{n},{h},5,5")},
+        "train test",
+    ),
+    "icons with a table of their own": (
+        FOLDERS | {"meta/{k}.png": "mask", "meta.csv": b"path,label\nmeta/0.png,0\nmeta/1.png,1\nmeta/2.png,2\n"},
+        "train test",
+    ),
+    "figures beside a wrapper": ({"pets/{c}/{i}.png": "train", "figures/{k}.png": "mask"}, "train"),
+    "masks in the class folders": ({"{c}/images/{i}.png": "train", "{c}/masks/{i}.png": "mask"}, "train"),
+    "splits in the class folders": ({"{c}/train/{i}.png": "train", "{c}/test/{i}.png": "test"}, "train test"),
+    "a name for test alone": ({"rps/{c}/{i}.png": "train", "rps-test-set/{c}/{i}.png": "test"}, "train test"),
+    "train_mini": ({"train_mini/{c}/{i}.png": "train", "val/{c}/{i}.png": "valid"}, "train valid"),
     "a table that agrees": (
         FOLDERS | {"birds.csv": ("train test", "filepaths,labels,data set", "{s}/{c}/{i}.png,{c},{s}")},
         "train test",
@@ -142,6 +202,17 @@ REFUSED = {
         | {"annotations/trainval.txt": ("train", "{i} {k} 1 {h}"), "annotations/test.txt": ("test", "{i} {k} 1 {h}")},
         "train test",
         "label could be 'column 2', 'column 3'",
+    ),
+    "masks in doubled folders": (
+        {"images/images/{i}.png": "train", "annotations/annotations/trimaps/{i}.png": "mask"}
+        | {"annotations/annotations/list.txt": ("train", "{i} {k}")},
+        "train",
+        "images could be .*/images.*/trimaps",
+    ),
+    "numbered folders": (
+        {"site{h}/{i}.png": "train", "metadata.csv": ("train", "file_name,species", "site{h}/{i}.png,{c}")},
+        "train",
+        "metadata.csv",
     ),
     "two label files": (
         KAGGLE | {"train.csv": ("train", "id,label", "{i},{c}"), "train_old.csv": ("train", "id,label", "{i},{h}")},
@@ -238,6 +309,44 @@ def test_archives_that_were_not_unpacked_go_with_their_table(tmp_path):
     check_labels(ImageDataModule(root), "train test?")
     data = module(root, num_workers=1, pool={"start_method": "spawn"}, cache="disk")
     assert sum(len(labels) for _, labels in data.train_dataloader()) == 12
+
+
+def test_a_table_that_numbers_the_folders_otherwise_is_used_for_every_split_or_named(tmp_path):
+    folders = {"train/{c}/{i}.png": "train", "test/{i}.png": "test"}
+    tables = {
+        "train.csv": ("train", "file,label", "train/{c}/{i},<{k}>"),
+        "test.csv": ("test", "file,label", "{i},<{k}>"),
+    }
+    files = build(folders | tables)
+    for name in tables:
+        files[name] = re.sub(rb"<(\d)>", lambda found: b"%d" % (2 - int(found[1])), files[name])
+    data = module(root := unpacked(tmp_path / "root", files), eval_transform=False, train_transform=False)
+    for loader in (data.train_dataloader(), data.test_dataloader()):
+        images, labels = joined(loader)
+        assert (2 - images[:, 0, 2, 2] // 80).tolist() == labels.tolist()
+    (root / "train.csv").unlink()
+    with pytest.warns(UserWarning, match="test.csv has numbers for labels.*'ant', 'bee', 'cat'"):
+        module(root).setup()
+
+
+@pytest.mark.parametrize(
+    ("tables", "message"),
+    [
+        ({"folds.csv": ("train", "file,label,fold", "{c}/{i}.png,{c},{h}")}, "gives folds.*train=ManifestSource"),
+        ({"train_test_split.txt": ("train", "x{n} {h}")}, "training data, since 'train_test_split.txt'"),
+    ],
+)
+def test_splits_and_folds_that_are_not_used_are_named(tables, message, tmp_path):
+    with pytest.warns(UserWarning, match=message):
+        module(unpacked(tmp_path / "root", build({"{c}/{i}.png": "train"} | tables))).setup()
+
+
+def test_splits_that_are_numbered_may_stand_in_a_list_of_their_own(tmp_path):
+    layout = {f"images/{{i}}.{split}.png": split for split in ("train", "valid", "test")}
+    files = build(layout | {"labels.csv": ("train valid test", "file,label", "{i}.{s}.png,{c}")})
+    rows = [f"{name[7:]},{['train', 'valid', 'test'].index(name[12:-4])}" for name in files if name[0] == "i"]
+    files["partition.csv"] = "\n".join(["file,partition", *rows]).encode()
+    check_labels(ImageDataModule(unpacked(tmp_path / "root", files)), "train valid test")
 
 
 def test_a_hub_clone_is_read_by_its_parquet_files(tmp_path):

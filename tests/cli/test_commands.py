@@ -32,7 +32,7 @@ def test_help_imports_nothing_heavy():
 import sys
 from lit_loaders.cli.main import main
 import hydra_plugins.lit_loaders_configs
-for name in ("train", "tune", "check", "pack", "cache", "preview", "predict"):
+for name in ("train", "tune", "check", "pack", "cache", "preview", "evaluate", "predict"):
     sys.argv = ["lit-loaders", name, "--help"]
     try:
         main()
@@ -40,7 +40,7 @@ for name in ("train", "tune", "check", "pack", "cache", "preview", "predict"):
         assert exit.code == 0
 assert not {"torch", "numpy"} & set(sys.modules)
 """
-    assert python("-c", script).stdout.count("usage: lit-loaders") == 7
+    assert python("-c", script).stdout.count("usage: lit-loaders") == 8
 
 
 def settings_of(data):

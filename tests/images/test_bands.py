@@ -180,3 +180,17 @@ def test_a_12_bit_jpeg_is_named_as_such():
     data[start + 1], data[start + 4] = 0xC1, 12
     with pytest.raises(SampleError, match="12-bit JPEG"):
         open_image(bytes(data), DecodeOptions())
+
+
+def test_pages_that_are_the_bands_and_16_bit_colours_are_read_whole(tmp_path, caplog):
+    for band in (six := bands(0, 6)).transpose(2, 0, 1):
+        tifffile.imwrite(tmp_path / "appended.tif", band, append=True)
+    three, many = bands(1, 3), bands(2, 13)
+    for data, options, expected in [
+        ((tmp_path / "appended.tif").read_bytes(), {"channels": 6}, six),
+        (tiff(three.transpose(2, 0, 1), photometric="minisblack"), {}, three),
+        (tiff(three.astype(np.uint16) * 10, photometric="rgb"), {"value_range": (0, 2550)}, three),
+        (tiff(many, photometric="minisblack", planarconfig="contig"), {"channels": 13}, many),
+    ]:
+        assert np.array_equal(open_image(data, DecodeOptions(**options)).whole(), expected)
+    assert not caplog.records

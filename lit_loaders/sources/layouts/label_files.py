@@ -18,7 +18,7 @@ from lit_loaders.sources.manifest import headers, table
 from lit_loaders.sources.manifest.columns import Columns
 from lit_loaders.sources.manifest.indexing import ManifestRequest
 from lit_loaders.sources.manifest.labels import as_text
-from lit_loaders.sources.names import is_annotation_name, is_class_name, is_label_file_name, split_in, words_of
+from lit_loaders.sources.names import is_annotation_name, is_class_name, is_label_file_name, split_of_table, words_of
 from lit_loaders.sources.saved_index import Index
 from lit_loaders.sources.storage import inside, join, parent
 from lit_loaders.splits import SPLITS
@@ -75,7 +75,7 @@ class LabelFile:
 
     @property
     def named_split(self) -> str | None:
-        return found.split if (found := split_in(self.name.rpartition(".")[0])) else None
+        return split_of_table(self.name)
 
     @property
     def marked_splits(self) -> list[str]:
@@ -83,9 +83,14 @@ class LabelFile:
         return [] if codes is None else [SPLITS[code] for code in np.unique(codes)]
 
     @property
+    def splits(self) -> list[str]:
+        """The splits that its split column, or else its name, gives its images."""
+        return self.marked_splits or ([self.named_split] if self.named_split else [])
+
+    @property
     def divides(self) -> bool:
         """Whether it says which split its images belong to."""
-        return self.sample is not None and bool(self.named_split or self.marked_splits)
+        return self.sample is not None and bool(self.splits)
 
     @property
     def has_labels(self) -> bool:
@@ -102,20 +107,50 @@ class LabelFile:
     @property
     def says_it_has_labels(self) -> bool:
         """Whether its name, or its label column's, says so. Other tables may hold any facts about the images."""
-        has_usual_column = any(headers.LABELS.fullmatch(headers.key_of(name)) for name in self.label_columns)
-        return has_usual_column or (bool(self.label_columns) and is_label_file_name(self.name.rpartition(".")[0]))
+        keys = [key for key in map(headers.key_of, self.label_columns) if not self._is_measure(key)]
+        return any(map(headers.LABELS.fullmatch, keys)) or (
+            bool(keys) and is_label_file_name(self.name.rpartition(".")[0])
+        )
+
+    @property
+    def is_placeholder(self) -> bool:
+        """Whether every row has the same label, as in the example of a submission."""
+        targets = None if self.sample is None or not self.has_labels else self.sample.targets()
+        return targets is not None and len(targets) > 2 and len(np.unique(np.asarray(targets), axis=0)) == 1
 
     def agrees_with(self, class_folders: list[str]) -> bool:
         """Whether the labels divide the sample just as the class folders in these folders do."""
+        pairs = self._folders_and_labels(class_folders)
+        # With a folder for each image, any column of distinct values would match.
+        is_telling = len(pairs) < len(self.files) or all(folder == label for folder, label in pairs)
+        return is_telling and 1 < len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
+
+    def renames(self, own: Part) -> bool:
+        """Whether its labels are neither the names of a part's class folders, nor their numbers."""
+        numbers = {name: str(number) for number, name in enumerate(own.classes)}
+        pairs = self._folders_and_labels([str(own.call.path)])
+        return not any(
+            all(label == names.get(one) for one, label in pairs) for names in (numbers, {n: n for n in numbers})
+        )
+
+    def with_options(self, options: dict[str, Any]) -> list["LabelFile"]:
+        return LabelFile.variants(self.folder, self.request.with_options(options))
+
+    def _is_measure(self, key: str) -> bool:
+        columns = map(headers.key_of, self.sample.facts["columns"] if self.sample else ())
+        return bool(headers.MEASURES.fullmatch(key)) and (key != "y" or "x" in columns)
+
+    def _folders_and_labels(self, class_folders: list[str]) -> set[tuple[str, str]]:
         targets = None if self.sample is None else self.sample.targets()
-        if targets is None or not self.files:
-            return False
-        pairs = set()
+        if self.sample is None or targets is None:
+            return set()
+        pairs, names = set(), self.sample.facts["classes"] if targets.ndim == 1 else None
         for row, name in enumerate(self.files):
             below = next(filter(None, (inside(one, join(self.folder.path, name)) for one in class_folders)), "")
             if "/" in below:
-                pairs.add((below.partition("/")[0], np.asarray(targets[row]).tobytes()))
-        return 1 < len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
+                label = np.asarray(targets[row]).tolist()
+                pairs.add((below.partition("/")[0], names[label] if names else str(label)))
+        return pairs
 
     def like(self, train: "LabelFile") -> list["LabelFile"]:
         """The table under the training table's options, and with its label columns if it has them."""
@@ -127,17 +162,24 @@ class LabelFile:
         columns, wanted = self.sample.facts["columns"], train.label_columns
         if wanted and set(wanted) <= set(columns):
             options |= {"label": wanted if wanted[1:] else wanted[0]} if wanted != self.label_columns else {}
-        elif self.label_columns and set(self.label_columns) <= set(train.sample.facts["columns"]):
-            options = {"label": False}  # it has the training table's other columns, as Kaggle's test.csv does
+        elif self.label_columns and self._has_other_facts(train.sample.facts["columns"]):
+            options = {"label": False}
         else:
             options.pop("label", None)
-        return LabelFile.variants(self.folder, self.request.with_options(options)) if options else [self]
+        return self.with_options(options) if options else [self]
+
+    def _has_other_facts(self, training_columns: list[str]) -> bool:
+        """Whether what was taken for the labels is something else, as in Kaggle's test.csv."""
+        is_named = any(
+            headers.LABELS.fullmatch(key) or key.startswith("column") for key in map(headers.key_of, self.label_columns)
+        )
+        return set(self.label_columns) <= set(training_columns) or (self.named_split == "test" and not is_named)
 
 
 def label_files(folder: Folder) -> list[LabelFile]:
     """Each way to read each table that lists files of the folder."""
     found = []
-    for path in _tables(folder):
+    for path in table_paths(folder):
         # A list in a subfolder may give its paths from that subfolder, or from the one above.
         for images in [list[str]()] + [[folder.path]] * (parent(path) != folder.path.rstrip("/")):
             if _lists_files(folder, request := ManifestRequest(path, images, Columns())):
@@ -146,7 +188,7 @@ def label_files(folder: Folder) -> list[LabelFile]:
     return [one for one in found if one.files or one.error]
 
 
-def _tables(folder: Folder, depth: int = 0) -> Iterator[str]:
+def table_paths(folder: Folder, depth: int = 0) -> Iterator[str]:
     names = sorted(name for name in folder.files if name.lower().endswith(table.SUFFIXES))
     if len(names) > _MOST_TABLES:
         names = [name for name in names if is_label_file_name(name) or name.startswith("metadata.")]
@@ -159,7 +201,7 @@ def _tables(folder: Folder, depth: int = 0) -> Iterator[str]:
         # Two class folders must not be listed just to learn that they are class folders.
         may_look = len(folder.subfolders) <= FEW and (depth or not _has_class_names(folder))
         if is_annotation_name(inner.name) or (may_look and not inner.holds_data):
-            yield from _tables(inner, depth + 1)
+            yield from table_paths(inner, depth + 1)
 
 
 def _has_class_names(folder: Folder) -> bool:

@@ -1,10 +1,14 @@
 """What the rules are given and what they give: a path's place in the DataModule, and the ways to read it."""
 
 import dataclasses
+import itertools
 from dataclasses import dataclass
+from typing import Any
 
+from lit_loaders.errors import listing
 from lit_loaders.sources.choices import ChoiceError, Part, SourceCall
 from lit_loaders.sources.layouts.survey import Folder
+from lit_loaders.sources.names import is_mask_name, is_storage_name
 
 
 @dataclass(frozen=True)
@@ -30,13 +34,24 @@ Reading = dict[str, Part]
 
 def folder_part(folder: Folder) -> Part:
     """A folder, read as class folders."""
-    options = {"suffixes": suffixes} if (suffixes := folder.survey.suffixes) else {}
-    guesses = [f"the images are the files that end in {' or '.join(map(repr, suffixes))}"] if suffixes else []
+    options, guesses = dict[str, Any](), []
+    if suffixes := folder.survey.suffixes:
+        options["suffixes"] = suffixes
+        guesses.append(f"the images are the files that end in {' or '.join(map(repr, suffixes))}")
+    inner = [one.name for first in itertools.islice(folder.with_data(), 1) for one in first.subfolders]
+    masks = [name for name in inner if is_mask_name(name)]
+    if masks and any(map(is_storage_name, inner)):
+        options["ignore"] = masks
+        guesses.append(f"the folders named {listing(masks)} within the class folders hold masks, and are left out")
     return Part(SourceCall("FolderSource", folder.path, options), guesses, [], [one.name for one in folder.subfolders])
 
 
 def with_guess(reading: Reading, guess: str) -> Reading:
     return {split: dataclasses.replace(part, guesses=[guess, *part.guesses]) for split, part in reading.items()}
+
+
+def with_note(reading: Reading, split: str, note: str) -> Reading:
+    return reading | {split: dataclasses.replace(reading[split], notes=[*reading[split].notes, note])}
 
 
 def with_left_out(reading: Reading, folders: list[Folder]) -> Reading:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import os
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -12,11 +13,29 @@ from lit_loaders.errors import DataError, listing
 from lit_loaders.sources.archives import LABEL_SUFFIXES
 from lit_loaders.sources.choices import MOST_CHOICES, ChoiceError, Part, SourceCall
 from lit_loaders.sources.files import is_dangling
-from lit_loaders.sources.layouts.label_files import label_files
-from lit_loaders.sources.layouts.readings import Place, Reading, folder_part, refusal, with_guess, with_left_out
+from lit_loaders.sources.layouts.label_files import label_files, table_paths
+from lit_loaders.sources.layouts.readings import (
+    Place,
+    Reading,
+    folder_part,
+    refusal,
+    with_guess,
+    with_left_out,
+    with_note,
+)
 from lit_loaders.sources.layouts.survey import FEW, Folder
 from lit_loaders.sources.layouts.tables import table_readings
-from lit_loaders.sources.names import are_storage_words, is_class_name, is_split_name, is_storage_name, split_in
+from lit_loaders.sources.names import (
+    are_storage_words,
+    is_class_name,
+    is_illustration_name,
+    is_split_name,
+    is_storage_name,
+    split_in,
+    splits_in,
+    telling_words,
+    words_of,
+)
 from lit_loaders.splits import SPLITS, split_named
 
 
@@ -41,12 +60,25 @@ def _database(folder: Folder, place: Place) -> list[Reading]:
 
 
 def _label_files(folder: Folder, place: Place) -> list[Reading]:
-    if place.split == "predict" or not (tables := label_files(folder)):
+    if place.split == "predict":
+        return []
+    tables, names = label_files(folder), [os.path.basename(path) for path in table_paths(folder)]
+    splits = set().union(*map(splits_in, names))
+    has_split_lists = place.is_root and "train" in splits and len(splits) > 1
+    if not (tables or has_split_lists):
         return []
     others: list[Reading] = []
     with contextlib.suppress(ChoiceError):  # the tables may settle what the folders leave open
         others = readings_of(folder, place, first_rule=2)
-    return table_readings(folder, place, tables, others[0] if len(others) == 1 else {})
+    found = table_readings(folder, place, tables, others[0] if len(others) == 1 else {}) if tables else others
+    if has_split_lists and len(found) == 1 and [part.call.kind for part in found[0].values()] == ["FolderSource"]:
+        lists = listing(name for name in names if splits_in(name))
+        note = (
+            f"All images of {folder.path} are training data, since {lists} could not be read as lists of files. If "
+            "those give the splits, read them into a DataFrame of paths, labels and splits, and pass that."
+        )
+        return [with_note(found[0], "train", note)]
+    return found
 
 
 def _shards(folder: Folder, place: Place) -> list[Reading]:
@@ -107,11 +139,29 @@ def _split_groups(folders: list[Folder]) -> list[list[tuple[str, Folder]]]:
         if (found := split_in(one.name)) and found.split not in dict(exact) and one.holds_data:
             by_affix[() if are_storage_words(found.affix) else found.affix].append((found.split, one))
     plain = exact + by_affix.pop((), [])
+    if "train" not in dict(plain) and (train := _lone_train(folders, by_affix, bool(exact))):
+        return [plain + train]
     if exact or ("train" in dict(plain) and (plain[1:] or not plain[0][1].is_flat)):
         return [plain]
     # One name, such as train_station or test_tube, may be a class. Several that differ only in the split are not.
     pairs = [group for group in by_affix.values() if len(dict(group)) > 1 and "train" in dict(group)]
     return pairs if len(pairs) == 1 else [group for group in pairs if not dict(group)["train"].is_flat]
+
+
+def _lone_train(
+    folders: list[Folder], by_affix: dict[tuple[str, ...], list[tuple[str, Folder]]], has_exact: bool
+) -> list[tuple[str, Folder]]:
+    """Splits that are not named alike: train_mini beside val, or rps beside rps-test-set."""
+    named = [pair for group in by_affix.values() for pair in group if not pair[1].is_flat]
+    trains = [pair for pair in named if pair[0] == "train"]
+    if trains:
+        return trains if has_exact and len(trains) == 1 else []
+    for one in folders if named else []:
+        own = telling_words(words_of(one.name))
+        others = [pair for affix, group in by_affix.items() for pair in group if telling_words(affix) == own]
+        if others and not split_in(one.name) and one.holds_data and not one.is_flat:
+            return [("train", one), *others]
+    return []
 
 
 def _is_class(named: tuple[str, Folder], others: list[Folder]) -> bool:
@@ -152,7 +202,16 @@ def _read_splits(
 
 
 def _wrapper(folder: Folder, place: Place) -> list[Reading]:
-    if (inner := folder.only_subfolder) is None or inner.name in place.classes:
+    inner, pictures = folder.only_subfolder, []
+    if (
+        inner is None
+        and len(folder.subfolders) <= FEW
+        and any(is_illustration_name(one.name) for one in folder.subfolders)
+    ):
+        pictures = [one for one in folder.with_data() if is_illustration_name(one.name) and one.is_flat]
+        others = [one for one in folder.with_data() if one not in pictures]
+        inner = others[0] if len(others) == 1 and not others[0].is_flat and others[0].only_subfolder is None else None
+    if inner is None or inner.name in place.classes:
         return []
     if inner.is_flat:
         is_storage = is_storage_name(inner.name) or is_split_name(inner.name) or inner.name == folder.name
@@ -168,7 +227,7 @@ def _wrapper(folder: Folder, place: Place) -> list[Reading]:
         return []
     covers = [folder.child(name) for name in folder.files if folder.survey.is_image(name)]
     guess = f"the folder {inner.name!r} only wraps the data"
-    return [with_left_out(with_guess(reading, guess), covers) for reading in found]
+    return [with_left_out(with_guess(reading, guess), covers + pictures) for reading in found]
 
 
 def _data_sets(folder: Folder, place: Place) -> list[Reading]:
@@ -194,6 +253,23 @@ def _is_data_set(folder: Folder) -> bool:
     return any(one and not one.is_flat and one.holds_data for one in trains) or bool(inner and _is_data_set(inner))
 
 
+def _splits_within_classes(folder: Folder, place: Place) -> list[Reading]:
+    first = next(folder.with_data(), None)
+    names = [one.name for one in first.subfolders] if first and place.is_root else []
+    splits = {split_named(name): name for name in names}
+    if None in splits or "train" not in splits or not 1 < len(splits) == len(names):
+        return []
+    if first is None or not all(inner.is_flat for inner in first.subfolders):  # then it may be a whole data set
+        return []
+    if any(one.has_images or not {inner.name for inner in one.subfolders} <= set(names) for one in folder.with_data()):
+        return []
+    whole, reading = folder_part(folder), {}
+    for split in (split for split in SPLITS if split in splits):
+        options = whole.call.options | {"ignore": [name for name in names if name != splits[split]]}
+        reading[split] = dataclasses.replace(whole, call=dataclasses.replace(whole.call, options=options))
+    return [with_guess(reading, "each class folder holds a folder for each split")]
+
+
 def _class_folders(folder: Folder, place: Place) -> list[Reading]:
     return [{place.split: folder_part(folder)}]
 
@@ -202,8 +278,9 @@ RULES = [
     Rule("An LMDB, or a saved Hugging Face dataset", "As that", _database),
     Rule(
         "A table that lists its images, in it or in a subfolder such as `annotations`",
-        "As a manifest. Its name, its split column or its files' folders give its split. Class folders that agree with "
-        "it are read instead, and those that contradict it are a second reading",
+        "As a manifest. Its name, its split column, its files' folders or lists such as `train.txt` give its splits. "
+        "Class folders that agree with it are read instead, unless it divides them into splits. Those that contradict "
+        "it are a second reading",
         _label_files,
     ),
     Rule("Only archives or Parquet files", "As shards, whose names give their splits", _shards),
@@ -217,8 +294,13 @@ RULES = [
         "As a wrapper, which is looked through, unless it has a known class's name or holds only images",
         _wrapper,
     ),
+    Rule("Class folders that each hold `train` and other split folders", "As those splits", _splits_within_classes),
     Rule("Folders that are whole data sets", "As a reading for each", _data_sets),
-    Rule("Anything else", "As a folder for each class. Images outside those have no label", _class_folders),
+    Rule(
+        "Anything else",
+        "As a folder for each class. Images outside those have no label, and masks within them are left out",
+        _class_folders,
+    ),
 ]
 
 
@@ -262,4 +344,5 @@ def _splits_read_alike(archive: Folder) -> tuple[set[str], set[str]]:
     except DataError:
         return set(), set(calls)
     alike = {split for split, part in reading.items() if part.call == calls.get(split) and not others}
+    alike = alike if "train" in alike or "train" not in reading else set()
     return alike, (reading.keys() | calls.keys()) - alike

@@ -1,5 +1,6 @@
 """Which column of a table is which, and the targets and splits that they hold."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
@@ -15,9 +16,12 @@ from lit_loaders.sources.manifest.headers import ambiguous, key_of, matching, na
 from lit_loaders.sources.manifest.label_columns import Label, LabelColumns
 from lit_loaders.sources.manifest.labels import as_number, as_text
 from lit_loaders.sources.manifest.table import Table
+from lit_loaders.sources.names import words_of
 from lit_loaders.sources.saved_index import Index
 from lit_loaders.splits import SPLITS, split_named
 
+# What 0 and 1 mean in a column whose name starts so.
+_SPLIT_FLAGS = {"isval": ("train", "valid"), "istrain": ("valid", "train"), "istest": ("train", "test")}
 _LATER_OPTIONS = ("fold", "replace", "sheet")
 
 
@@ -27,7 +31,7 @@ class Columns:
 
     path: str | None = None
     label: Label = None
-    split: str | bool | None = None
+    split: str | list[str] | bool | None = None
     group: str | bool | None = None
     separator: str | bool | None = None
     as_names: bool = False
@@ -69,17 +73,19 @@ class Columns:
 
     def fill(self, table: Table, path: str, index: Index) -> None:
         """Puts the targets, splits, groups and folds of the table into `index`."""
-        labels = LabelColumns(table, path, self.label, self.separator, self.as_names, self.replace)
+        flags = _class_columns(table, path) if (self.label, self.split, self.group, self.fold) == (None,) * 4 else None
+        labels = LabelColumns(table, path, flags or self.label, self.separator, self.as_names, self.replace)
         table, taken = labels.table, [path, *labels.named]
-        split = _optional(table, "split", self.split, headers.SPLITS, taken)
+        split = None if isinstance(self.split, list) else _optional(table, "split", self.split, headers.SPLITS, taken)
         group = _optional(table, "group", self.group, headers.GROUPS, taken)
         fold = _optional(table, "fold", self.fold, headers.FOLDS, taken)
         if split is None and self.split in (None, True):
             split = next((name for name in table.columns if name not in taken and _holds_splits(table, name)), None)
         index.facts.update(classes=None, heads=None, notes=list(table.notes), guesses=[], columns=list(table.columns))
         labels.fill(index, [split, group, fold])
+        index.facts["guesses"] += ["every column holds only 0 and 1, so each is a class"] * bool(flags)
         if split:
-            index.arrays["splits"] = _split_codes(table, split)
+            index.arrays["splits"] = split_codes(table, split, index.facts["guesses"])
         if group:
             index.arrays["groups"] = group_values(table.columns[group], group, table.place)
         if fold and (folds := _fold_numbers(table, fold)) is not None:
@@ -92,6 +98,21 @@ class Columns:
             for role, name, given in found
             if name and given is None and role in index.arrays
         ]
+
+
+def _class_columns(table: Table, path: str) -> list[str] | None:
+    """All other columns, if each holds only 0 and 1. Such a class may well be named y, video or fold."""
+    names = [name for name in table.columns if name != path]
+    is_class_file = "classes" in words_of(os.path.basename(table.origin))
+    if len(names) < (2 if is_class_file else 3) or not table.has_header or len(table.numbers) < 3:
+        return None
+    if not all(as_text(cell) in ("0", "1") for name in names for cell in table.columns[name]):
+        return None
+    is_one_hot = (np.array([list(map(as_text, table.columns[name])) for name in names]) == "1").sum(axis=0) == 1
+    if any(key_of(name) != "y" for name in matching(table, headers.LABELS)) and not is_class_file:
+        return None
+    has_roles = matching(table, headers.SPLITS) or matching(table, headers.FOLDS)
+    return names if is_class_file or is_one_hot.all() or not has_roles else None
 
 
 def group_values(cells: Sequence[Any], name: str, place: Callable[[int], str]) -> np.ndarray:
@@ -134,11 +155,12 @@ def _holds_splits(table: Table, name: str) -> bool:
     return None not in found and len(found) > 1
 
 
-def _split_codes(table: Table, name: str) -> np.ndarray:
-    flags = {"isvalid": ("train", "valid"), "isval": ("train", "valid"), "istrain": ("valid", "train")}.get(
-        key_of(name)
-    )
+def split_codes(table: Table, name: str, guesses: list[str]) -> np.ndarray:
+    flags = next((splits for start, splits in _SPLIT_FLAGS.items() if key_of(name).startswith(start)), None)
     texts = [as_text(cell) for cell in table.columns[name]]
+    if set(texts) == {"0", "1", "2"}:
+        guesses.append(f"in the column {name!r}, 0 is train, 1 is valid and 2 is test")
+        return np.array(texts).astype(np.int8)
     codes = {}
     for text in dict.fromkeys(texts):
         split = flags[as_number(text) == 1] if flags and as_number(text) in (0, 1) else split_named(text)

@@ -9,9 +9,12 @@ from lit_loaders.sources.manifest.table import Table
 
 PATHS = re.compile(r"(image|img|photo|picture)?(file)?(path|name|id|index|url)?|fname|relpath|key")
 LABELS = re.compile(r"(finding|class|image)?(labels?|class(es)?|targets?|categor(y|ies)|tags)(name|id|idx|index)?|y")
-SPLITS = re.compile(r"(data)?(split|set|subset|partition|phase|usage)|is(valid|val|train)")
+SPLITS = re.compile(r"(data)?(split|set|subset|partition|phase|usage)|is(valid|val|train|test|training(image)?)")
 GROUPS = re.compile(r"(group|patient|subject|video|study|case|lesion|session|clip)(id)?")
 ROW_COUNTERS = re.compile(r"unnamed\d+|index|indexlevel\d+|row|id")
+MEASURES = re.compile(
+    r"(roi|bbox|box)?([xy](min|max|c|center|\d)?|[wh]|width|height|left|top|right|bottom)|(file)?size|bytes"
+)
 FOLDS = re.compile(r"(k|cv)?fold(id)?")
 
 

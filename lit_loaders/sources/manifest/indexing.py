@@ -13,11 +13,14 @@ from lit_loaders.errors import DataError
 from lit_loaders.sources.base import Indexable, StringArray
 from lit_loaders.sources.choices import MOST_CHOICES, OptionError
 from lit_loaders.sources.files import missing
-from lit_loaders.sources.manifest.columns import Columns
+from lit_loaders.sources.manifest import headers
+from lit_loaders.sources.manifest.columns import Columns, split_codes
 from lit_loaders.sources.manifest.folders import folder_splits
+from lit_loaders.sources.manifest.headers import matching, named_column
 from lit_loaders.sources.manifest.joins import JoinError
 from lit_loaders.sources.manifest.labels import as_text
 from lit_loaders.sources.manifest.paths import PathFinder
+from lit_loaders.sources.manifest.split_lists import SplitList, put_splits
 from lit_loaders.sources.manifest.table import Table, TableReader, table_of_object
 from lit_loaders.sources.saved_index import Index
 from lit_loaders.sources.storage import Storage, common_folder
@@ -71,16 +74,21 @@ class ManifestRequest:
         column = self.columns.path_column(table, finder.first)
         cells = [as_text(cell) for cell in table.columns[column]]
         index.facts.update(path_column=column, paths=StringArray.of(cells).digest())
-        paths = finder.resolve(cells, table.place)
+        paths = self._resolve(table, cells, finder)
         root = common_folder(paths)
         index.put_strings("names", StringArray.of(path[len(root) + 1 :] if root else path for path in paths))
         splits = folder_splits(paths, root) if self.columns.split is True else None
         unlisted, example = 0 if is_sample else finder.unlisted(paths), (cells[0], paths[0])
+        to_divide = paths if isinstance(self.columns.split, list) else []
         del cells, paths
         try:
             self.columns.fill(table, column, index)
         except JoinError as error:
             raise error.with_example(table.origin, *example, storage) from None
+        if isinstance(self.columns.split, list):
+            put_splits(index, to_divide, (self._split_list(path, storage, index) for path in self.columns.split))
+        index.facts["guesses"] += finder.guesses
+        index.facts["notes"] += [f"{table.origin}: {note}" for note in finder.notes]
         if unlisted:
             index.facts["guesses"].append(f"{unlisted:,} other image(s) in the same folders are not in this list")
         if splits and "splits" not in index.arrays:
@@ -89,6 +97,28 @@ class ManifestRequest:
             index.arrays["splits"] = np.array([SPLITS.index(str(split)) for split in splits], np.int8)
         index.facts.update(root=root, origin=table.origin)
         return index
+
+    def _resolve(self, table: Table, cells: list[str], finder: PathFinder) -> list[str]:
+        """The file of each row. A name that several splits' folders have is settled by the split column."""
+        try:
+            return finder.resolve(cells, table.place)
+        except OptionError:
+            given = self.columns.split
+            names = [named_column(table, given)] if isinstance(given, str) else matching(table, headers.SPLITS)
+            if len(names) != 1 or given is False:
+                raise
+        paths, codes = [""] * len(cells), split_codes(table, names[0], [])
+        for code in np.unique(codes):
+            rows = np.flatnonzero(codes == code).tolist()
+            part = Table(table.origin, {}, [table.numbers[row] for row in rows])
+            found = finder.named(SPLITS[code]).resolve([cells[row] for row in rows], part.place)
+            for row, path in zip(rows, found, strict=True):
+                paths[row] = path
+        return paths
+
+    def _split_list(self, path: str, storage: Storage, index: Index) -> SplitList:
+        request = ManifestRequest(path, self.images, Columns(label=False, group=False, fold=False))
+        return SplitList(path, request.index(storage, index=Index(watched=index.watched)))
 
     def variants(self, storage: Storage, error: OptionError) -> list[Variant]:
         """The ways to settle an error, and then any further ones that this brings to light, that can be read."""

@@ -1,5 +1,6 @@
 """Finds the file that each cell of a manifest stands for."""
 
+import copy
 import itertools
 import os
 import posixpath
@@ -59,16 +60,32 @@ class PathFinder:
         self._storage, self._index, self._keep = storage, index, keep
         self._folders: dict[str, tuple[str, _Listing]] = {}
         self._subfolders_of: dict[str, list[str]] = {}
+        self.guesses: list[str] = []
+        self.notes: list[str] = []
+
+    def named(self, name: str) -> "PathFinder":
+        """The finder for a manifest of this name, which prefers folders that are named alike."""
+        other = copy.copy(self)
+        other._manifest_name = name
+        return other
 
     def first(self, cell: str) -> str | None:
         """A file that the cell may stand for."""
+        cell = cell[len(self._stale_prefix(cell)) :]
         return next((self._find(base, cell)[0] for base in self._bases(cell)), None)
 
     def resolve(self, cells: list[str], place: Callable[[int], str]) -> list[str]:
         """The file of each cell. All are in one folder, or each is in just one of a download's parts."""
         if "" in cells:
             raise DataError(f"{place(cells.index(''))} has an empty path. Fill it in, or remove the row.")
+        if (prefix := self._stale_prefix(cells[0])) and all(cell.startswith(prefix) for cell in cells):
+            self.guesses.append(f"there is no folder {prefix!r}, so that start of each path is left out")
+            cells = [cell[len(prefix) :] for cell in cells]
         bases = self._bases(cells[0]) or self._roots
+        if len(bases) == 1 and bases != self._roots and is_mask_name(os.path.basename(bases[0])):
+            self.notes.append(
+                f"its files were found in {bases[0]}, which may hold masks. Say where with images=FOLDER."
+            )
         are_roots = set(bases) <= set(self._roots)
         bases = self._roots if are_roots else bases
         nearest = itertools.takewhile(lambda found: len(found) == 1, (self._find_in(bases, cell) for cell in cells))
@@ -145,15 +162,18 @@ class PathFinder:
         """The nearest folders in which `cell` is a file, with those that are named like masks last."""
         if not cell or "\0" in cell:
             return []
-        root, holding = self._roots[0], []
-        for tier in self._tiers():
-            if holding := [folder for folder in tier if self._find(folder, cell)]:
-                break
+        root = self._roots[0]
+        # A name without an extension means a photo if there is one, even where a DICOM file or an array is nearer.
+        tiers = (holding for tier in self._tiers() if (holding := [one for one in tier if self._find(one, cell)]))
+        holding = next(tiers, [])
+        if holding and not is_sample_name(cell):
+            photos = ([one for one in tier if self._has_photo(one, cell)] for tier in itertools.chain([holding], tiers))
+            holding = next(filter(None, photos), holding)
         # A list among the annotations may well have masks of the same names nearer to it than the photos.
         are_masks = any(is_mask_name(os.path.basename(folder)) for folder in holding)
         is_relative = not (is_url(cell) or os.path.isabs(cell))
         if self._may_look_beside and is_relative and (are_masks or is_annotation_name(os.path.basename(root))):
-            beside = [one for one in self._below(parent(root)) if are_masks or is_storage_name(os.path.basename(one))]
+            beside = [one for one in self._beside() if are_masks or is_storage_name(os.path.basename(one))]
             holding = [folder for folder in beside if self._find(folder, cell)] + holding
         if not holding and "/" in cell.replace("\\", "/") and self._find(parent(root), cell):
             return [parent(root)]
@@ -167,7 +187,35 @@ class PathFinder:
         if len(deeper := [inner for folder in nearby[:_FEW] for inner in self._subfolders(folder)]) <= _MOST_NEARBY:
             yield deeper
         if self._may_look_beside and is_annotation_name(os.path.basename(self._roots[0])):
-            yield self._below(parent(self._roots[0]))
+            yield self._beside()
+
+    def _beside(self) -> list[str]:
+        """The folders beside the manifest's, or beside the outer one where it lies in annotations/annotations."""
+        top = self._roots[0]
+        while is_annotation_name(os.path.basename(top)) and os.path.basename(parent(top)) == os.path.basename(top):
+            top = parent(top)
+        return self._below(parent(top))
+
+    def _has_photo(self, folder: str, cell: str) -> bool:
+        return any(map(is_image_name, self._find(folder, cell)))
+
+    def _stale_prefix(self, cell: str) -> str:
+        """The start of a path that is from another machine or another download, if the file is here without it."""
+        if not is_sample_name(cell) or is_url(cell) or not re.search(r"[/\\]", cell) or self._bases(cell):
+            return ""
+        is_absolute = re.match(r"[/\\]|[A-Za-z]:", cell)
+        for mark in re.finditer(r"(?<=[^/\\])[/\\]+", cell):
+            prefix, rest = cell[: mark.end()], cell[mark.end() :]
+            last = re.split(r"[/\\]+", prefix)[-2]
+            if last in map(os.path.basename, self._roots) and self._find_in(self._roots, rest):
+                return prefix
+            # What is left must still tell the file from one of the same name in another class or split.
+            has_folder = re.search(r"[/\\]", rest)
+            if not split_in(last) and (
+                self._find_in(self._roots, rest) if has_folder else is_absolute and self._bases(rest)
+            ):
+                return prefix
+        return ""
 
     def _matches_name(self, folder: str) -> bool:
         """Whether a folder goes with the manifest by name, as train/ and train_images/ do with train.csv."""

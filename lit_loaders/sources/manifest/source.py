@@ -28,7 +28,8 @@ class ManifestSource(FileSource):
         path: The name of the column of paths.
         label: The column of labels, by name or by number counted from 1, or a list of several.
         split: The name of the column that says which split a row belongs to. With True and no such column, folders
-            such as train and test in the files' paths say so.
+            such as train and test in the files' paths say so. It may also be a list of files such as train.txt and
+            test.txt, which list the images of each split.
         group: The name of a column, such as a patient's id, whose equal values stay on one side of a hold-out.
         fold: The name of a column of fold numbers, which the DataModule's `fold` chooses among.
         separator: The text between several labels in one cell, or False if each cell is one label.
@@ -48,7 +49,7 @@ class ManifestSource(FileSource):
         images: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
         path: str | None = None,
         label: str | Sequence[str | int] | bool | int | None = None,
-        split: str | bool | None = None,
+        split: str | Sequence[str] | bool | None = None,
         group: str | bool | None = None,
         fold: str | bool | None = None,
         separator: str | bool | None = None,
@@ -60,7 +61,8 @@ class ManifestSource(FileSource):
         self.storage = storage = ArchiveStorage(storage_options)
         label = list(label) if isinstance(label, Sequence) and not isinstance(label, str) else label
         mapping = None if replace is None else dict(replace)
-        columns = Columns(path, label, split, group, separator, as_names, fold, mapping, sheet)
+        lists = split if split is None or isinstance(split, str | bool) else list(map(as_location, split))
+        columns = Columns(path, label, lists, group, separator, as_names, fold, mapping, sheet)
         folders = list(map(as_location, [images] if isinstance(images, str | os.PathLike) else images or ()))
         manifest = as_location(manifest) if isinstance(manifest, str | os.PathLike) else manifest
         request = ManifestRequest(manifest, folders, columns)
