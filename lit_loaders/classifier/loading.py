@@ -27,7 +27,8 @@ def load_classifier(
     model, state = read_classifier(checkpoint)
     try:
         arguments = preprocessing_arguments(state["preprocessing"], eval_transform, reader)
-        model.preprocess = builder_of(ImageDataModule(**arguments)).snapshot.preprocessor
+        data = ImageDataModule(**arguments)
+        model.preprocess = builder_of(data).snapshot.preprocessor
     except UnsavedCodeError as error:
         model.preprocess = _Refusal(str(error))
     return model

@@ -47,7 +47,7 @@ def scored_data(data: ImageDataModule, state: Mapping[str, Any], split: str | No
     split = split or next((one for one in ("test", "valid") if _has_labels(catalog, one)), "train")
     notes = []
     if split == "valid" and not catalog.given("valid"):
-        if (trained := _as_in_training(data, settings, state)) is None:
+        if (trained := _as_in_training(data, settings, state)) is None or trained.held_out is None:
             raise DataError(
                 "The data has no valid split, and the checkpoint does not tell which of these samples it held out. "
                 "Pass the data that it was trained on, or leave out --split."
@@ -58,7 +58,7 @@ def scored_data(data: ImageDataModule, state: Mapping[str, Any], split: str | No
             trained.held_out is not None
         )
         notes.append(f"Note: the model was trained on this data, so the scores are too good.{advice}")
-    if not _has_labels(catalog, split):
+    if catalog.held_out is None and not _has_labels(catalog, split):
         what = "has no labels" if catalog.given(split) else "does not exist"
         raise DataError(f"The {split} split {what}. To classify images without labels, use `lit-loaders predict`.")
     samples = ConcatSource([part for one in catalog.samples(split) for part in one.parts])

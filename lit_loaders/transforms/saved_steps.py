@@ -61,6 +61,8 @@ def _described(step: Any) -> dict[str, Any]:
     for name, parameter in inspect.signature(kind).parameters.items():
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             value = getattr(step, name)
+            if isinstance(value, InterpolationMode) and module.__name__.startswith("timm"):  # it takes their names
+                value = value.value
             is_constant = isinstance(value, InterpolationMode | torch.dtype)
             saved[name] = to_plain({_CONSTANT: str(value)} if is_constant else value, list)
     return saved

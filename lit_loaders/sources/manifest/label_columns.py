@@ -63,6 +63,8 @@ class LabelColumns:
             if self._replace:
                 columns = {name: replaced(cells, self._replace) for name, cells in columns.items()}
             self._read(columns, index)
+            is_unnamed = self._finds and table.has_header and not matching(table, headers.LABELS)
+            facts["labels_are_guessed"] = is_unnamed and not facts["classes"]  # numbers could be any fact
         elif self._finds and table.is_file:
             self._read_folders(index)
 
