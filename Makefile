@@ -4,7 +4,7 @@ FUZZ_SECONDS ?= 1200
 BIN := .venv/bin
 KERNEL := $(wildcard lit_loaders/kernel/*.[ch])
 
-.PHONY: demo test quick lint reference soak lowest gpu-check kernel fuzz arm-check
+.PHONY: demo test quick lint reference pictures soak lowest gpu-check kernel fuzz arm-check
 
 demo: .venv/installed
 	$(BIN)/lit-loaders train
@@ -17,6 +17,10 @@ quick: kernel
 
 reference: .venv/installed-dev
 	$(BIN)/python scripts/write_reference.py
+
+# It downloads a pretrained ResNet-18 from the Hugging Face Hub.
+pictures: kernel
+	$(BIN)/python scripts/tutorial_pictures.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -88,7 +88,8 @@ def members(kind):
     ours = [base for base in kind.__mro__ if base.__module__.startswith("lit_loaders.")]
     for name in dict.fromkeys(name for base in ours for name in vars(base) if not name.startswith("_")):
         member = getattr(kind, name)
-        if isinstance(member, property) or inspect.isroutine(member):
+        is_lightnings = (getattr(member, "__module__", None) or "").startswith("lightning.")
+        if (isinstance(member, property) or inspect.isroutine(member)) and not is_lightnings:
             yield name, member
 
 

@@ -61,6 +61,8 @@ class _Collector(Callback):
     ) -> None:
         if not isinstance(batch[-1], dict):
             raise TypeError("The data must give (image, label) pairs.")
+        if outputs.isnan().any():
+            raise ValueError("The model gives NaN. Its training diverged, or the data's transform makes NaN pixels.")
         self.found.update(zip(batch[-1]["index"].tolist(), self._summary(outputs.cpu(), batch[1]), strict=True))
 
 

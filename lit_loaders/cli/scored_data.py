@@ -53,10 +53,9 @@ def scored_data(data: ImageDataModule, state: Mapping[str, Any], split: str | No
                 "Pass the data that it was trained on, or leave out --split."
             )
         catalog = trained
+        notes.append("These are the samples that training held out.")
     elif split == "train" and (trained := _as_in_training(data, settings, state)):
-        advice = " To score just the samples that training held out, add --split valid." * (
-            trained.held_out is not None
-        )
+        advice = "" if trained.held_out is None else " To score just the held-out samples, add --split valid."
         notes.append(f"Note: the model was trained on this data, so the scores are too good.{advice}")
     if catalog.held_out is None and not _has_labels(catalog, split):
         what = "has no labels" if catalog.given(split) else "does not exist"

@@ -20,3 +20,10 @@ hydra:
   job:
     name: train
     chdir: false
+  job_logging:
+    # These would log each request of a download of weights.
+    loggers:
+      httpx:
+        level: WARNING
+      httpx2:
+        level: WARNING

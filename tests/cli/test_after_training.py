@@ -90,6 +90,14 @@ def test_evaluate_scores_the_hold_out_or_says_why_not(trained, pets, command):
     assert "'dog'" in command("evaluate", checkpoint, pets, status=2)
 
 
+@pytest.mark.parametrize("name", ["evaluate", "predict"])
+def test_a_model_that_gives_nan_is_refused(trained, command, name):
+    checkpoint = torch.load(trained[1])
+    checkpoint["state_dict"]["network.fc.bias"][1] = torch.nan
+    torch.save(checkpoint, "diverged.ckpt")
+    assert "gives NaN" in command(name, "diverged.ckpt", trained[0], "--workers=0", status=2)
+
+
 def test_evaluate_keeps_the_models_numbers_and_counts_what_it_leaves_out(trained, pets, tmp_path, command):
     (
         shutil.copytree(pets / "cat", tmp_path / "root/test/cat"),
