@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from scripts import tutorial_pictures
 from tests.support import (
     LOOPBACK,
     PROJECT,
@@ -22,8 +24,8 @@ from tests.support import (
     write_shards,
 )
 
-EXAMPLES = PROJECT / "examples"
-PAGES = [PROJECT / "README.md", PROJECT / "CONTRIBUTING.md", *sorted((PROJECT / "docs").glob("*.md"))]
+EXAMPLES, TUTORIAL = PROJECT / "examples", PROJECT / "docs/tutorial.md"
+PAGES = [PROJECT / "README.md", PROJECT / "CONTRIBUTING.md", *sorted(set(PROJECT.glob("docs/*.md")) - {TUTORIAL})]
 
 
 def xrays(pets):
@@ -66,7 +68,7 @@ IN_PROCESS = {
 
 
 def test_no_example_is_left_out():
-    assert {path.stem for path in EXAMPLES.glob("[!_]*.py")} == {*IN_PROCESS, "hydra_app", "eight_lmdbs"}
+    assert {path.stem for path in EXAMPLES.glob("[!_]*.py")} == {*IN_PROCESS, "hydra_app", "eight_lmdbs", "draw_dice"}
 
 
 @pytest.mark.parametrize("name", IN_PROCESS)
@@ -93,8 +95,32 @@ def test_eight_lmdbs_on_two_ranks(pets, tmp_path):
     assert list(Path("lightning_logs").glob("*/checkpoints/epoch=1*"))
 
 
+@pytest.mark.slow
+def test_the_tutorial_can_be_followed(command, capsys):
+    runpy.run_path(str(EXAMPLES / "draw_dice.py"))["draw_download"](Path("dice"), {"train": 90, "test": 3})
+    for language, code in tutorial_pictures.steps()[1:]:
+        if language == "sh":
+            words = shlex.split(code.replace("\\\n", ""))[1:]
+            command(*words, *(["model.pretrained=false", "trainer.max_epochs=1"] if words[0] == "train" else []))
+        else:
+            exec(code, {})
+    assert all(Path(picture).exists() for picture in tutorial_pictures.PICTURES)
+    predicted = Path("predictions.csv").read_text().splitlines()[1].split(",")[1]
+    assert capsys.readouterr().out.split()[0] == predicted
+
+
+@pytest.mark.parametrize("page", [*PAGES, TUTORIAL], ids=lambda page: page.name)
+def test_the_manuals_links_lead_somewhere(page):
+    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / link if link else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_manuals_snippets_run_and_its_links_lead_somewhere(page, pets):
+def test_the_manuals_snippets_run(page, pets):
     shutil.copytree(pets, "pets")
     Path("pets.csv").write_text(
         "file,breed,owner,age\n" + "".join(f"pets/{name},{name[:3]},{name[4:6]},{name[5]}\n" for name in files_of(pets))
@@ -103,4 +129,3 @@ def test_the_manuals_snippets_run_and_its_links_lead_somewhere(page, pets):
     text, names = page.read_text(), {"model": Recorder()}
     for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(compile(snippet, page.name, "exec"), names)
-    assert all((page.parent / link).exists() for link in re.findall(r"\]\((?!http)([^)#]+)", text))
