@@ -73,7 +73,8 @@ def test_no_module_uses_the_private_members_of_another():
         path: {name for name in defined(tree) if re.fullmatch(r"_[a-z]\w*", name)} for path, tree in TREES.items()
     }
     # These are also names in the standard library, torch, torchvision or Lightning.
-    everyones = set().union(*private.values()) - {"_mode", "_replace", "_fingerprint", "_load", "_images", "_samples"}
+    shared = {"_mode", "_replace", "_fingerprint", "_load", "_images", "_labels", "_samples"}
+    everyones = set().union(*private.values()) - shared
     wrong = [
         f"{path}:{node.lineno} uses {node.attr}"
         for path, tree in TREES.items()

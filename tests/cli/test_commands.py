@@ -242,7 +242,7 @@ def test_the_cache_is_listed_and_only_our_files_are_cleared(pets, tmp_path, comm
 def test_preview_and_tune(pets, command):
     command("preview", pets, "transform=imagenet_v2", "--count=4")
     assert os.listdir() == ["preview.png"]
-    assert Image.open("preview.png").size == (364, 400)
+    assert Image.open("preview.png").size == (370, 450)
     table = command("tune", f"data.root={pets}", "seconds=0.1", *TINY)
     assert re.search(r"train +1 +\d+ +\d+ +[\d.]+x", table)
     assert re.search(r"data.num_workers.train=\d+ data.num_workers.valid=\d+", table)

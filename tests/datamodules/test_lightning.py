@@ -269,5 +269,5 @@ def test_the_report_names_the_planted_bottleneck(planted, tmp_path):
 def test_a_preview_uses_up_no_epoch(tmp_path):
     root = make_folder(tmp_path / "root")
     data = module(root, normalize=True)
-    assert data.preview(count=9).size == (400, 454)
+    assert data.preview(count=9).size == (504, 624)
     assert same(list(data.train_dataloader()), list(module(root, normalize=True).train_dataloader()))

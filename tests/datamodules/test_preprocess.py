@@ -122,7 +122,7 @@ def test_bad_input_is_named(pets):
     with pytest.raises(FileNotFoundError, match="nowhere"):
         ImageDataModule().preprocess("nowhere.jpg")
     with pytest.raises(ValueError, match="its own __getitem__"):
-        ImageDataModule(valid=Items(4, lambda _: (torch.zeros(3, 8, 8), 0))).preprocess(photo(0))
+        ImageDataModule(valid=Items(lambda _: (torch.zeros(3, 8, 8), 0))).preprocess(photo(0))
 
 
 def test_code_that_a_checkpoint_cannot_hold_is_asked_for(pets):

@@ -42,7 +42,7 @@ class OneSlow(Items):
 
 
 def test_the_report_lists_only_samples_that_stand_out():
-    data = module(valid=OneSlow(40, lambda _: (photo(0), 0)))
+    data = module(valid=OneSlow(lambda _: (photo(0), 0), 40))
     assert len(torch.cat([labels for _, labels in data.val_dataloader()])) == 40
     report = data.report()
     assert [line.split()[-1] for line in repr(report).splitlines() if line.startswith("slow:")] == ["<5>"]

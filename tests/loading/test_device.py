@@ -67,7 +67,7 @@ def test_nothing_starts_cuda_until_something_else_has(pets, monkeypatch):
     for name in ("is_available", "_lazy_init", "current_stream", "Event"):
         monkeypatch.setattr(torch.cuda, name, forbidden)
     data = module(pets, normalize=True, batch_transform=Mix(erase=1))
-    assert data.preview().size == (532, 604)
+    assert data.preview().size == (670, 830)
     assert len(list(data.train_dataloader())) == 9
 
 

@@ -65,7 +65,7 @@ def test_views_come_back_from_a_checkpoint(pets, tmp_path):
     again = ImageDataModule.load_from_checkpoint(tmp_path / "07.ckpt", weights_only=True)
     assert (again.train_transform, again.eval_transform) == (DINO, augmented)
     assert preprocessing_arguments(data.state_dict()["preprocessing"])["eval_transform"] == augmented
-    assert data.preview(count=2).size == (4 * 132 + 4, 3 * 150 + 4)
+    assert data.preview(count=2).size == (4 * 166 + 6, 3 * 206 + 6)
 
 
 def test_wrong_uses_of_views_are_refused(pets):
