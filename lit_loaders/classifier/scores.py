@@ -137,7 +137,7 @@ class MultiLabelScores(Scores):
         for labels, predicted in zip(self._labels.numpy(), self._predicted.numpy(), strict=True):
             false_alarms = np.flatnonzero(predicted & ~labels).tolist()
             for true in np.flatnonzero(labels).tolist():
-                counts.update((true, other) for other in false_alarms + [true] * bool(predicted[true]))
+                counts.update((true, other) for other in false_alarms + ([true] if predicted[true] else []))
         return counts
 
     def mistakes(self, count: int) -> list[Mistake]:

@@ -12,6 +12,7 @@ from lit_loaders.cli.inference import Inference, open_data
 from lit_loaders.cli.output import quiet_lightning
 from lit_loaders.cli.scored_data import scored_data
 from lit_loaders.datamodules.image import ImageDataModule, preview_tiles
+from lit_loaders.diagnostics.columns import aligned
 from lit_loaders.diagnostics.confusion import draw_confusion
 from lit_loaders.diagnostics.pictures import draw_grid
 from lit_loaders.errors import DataError, printable
@@ -80,8 +81,7 @@ def _lines(metrics: Mapping[str, Any]) -> Iterator[str]:
         with_samples = (name for name in shown if classes[name]["samples"])
         shown = sorted(with_samples, key=lambda name: classes[name][columns[-1]])[:_CLASSES_PRINTED]
     rows = [["class", *map(_title, columns)], *([name[:40], *map(_text, classes[name].values())] for name in shown)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    yield from ("  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows)
+    yield from aligned(rows)
     if len(shown) < len(classes):
         yield f"These are the {len(shown)} worst classes. metrics.json has all {len(metrics['classes']):,}."
     yield ""

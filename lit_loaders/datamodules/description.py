@@ -41,7 +41,7 @@ def describe(snapshot: DataSnapshot) -> Description:
         lines += [f"  Warning: {suspicion.text}" for suspicion in odd]
     with contextlib.suppress(DataError, FileNotFoundError):
         for head, names in (catalog.class_map.heads or {"": catalog.class_map.names}).items():
-            title = f"{len(names or ()):,} class{'es' * (len(names or ()) > 1)}" + f" in {head!r}" * bool(head)
+            title = f"{len(names or ()):,} class{'es' * (len(names or ()) > 1)}" + (f" in {head!r}" if head else "")
             lines += [f"{title}: {listing(names, 10)}"] if lines and names else []
     return Description("\n".join(map(printable, lines)) or "There is no data.")
 
@@ -84,7 +84,7 @@ def _origins(data: ConcatSource) -> list[str]:
     """Where the labels came from, what was guessed, and what was left out."""
     kind = _label_kind(data)
     places = " and ".join(list(dict.fromkeys(filter(None, (part.traits.labels_from for part in data.parts))))[:3])
-    lines = [f"labels: {kind}" + f", from {places}" * (bool(places) and kind != "none")]
+    lines = [f"labels: {kind}" + (f", from {places}" if places and kind != "none" else "")]
     for part in data.parts:
         lines += [f"guess: {guess}" for guess in (*(part.layout.guesses if part.layout else ()), *part.traits.guesses)]
         lines += [f"left out: {listing(part.layout.left_out)}"] if part.layout and part.layout.left_out else []
@@ -96,7 +96,7 @@ def _origins(data: ConcatSource) -> list[str]:
 def _transform(data: ConcatSource | Stream, preprocessing: Preprocessing) -> list[str]:
     lines = []
     pipeline, reason = preprocessing.pipeline, why_not_fused(data, preprocessing)
-    own = ["the Dataset's own"] * preprocessing.uses_datasets_transform
+    own = ["the Dataset's own"] if preprocessing.uses_datasets_transform else []
     steps = "; ".join(map(_view, pipeline.views))
     steps = f"{len(pipeline.views)} views: {steps}" if pipeline.has_views else steps
     lines.append(f"transform: {(', then ' if preprocessing.choice.own_transforms else ': ').join([*own, steps])}")
@@ -105,7 +105,7 @@ def _transform(data: ConcatSource | Stream, preprocessing: Preprocessing) -> lis
         lines.append(
             f"8-bit images are delivered with {describe_normalization(preprocessing.pixel_format.normalization)}."
         )
-    return lines + [f"Warning: {preprocessing.warning}"] * bool(preprocessing.warning)
+    return lines + ([f"Warning: {preprocessing.warning}"] if preprocessing.warning else [])
 
 
 def _view(view: View) -> str:

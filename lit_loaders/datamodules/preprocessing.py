@@ -240,12 +240,14 @@ class PreprocessingRules:
         config, view = self._config, evaluation.pipeline.views[0]
         if FROM_CONFIG not in config.defaulted or not view.crop or evaluation.pipeline.recipes[0].makes_floats:
             return ""
-        changed = [f"the size {describe_size(view.size(0))}"] * (
-            view.size(0) not in (config.image_size, view.crop.size)
-        )
+        changed = []
+        if view.size(0) not in (config.image_size, view.crop.size):
+            changed.append(f"the size {describe_size(view.size(0))}")
         if not is_same_normalization(evaluation.pixel_format.normalization, config.normalization):
             changed.append(describe_normalization(evaluation.pixel_format.normalization))
+        if not changed:
+            return ""
         return (
             f"Evaluation has {' and '.join(changed)}, as training does, since the config has the default image_size, "
             "mean or std. To insist on a default value, pass it on the command line."
-        ) * bool(changed)
+        )

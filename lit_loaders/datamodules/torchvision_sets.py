@@ -62,7 +62,7 @@ class TorchvisionDataModule(ImageDataModule):
         elif "train" in named or issubclass(kind, datasets.MNIST):  # EMNIST takes `train` among its **kwargs
             choices = [] if split == "valid" else [{"train": split == "train"}]
         else:
-            choices = [{}] * (split == "train")
+            choices = [{}] if split == "train" else []
         takes_download = "download" in named or issubclass(kind, datasets.MNIST)
         options = ({"download": self.download} if takes_download else {}) | self.options
         for choice in choices:

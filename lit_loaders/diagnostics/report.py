@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from lit_loaders.diagnostics.columns import aligned
 from lit_loaders.diagnostics.stats import SLOWEST, LoaderStats, Span
 from lit_loaders.errors import printable
 from lit_loaders.kernel.library import kernel, why_no_kernel
@@ -48,10 +49,7 @@ class Report:
     def __str__(self) -> str:
         if not self.splits:
             return self.verdict
-        rows = [_HEADINGS, *self._rows()]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        table = ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]
-        return "\n".join([*table, *self._notes(), self.verdict])
+        return "\n".join([*aligned([_HEADINGS, *self._rows()]), *self._notes(), self.verdict])
 
     __repr__ = __str__
 
@@ -131,7 +129,7 @@ def make_report(
     spans = {split: [span for one in found for span in one.spans] for split, found in used.items()}
     auto = auto_workers(share.cores)
     workers = {split: auto if count is None else count for split, count in asked.items()}
-    counts = ", ".join(f"{split} {workers[split]}" + " (auto)" * (asked[split] is None) for split in splits)
+    counts = ", ".join(f"{split} {workers[split]}" + (" (auto)" if asked[split] is None else "") for split in splits)
     counted = f"Workers: {counts}. Auto is {auto}, since this rank has {share.cores} core(s), from {share.reason}."
     total = _figures(everything)
     report = Report(None, "", splits, slowest, spans, counted, _kernel_status(total, cache))
@@ -180,7 +178,7 @@ def _diagnose(figures: dict[str, float], stats: list[LoaderStats], cache: str | 
     if (reason := next((one.why_not_fused for one in stats if one.why_not_fused), "")) and (
         stage != "reading" or in_dataset
     ):
-        where = ", in the Dataset's __getitem__," * in_dataset
+        where = ", in the Dataset's __getitem__," if in_dataset else ""
         return stage, f"{stage}{where} is {share}, and the crop is not fused: {reason}"
     if stage == "transforming":
         return stage, f"transforming is {share}; try fewer steps after the crop, or data.batch_transform on the GPU"

@@ -60,7 +60,7 @@ def from_array(given: np.ndarray | torch.Tensor, options: DecodeOptions) -> Deco
     if bands == options.channels:
         return DecodedImage(pixels, notes)
     decoded = from_pil(Image.fromarray(np.ascontiguousarray(pixels[:, :, 0] if bands == 1 else pixels)), options)
-    decoded.warnings = notes + [_ALPHA.format("second" if bands == 2 else "fourth", bands)] * (bands in (2, 4))
+    decoded.warnings = notes + ([_ALPHA.format("second" if bands == 2 else "fourth", bands)] if bands in (2, 4) else [])
     return decoded
 
 

@@ -55,7 +55,7 @@ def _with_pillow(image: Image.Image, data: Buffer, options: DecodeOptions) -> De
     has_row_pages = image.width < min(image.height, pages)
     if stored > max(seen, 4) or seen < stored < 4 or has_row_pages or (seen, pages, options.channels) == (1, 3, 3):
         return None
-    notes = [_MORE_BANDS] * (stored > seen or pages > 1)
+    notes = [_MORE_BANDS] if stored > seen or pages > 1 else []
     if options.value_range and seen == stored == 3 and _is_16_bit(tags):
         with contextlib.suppress(ImageError):
             if orientation_of(image) == 1:

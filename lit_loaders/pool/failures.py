@@ -50,7 +50,7 @@ class Failure(NamedTuple):
     def error(self, subject: str, advice: str = "") -> Exception:
         """An exception of the original type where that can be made, as in torch."""
         lines = [printable(f"Could not load {subject}: {self.summary.rstrip('.')}. {advice}".strip())]
-        message = "\n\nIn the worker:\n".join(lines + [self.details.strip()] * bool(self.details))
+        message = "\n\nIn the worker:\n".join(lines + ([self.details.strip()] if self.details else []))
         with contextlib.suppress(Exception):
             error: Exception = pickle.loads(self.kind)(_Verbatim(message))
             if lines[0] in str(error):

@@ -31,7 +31,7 @@ class SourceCall:
         if not self.kind:
             return _in_hydra(self.path)
         fields = {"manifest" if self.kind == "ManifestSource" else "path": self.path} | self.options
-        secrets = ",storage_options:${..storage_options}" * has_storage_options
+        secrets = ",storage_options:${..storage_options}" if has_storage_options else ""
         return f"{{_target_:lit_loaders.{self.kind},{_in_hydra(fields)[1:-1]}{secrets}}}"
 
 
@@ -99,5 +99,5 @@ def _in_hydra(value: Any) -> str:
     if not isinstance(value, str):
         return "null" if value is None else str(value).lower()
     # In Hydra's quotes, backslashes are special only before a quote.
-    escaped = re.sub(r'(\\*)("|$)', lambda found: found[1] * 2 + "\\" * bool(found[2]) + found[2], value)
+    escaped = re.sub(r'(\\*)("|$)', lambda found: found[1] * 2 + ("\\" if found[2] else "") + found[2], value)
     return value if _BARE_WORD.fullmatch(value) else '"' + escaped.replace("${", "\\${") + '"'

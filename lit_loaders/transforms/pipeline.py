@@ -166,8 +166,11 @@ class Pipeline:
 
 def unapplied_settings(pipeline: Pipeline, has_collate_fn: bool) -> str:
     """The warning for a Dataset's item that the pipeline was not applied to, if the user asked for anything of it."""
-    asked = ["train_transform or eval_transform"] * (pipeline.is_explicit and bool(pipeline.crops or pipeline.steps))
-    asked += ["decode's value_range"] * (pipeline.decode.value_range is not None)
+    asked = []
+    if pipeline.is_explicit and (pipeline.crops or pipeline.steps):
+        asked.append("train_transform or eval_transform")
+    if pipeline.decode.value_range is not None:
+        asked.append("decode's value_range")
     if not asked:
         return ""
     if has_collate_fn:

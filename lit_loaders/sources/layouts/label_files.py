@@ -181,7 +181,7 @@ def label_files(folder: Folder) -> list[LabelFile]:
     found = []
     for path in table_paths(folder):
         # A list in a subfolder may give its paths from that subfolder, or from the one above.
-        for images in [list[str]()] + [[folder.path]] * (parent(path) != folder.path.rstrip("/")):
+        for images in [list[str]()] + ([[folder.path]] if parent(path) != folder.path.rstrip("/") else []):
             if _lists_files(folder, request := ManifestRequest(path, images, Columns())):
                 found += LabelFile.variants(folder, request)
                 break

@@ -69,7 +69,7 @@ def _label_files(folder: Folder, place: Place) -> list[Reading]:
         return []
     others: list[Reading] = []
     with contextlib.suppress(ChoiceError):  # the tables may settle what the folders leave open
-        others = readings_of(folder, place, first_rule=2)
+        others = readings_of(folder, place, first_rule=_AFTER_LABEL_FILES)
     found = table_readings(folder, place, tables, others[0] if len(others) == 1 else {}) if tables else others
     if has_split_lists and len(found) == 1 and [part.call.kind for part in found[0].values()] == ["FolderSource"]:
         lists = listing(name for name in names if splits_in(name))
@@ -241,7 +241,7 @@ def _data_sets(folder: Folder, place: Place) -> list[Reading]:
     if not place.is_root:
         found = [{place.split: reading[place.split]} for reading in found if place.split in reading]
     has_images = any(one.has_images or not one.shards for one in folder.with_data())
-    return found and found + [{place.split: folder_part(folder)}] * has_images
+    return found and found + ([{place.split: folder_part(folder)}] if has_images else [])
 
 
 def _is_data_set(folder: Folder) -> bool:
@@ -302,6 +302,7 @@ RULES = [
         _class_folders,
     ),
 ]
+_AFTER_LABEL_FILES = [rule.readings for rule in RULES].index(_label_files) + 1
 
 
 def archive_readings(archive: Folder, place: Place) -> list[Reading]:

@@ -83,7 +83,7 @@ class Columns:
             split = next((name for name in table.columns if name not in taken and _holds_splits(table, name)), None)
         index.facts.update(classes=None, heads=None, notes=list(table.notes), guesses=[], columns=list(table.columns))
         labels.fill(index, [split, group, fold])
-        index.facts["guesses"] += ["every column holds only 0 and 1, so each is a class"] * bool(flags)
+        index.facts["guesses"] += ["every column holds only 0 and 1, so each is a class"] if flags else []
         if split:
             index.arrays["splits"] = split_codes(table, split, index.facts["guesses"])
         if group:
@@ -94,7 +94,7 @@ class Columns:
             index.facts["notes"].append(f"{table.origin}: the column {fold!r} has no fold numbers, so it is not used.")
         found = [("splits", split, self.split), ("groups", group, self.group), ("folds", fold, self.fold)]
         index.facts["guesses"] += [
-            f"the column {name!r} gives the {role}" + ", if fold=NUMBER is passed" * (role == "folds")
+            f"the column {name!r} gives the {role}" + (", if fold=NUMBER is passed" if role == "folds" else "")
             for role, name, given in found
             if name and given is None and role in index.arrays
         ]

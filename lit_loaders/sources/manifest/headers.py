@@ -33,7 +33,7 @@ def named_column(table: Table, wanted: str | int) -> str:
     if not found and text.isdigit() and 1 <= int(text) <= len(names):
         return names[int(text) - 1]
     if len(found) != 1:
-        counted = " Numbers count the columns from 1." * text.isdigit()
+        counted = " Numbers count the columns from 1." if text.isdigit() else ""
         raise DataError(f"{table.origin} has no column {wanted!r}.{counted} {suggestion(text, names)}")
     return found[0]
 

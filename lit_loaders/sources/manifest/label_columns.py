@@ -117,7 +117,7 @@ class LabelColumns:
         error, count = ambiguous(self.table, "label", list(values)), len(self.table.numbers)
         order = sorted(values, key=lambda name: (not 1 < len(values[name]) < count, name not in words))
         order = order if self.table.has_header else list(values)
-        error.options = [{"label": flags}] * (len(flags) > 1) + [{"label": name} for name in order]
+        error.options = ([{"label": flags}] if len(flags) > 1 else []) + [{"label": name} for name in order]
         return error
 
     def _read(self, columns: dict[str, list[Any]], index: Index) -> None:

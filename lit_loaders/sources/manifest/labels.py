@@ -137,8 +137,8 @@ def _single(values: list[str], distinct: set[str], as_names: bool) -> Labels:
     are_signs = set(indices.values()) == {-1, 1}
     if not as_names and None not in indices.values() and not are_signs:
         targets = np.array([indices[value] for value in values], np.int64)
-        guesses = ["the label -1 means that a sample has no label"] * (UNLABELLED in used)
-        guesses += ["the labels are class indices as they stand, so class 0 has no sample"] * (min(used) == 1)
+        guesses = ["the label -1 means that a sample has no label"] if UNLABELLED in used else []
+        guesses += ["the labels are class indices as they stand, so class 0 has no sample"] if min(used) == 1 else []
         return Labels(targets, None, _unused(used - {UNLABELLED}), guesses)
     are_numbers = all(map(_DECIMAL.fullmatch, distinct))
     if not as_names and are_numbers and not all(float(text).is_integer() for text in distinct):
@@ -285,7 +285,7 @@ def read_numbers(columns: dict[str, Sequence[Any]], place: Place, are_mapped: bo
     if empty:
         raise DataError(empty)
     matrix = np.array([[numbers[text] for text in cells] for cells in texts.values()], np.float32)
-    guesses = ["the values 1 and -1 mean yes and no, and are delivered as 1 and 0"] * are_signs
+    guesses = ["the values 1 and -1 mean yes and no, and are delivered as 1 and 0"] if are_signs else []
     return Labels(np.ascontiguousarray((matrix.clip(0) if are_signs else matrix).T), list(columns), guesses=guesses)
 
 

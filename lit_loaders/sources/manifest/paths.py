@@ -100,11 +100,11 @@ class PathFinder:
             found = self._find_in(bases, cell)
             if not found:
                 searched = " or ".join(bases if len(bases) < 3 else self._roots)
+                ids = " If these are ids into another list, join the two lists in a DataFrame, and pass that."
                 raise MissingFileError(
                     f"{place(row)} names {cell!r}, which is not in {searched}. "
                     "If the images lie elsewhere, pass ManifestSource(..., images=FOLDER)."
-                    + " If these are ids into another list, join the two lists in a DataFrame, and pass that."
-                    * (cell.isdigit() and not row)
+                    + (ids if cell.isdigit() and not row else "")
                 )
             if len(found) > 1:
                 holding = [base for base in bases if self._find(base, cell)]

@@ -169,7 +169,8 @@ def _read(callables: list[Any]) -> list[_Step]:
         if not callable(run) or (place and isinstance(run, Crop) and run.size is None):
             raise TypeError(
                 f"A transform must be a crop (first, unless it has a size), a callable on PIL images or False, not "
-                f"{run!r}." + " For several crops of one image, use Views(crop, crop)." * isinstance(run, Crop)
+                f"{run!r}."
+                + (" For several crops of one image, use Views(crop, crop)." if isinstance(run, Crop) else "")
             )
         if isinstance(run, Crop):
             meaning = Meaning(Kind.OWN_CROP, None if run.size is None else as_size("size", run.size))
