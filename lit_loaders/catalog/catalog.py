@@ -22,6 +22,7 @@ from lit_loaders.sources.choices import ChoiceError, Part
 from lit_loaders.sources.dataset_files import DatasetFiles, OpaqueError
 from lit_loaders.sources.datasets import is_hugging_face
 from lit_loaders.sources.layouts.readings import Place
+from lit_loaders.sources.manifest.labels import IF_NO_INDICES
 from lit_loaders.sources.samples import ConcatSource, SourceSubset
 from lit_loaders.splits import SPLITS
 
@@ -31,7 +32,7 @@ Stream = IterableDataset[Any]
 
 @dataclasses.dataclass(frozen=True)
 class Opened:
-    """Samples that another Catalog has opened and checked, to be given as any split."""
+    """Samples that another Catalog has opened, checked and numbered, to be given as any split."""
 
     samples: ConcatSource
 
@@ -126,6 +127,10 @@ class Catalog:
             found += suspicions.of_hold_out(self.samples("train")[0], self.samples("valid")[0], self.class_map)
         return found
 
+    def label_notes(self, part: SourceSubset) -> list[str]:
+        """A source's warnings about its labels, but for the doubt that a given list of classes settles."""
+        return [note for note in part.traits.notes if not (self._fixed and note.endswith(IF_NO_INDICES))]
+
     def samples(self, split: str) -> list[ConcatSource]:
         """The split's sets that have random access."""
         return [data for data in self.sets(split) if isinstance(data, ConcatSource)]
@@ -173,10 +178,9 @@ class Catalog:
         if self.has_earlier_hold_out and self._trained_on not in (None, train.select(~mask).fingerprint):
             earlier = self._hold_out.drawn_mask(train.as_given)  # a run that is resumed keeps its hold-out
             mask = earlier if train.select(~earlier).fingerprint == self._trained_on else mask
-        if not mask.any():
-            warnings.warn(
-                "There is no valid split: each class has too few samples or groups to spare one.", stacklevel=1
-            )
+        message = "There is no valid split: each class has too few samples or groups to spare one."
+        if not mask.any() and self._store.is_news(message):
+            warnings.warn(message, stacklevel=1)
         return mask if mask.any() else None
 
     def _spec(self, split: str) -> Any:
@@ -245,7 +249,7 @@ class Catalog:
             left_out = [traits.left_out, f"{loose.sum()} image(s) outside the class folders" if drops else ""]
             if any(left_out):
                 log.warning(printable(f"{part.origin}: left out {' and '.join(filter(None, left_out))}."))
-            for note in traits.notes if split != "predict" else ():  # they are about labels
+            for note in self.label_notes(part) if split != "predict" else ():  # they are about labels
                 warnings.warn(printable(note), stacklevel=1)
         for note in filter(self._store.is_news, part.layout.notes if part.layout else ()):
             warnings.warn(printable(note), stacklevel=1)
@@ -262,7 +266,10 @@ class Catalog:
         return part.traits.may_lack_labels or any(member is part.source for member in members)
 
     def _aligned(self, data: list[SourceSubset] | Stream, split: str) -> ConcatSource | Stream:
-        return ConcatSource([self._all_classes.align(one, split) for one in data]) if isinstance(data, list) else data
+        if not isinstance(data, list):
+            return data
+        is_numbered = isinstance(self._spec(split), Opened)
+        return ConcatSource(data if is_numbered else [self._all_classes.align(one, split) for one in data])
 
     def _selected(self, data: ConcatSource | Stream, split: str) -> ConcatSource | Stream:
         selection = self._selection

@@ -16,7 +16,7 @@ from lit_loaders.sources.targets import classes_in
 _FEWEST_TO_JUDGE = 8
 _NAMES_TO_TRY = 100
 _LONGEST_LIST = 30
-_CONFIRM = "If that is right, confirm it with classes=[...]."
+_CONFIRM = "If these are the classes that you mean, pass them as classes=[...], or as 'data.classes=[...]'."
 
 
 class Suspicion(NamedTuple):
@@ -40,8 +40,8 @@ def of_classes(parts: Sequence[SourceSubset], class_map: ClassMap, split: str) -
         yield suspicion
     elif count >= _FEWEST_TO_JUDGE and len(used) >= 0.8 * count:
         yield Suspicion(
-            f"{first.origin} has {len(used):,} classes for {count:,} samples, so the labels {listing(used, 3)} may be "
-            f"ids. {_CONFIRM}",
+            f"{first.origin} has {len(used):,} classes for {count:,} samples, so the labels {listing(used, 3)} may "
+            f"name single samples. {_CONFIRM}",
             is_fault=len(used) == count and not by_folders and not first.traits.has_fixed_classes,
         )
     if by_folders and first.layout and (example := _nested_example(first)):

@@ -43,7 +43,7 @@ def read_classifier(path: str | os.PathLike[str]) -> tuple[Classifier, Mapping[s
         model.load_state_dict(checkpoint["state_dict"])
     except (RuntimeError, KeyError, TypeError) as error:
         raise ValueError(
-            f"{path} is not a whole checkpoint of `lit-loaders train` ({type(error).__name__}). "
+            f"{path} does not hold the model of `lit-loaders train` ({type(error).__name__}). "
             "For a model of your own, load it yourself, and get its preprocessing with preprocessing_from(CHECKPOINT)."
         ) from error
     # torchvision's GoogLeNet and Inception rescale their input if they are made with weights, and only then.

@@ -101,8 +101,9 @@ class Classifier(LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
-        # A run that is resumed with more epochs outlasts its saved schedule, and stays at the last rate.
-        if scheduler.last_epoch < scheduler.total_steps - 1:
+        # A run that is resumed with more epochs outlasts its saved schedule, or was too short to have one. It stays at
+        # the last rate.
+        if scheduler.last_epoch < scheduler.total_steps - 1 and "initial_lr" in scheduler.optimizer.param_groups[0]:
             scheduler.step()
 
     def _loss(self, scores: torch.Tensor, labels: torch.Tensor, smoothing: float = 0.0) -> torch.Tensor:

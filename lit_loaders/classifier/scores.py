@@ -96,7 +96,7 @@ class SingleLabelScores(Scores):
                 row,
                 [
                     f"true: {self.classes[self._labels[row]]}",
-                    f"said {self._confidence[row]:.0%}: {self.classes[self._predicted[row]]}",
+                    f"predicted ({self._confidence[row]:.0%}): {self.classes[self._predicted[row]]}",
                 ],
             )
             for row in _surest(sureness, count)
@@ -145,8 +145,8 @@ class MultiLabelScores(Scores):
         (sureness, worst), found = errors.max(1), []
         for row in _surest(sureness, count):
             true = ", ".join(self.classes[number] for number in self._labels[row].nonzero()[:, 0]) or "(none)"
-            verb = "missed at" if self._labels[row, worst[row]] else "said"
-            said = f"{verb} {self._scores[row, worst[row]]:.0%}: {self.classes[worst[row]]}"
+            verb = "missed" if self._labels[row, worst[row]] else "predicted"
+            said = f"{verb} ({self._scores[row, worst[row]]:.0%}): {self.classes[worst[row]]}"
             found.append(Mistake(row, [f"true: {true}", said]))
         return found
 

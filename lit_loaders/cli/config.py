@@ -44,9 +44,9 @@ def prepared(words: list[str]) -> list[str]:
         if not (key in _GROUPS or key.startswith("hydra") or override.is_delete() or word in groups):
             listed = _check_key(config, key, adding=word.startswith("+"))
             fixed[word] = word if listed or word.startswith("+") else f"++{word}"
-    # argparse takes the overrides in one run, so the group goes next to the first of them.
-    first = next((place for place, word in enumerate(words) if word in fixed), 0)
-    return [fixed.get(word, word) for word in (*words[:first], *added, *words[first:])]
+    # argparse takes the overrides in one run, so flags such as -m come after them all.
+    flags = [word for word in words if word not in parsed and not word.startswith("~")]
+    return [*added, *(fixed.get(word, word) for word in words if word not in flags), *flags]
 
 
 def _check_key(config: Mapping[str, Any], key: str, adding: bool) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from lit_loaders.classifier.loading import read_classifier
 from lit_loaders.classifier.scores import MultiLabelScores, Scores, SingleLabelScores
-from lit_loaders.cli.inference import Inference, open_data
+from lit_loaders.cli.inference import Inference
 from lit_loaders.cli.output import quiet_lightning
 from lit_loaders.cli.scored_data import scored_data
 from lit_loaders.datamodules.image import ImageDataModule, preview_tiles
@@ -25,7 +25,7 @@ _TITLES = {"top5_accuracy": "top-5 accuracy"}
 @quiet_lightning()
 def run(arguments: argparse.Namespace) -> int:
     model, state = read_classifier(arguments.checkpoint)
-    data, split, description = scored_data(open_data(arguments, state, "root"), state, arguments.split)
+    data, split, description = scored_data(arguments, state)
     out = Path(arguments.out)
     out.mkdir(parents=True, exist_ok=True)
     kind = MultiLabelScores if model.hparams["multi_label"] else SingleLabelScores

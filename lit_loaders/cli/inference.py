@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -18,9 +19,17 @@ from lit_loaders.datamodules.saved_preprocessing import preprocessing_arguments
 from lit_loaders.errors import check_integer
 from lit_loaders.loading.environment import is_distributed
 from lit_loaders.progress import is_watched
+from lit_loaders.transforms.base import Crop, Size, as_size
+from lit_loaders.transforms.crops import EvalCrop
 
 # From a batch's probabilities and labels to whatever is to be kept of each sample.
 Summary = Callable[[torch.Tensor, Any], Iterable[Any]]
+
+
+def is_given(arguments: argparse.Namespace, name: str) -> bool:
+    """Whether an override sets this argument of the DataModule, or a part of it."""
+    keys = opening.keys_in([arguments.data, *arguments.overrides])
+    return any(f"{key}.".startswith(f"data.{name}.") for key in keys)
 
 
 def open_data(arguments: argparse.Namespace, state: Mapping[str, Any], role: str) -> ImageDataModule:
@@ -28,12 +37,15 @@ def open_data(arguments: argparse.Namespace, state: Mapping[str, Any], role: str
     words = [arguments.data, *arguments.overrides]
     data: ImageDataModule = instantiate(opening.data_config(words, role), "data")
     keys, decode = opening.keys_in(words), opening.decode_of(data)
-
-    def is_overridden(name: str) -> bool:
-        return any(f"{key}.".startswith(f"data.{name}.") for key in keys)
-
+    is_overridden = functools.partial(is_given, arguments)
     transform = data.eval_transform if is_overridden("eval_transform") or "transform" in keys else None
     saved = preprocessing_arguments(state["preprocessing"], transform, decode.reader)
+    if transform is None and is_overridden("image_size"):
+        saved["eval_transform"] = _at_size(
+            saved["eval_transform"], saved["image_size"], as_size("image_size", data.image_size)
+        )
+    if is_overridden("mean") or is_overridden("std"):
+        saved.pop("normalize", None)
     fields = {name: value for name, value in vars(decode).items() if is_overridden(f"decode.{name}")}
     data.decode = decode if "data.decode" in keys else dataclasses.replace(saved["decode"], **fields)
     flags = {
@@ -47,6 +59,19 @@ def open_data(arguments: argparse.Namespace, state: Mapping[str, Any], role: str
             setattr(data, name, value)
     data.extras, data.batch_keys = ["index"], None
     return data
+
+
+def _at_size(transform: Any, own: Size, size: Size) -> Any:
+    """A saved transform, changed so that it shows the same part of an image at another size."""
+    first, *others = transform if isinstance(transform, list) and transform else [transform]
+    if size == own:
+        return transform
+    if not isinstance(first, Crop):
+        raise ValueError(
+            "The checkpoint's transform sets its own size, so data.image_size cannot change it. Give a whole transform "
+            "too, as in 'data.eval_transform={_target_:lit_loaders.EvalCrop}'."
+        )
+    return [first.at_size(own, size) if isinstance(first, EvalCrop) else first, *others]
 
 
 class _Collector(Callback):

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import os
 import sys
+import warnings
 from pathlib import Path
 
 import lit_loaders
@@ -77,7 +78,7 @@ def _parser() -> argparse.ArgumentParser:
     preview.add_argument("--split", choices=["train", "valid", "test"], default="train")
     preview.add_argument("--count", type=int, default=16, help="how many samples (default: 16)")
     preview.add_argument("--out", default="preview.png", help="the file to write (default: preview.png)")
-    samples = "the samples to show, by index or by the end of the path, such as 3 or cat/1.jpg"
+    samples = "the samples to show, by index or by file name, such as 3 or cat/1.jpg"
     preview.add_argument("--samples", nargs="+", metavar="SAMPLE", help=samples)
 
     which = "It scores the test split if that has labels, or else the valid split, or else all of the data."
@@ -91,6 +92,8 @@ def _parser() -> argparse.ArgumentParser:
     held_out = "the split to score. If there is no valid split, valid is what training held out"
     evaluate.add_argument("--split", choices=["train", "valid", "test"], help=held_out)
     evaluate.add_argument("--out", default="evaluation", help="the folder to write to (default: evaluation)")
+    of_several = "the split to classify, where the data has several (default: predict, or else test)"
+    predict.add_argument("--split", choices=["train", "valid", "test"], help=of_several)
     predict.add_argument("--out", default="predictions.csv", help="the file to write (default: predictions.csv)")
     predict.add_argument("--top-k", type=int, default=1, metavar="K", help="give the K likeliest classes (default: 1)")
     predict.add_argument("--probabilities", action="store_true", help="add a column for each class")
@@ -108,7 +111,13 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _format_warning(message: Warning | str, category: type[Warning], *_: object, **__: object) -> str:
+    """The line of our source that a warning came from means nothing to the user of a command."""
+    return f"{'Warning' if category is UserWarning else category.__name__}: {message}\n"
+
+
 def main() -> int:
+    warnings.formatwarning = _format_warning
     words = sys.argv[1:]
     if words and words[0] in _HYDRA_COMMANDS and not {"-h", "--help"} & set(words):
         arguments = argparse.Namespace(command=words[0], overrides=words[1:])  # Hydra has flags of its own

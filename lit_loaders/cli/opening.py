@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import functools
 import re
+import warnings
 from typing import Any
 
 from omegaconf import DictConfig
@@ -22,9 +23,13 @@ new_pool = functools.partial(Pool, None, 120)
 _OVERRIDE = re.compile(r"[+~]*(data|transform|workers|model|trainer)(\.[\w.]+)?=")
 
 
+def is_override(word: str) -> bool:
+    return _OVERRIDE.match(word) is not None
+
+
 def path_and_overrides(words: list[str]) -> tuple[str | None, list[str]]:
     """The first word, unless it is an override, and the others."""
-    return (None, words) if not words or _OVERRIDE.match(words[0]) else (words[0], words[1:])
+    return (None, words) if not words or is_override(words[0]) else (words[0], words[1:])
 
 
 def keys_in(words: list[str]) -> set[str]:
@@ -53,14 +58,25 @@ def open_data(words: list[str], arguments: argparse.Namespace) -> ImageDataModul
     return data
 
 
+def description_of(data: ImageDataModule, split: str) -> str:
+    """What `describe` says, without a second warning of the same. A split that is refused raises its error instead."""
+    with warnings.catch_warnings(record=True) as caught:
+        builder_of(data).refresh().catalog.given(split)
+        text = data.describe()
+    for one in caught:
+        if str(one.message) not in text:
+            warnings.warn_explicit(one.message, one.category, one.filename, one.lineno)
+    return text
+
+
 def decode_of(data: ImageDataModule) -> DecodeOptions:
     return builder_of(data).snapshot.config.decode
 
 
-def whole_catalog(data: ImageDataModule) -> Catalog:
-    """Every split as it is, with no hold-out, and whether or not it has labels."""
+def whole_catalog(data: ImageDataModule, owner: str = "classes=[...]") -> Catalog:
+    """Every split as it is, with no hold-out, and whether or not it has labels. `owner` gave the classes."""
     snapshot = builder_of(data).refresh()
-    fixed = ClassMap(snapshot.config.classes, "classes=[...]") if snapshot.config.classes else None
+    fixed = ClassMap(snapshot.config.classes, owner) if snapshot.config.classes else None
     has_reader = snapshot.config.decode.reader is not None
     return Catalog(data.source, snapshot.store, HoldOut(), fixed, False, snapshot.config.select, None, has_reader)
 

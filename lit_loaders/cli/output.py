@@ -15,18 +15,21 @@ _NEEDLESS = (
     r"The number of training batches .* is smaller than the logging interval",
     r"Using DistributedSampler with the dataloaders",  # no sample is repeated in evaluation here
     r"Checkpoint directory .* exists and is not empty",  # no file in it is replaced but the run's own
+    r"Experiment logs directory .* exists and is not empty",  # earlier metrics have been given another name
+    r".*could not find the monitored key",  # a run that max_steps ends before any validation
+    r"The predict split has .* so every rank gets them all",  # the commands keep each sample's result once
     r"Grad strides do not match bucket view strides",  # they differ only where a dimension has one element
 )
 
 
 @contextlib.contextmanager
 def quiet_lightning() -> Iterator[None]:
-    def is_no_tip(record: logging.LogRecord) -> bool:
-        return "Tip:" not in str(record.msg)
+    def is_of_use(record: logging.LogRecord) -> bool:
+        return not any(text in str(record.msg) for text in ("Tip:", "to estimate number of stepping batches"))
 
     loggers = [logging.getLogger(f"{name}.utilities.rank_zero") for name in ("lightning.pytorch", "pytorch_lightning")]
     for logger in loggers:  # both packages log to that of the one that was imported last
-        logger.addFilter(is_no_tip)
+        logger.addFilter(is_of_use)
     try:
         with warnings.catch_warnings():
             for message in _NEEDLESS:
@@ -34,7 +37,7 @@ def quiet_lightning() -> Iterator[None]:
             yield
     finally:
         for logger in loggers:
-            logger.removeFilter(is_no_tip)
+            logger.removeFilter(is_of_use)
 
 
 def format_metrics(metrics: Mapping[str, Any]) -> str:

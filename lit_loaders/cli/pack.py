@@ -20,7 +20,7 @@ from lit_loaders.splits import SPLITS
 def run(arguments: argparse.Namespace) -> int:
     words = [arguments.data, arguments.out, *arguments.overrides]
     # Overrides may take the data's place, so the file to write is the last word that is none.
-    paths = [word for word in words if opening.path_and_overrides([word])[0]]
+    paths = [word for word in words if not opening.is_override(word)]
     if not paths or paths[2:] or (len(paths) == 1 and paths[0] == arguments.data):
         raise ValueError("Give the data, and then one file to write, as in: lit-loaders pack pets pets.arrow")
     options = CacheOptions("raw" if arguments.raw else "disk", arguments.max_side, arguments.quality)

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 
 from lit_loaders.classifier.loading import read_classifier
-from lit_loaders.cli.inference import Inference, open_data
+from lit_loaders.cli.inference import Inference
 from lit_loaders.cli.output import quiet_lightning
+from lit_loaders.cli.predicted_data import predicted_data, true_labels
 from lit_loaders.datamodules.image import builder_of
 from lit_loaders.errors import check_integer, printable
 from lit_loaders.sources.samples import ConcatSource
@@ -58,9 +59,8 @@ def as_text_cell(text: str) -> str:
 def run(arguments: argparse.Namespace) -> int:
     check_integer("--top-k", arguments.top_k, 1)
     model, state = read_classifier(arguments.checkpoint)
-    out, data = Path(arguments.out), open_data(arguments, state, "predict")
+    out, (data, split) = Path(arguments.out), predicted_data(arguments, state)
     out.parent.mkdir(parents=True, exist_ok=True)
-    data.classes = model.classes
     loader = data.predict_dataloader()  # bad data is reported before further ranks are started
     if isinstance(loader, list):
         raise ValueError("predict takes one set of data. To join several, pass them as a list.")
@@ -69,16 +69,19 @@ def run(arguments: argparse.Namespace) -> int:
     inference = Inference(arguments.devices, columns.cells)
     found = inference.run(model, loader)
     if inference.is_first_rank:
-        _write(out, samples, f"{Path(arguments.data).absolute()}/", columns, found)
+        labels = [as_text_cell("|".join(names)) for names in true_labels(data, model.classes)]
+        _write(out, samples, f"{Path(arguments.data).absolute()}/", columns, found, labels)
         unread = len(samples) - len(found)
         note = f" {unread} could not be read, and have no class." if unread else ""
-        print(printable(f"Wrote {len(samples)} rows to {out}.{note}"))
+        print(printable(f"Wrote {len(samples)} rows{f' for the {split} split' if split else ''} to {out}.{note}"))
     return 0
 
 
-def _write(out: Path, samples: ConcatSource, folder: str, columns: _Columns, found: dict[int, list[str]]) -> None:
+def _write(
+    out: Path, samples: ConcatSource, folder: str, columns: _Columns, found: dict[int, list[str]], labels: list[str]
+) -> None:
     names = [samples.name(index).removeprefix(folder) for index in range(len(samples))]
-    labels, blank = _true_labels(samples, columns.classes), [""] * len(columns.names)
+    blank = [""] * len(columns.names)
     # The mark makes Excel read the names as UTF-8; without such names, the file stays plain.
     encoding = "utf-8" if all(text.isascii() for text in (*names, *columns.classes)) else "utf-8-sig"
     with out.open("w", newline="", encoding=encoding, errors="backslashreplace") as file:
@@ -87,18 +90,6 @@ def _write(out: Path, samples: ConcatSource, folder: str, columns: _Columns, fou
         for index, name in enumerate(names):
             cells = found.get(index, blank)
             table.writerow([as_text_cell(name), *cells[:2], *labels[index : index + 1], *cells[2:]])
-
-
-def _true_labels(samples: ConcatSource, classes: list[str]) -> list[str]:
-    """Each sample's own classes. There are none where no sample has any, or where numbers were only guessed to be."""
-    targets = samples.stored_targets
-    if targets is None or any(part.traits.labels_are_guessed and not part.source_classes for part in samples.parts):
-        return []
-    if targets.ndim == 2 and targets.shape[1] == len(classes):
-        return [_names(np.flatnonzero(targets[row] >= 0.5).tolist(), classes) for row in range(len(targets))]
-    if targets.ndim != 1 or targets.dtype.kind not in "iu" or not 0 <= np.asarray(targets).max() < len(classes):
-        return []
-    return [_names([number] if number >= 0 else [], classes) for number in np.asarray(targets).tolist()]
 
 
 def _names(numbers: list[int], classes: list[str]) -> str:

@@ -1,5 +1,6 @@
 """Gives the data the preprocessing that the reference model's pretrained weights expect."""
 
+import contextlib
 import dataclasses
 import warnings
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torchvision
 from omegaconf import DictConfig
 
+from lit_loaders.datamodules import checkpoints
 from lit_loaders.datamodules.defaults import defaults_of
 from lit_loaders.datamodules.image import ImageDataModule, builder_of
 from lit_loaders.datamodules.pretrained import preprocessing_from
@@ -19,6 +21,8 @@ from lit_loaders.transforms.pipeline import recipes_of
 def follow_weights(data: ImageDataModule, config: DictConfig) -> None:
     """Sets each preprocessing argument that neither the data's config, an override nor a recipe has set."""
     if not config.model.get("pretrained") or (weights := _weights_of(str(config.model.get("name")))) is None:
+        return
+    if _resumes_first_release(config):  # that gave the weights no say
         return
     try:
         wanted = preprocessing_from(weights)
@@ -37,22 +41,19 @@ def follow_weights(data: ImageDataModule, config: DictConfig) -> None:
         setattr(data, name, wanted[name])
     crop: EvalCrop = wanted["eval_transform"]
     if data.transform("valid") is default_transform("valid"):
-        data.eval_transform = _at_size(crop, wanted["image_size"], builder_of(data).snapshot.config.image_size)
+        data.eval_transform = crop.at_size(wanted["image_size"], builder_of(data).snapshot.config.image_size)
     training = data.transform("train")
     if type(training) is TrainCrop and "interpolation" not in (config.data.get("train_transform") or {}):
         data.train_transform = dataclasses.replace(training, interpolation=crop.interpolation)
+
+
+def _resumes_first_release(config: DictConfig) -> bool:
+    with contextlib.suppress(ValueError, OSError):  # the Trainer will say what is wrong with it
+        return bool(config.ckpt_path) and checkpoints.is_of_first_release(checkpoints.read(config.ckpt_path)[1])
+    return False
 
 
 def _weights_of(name: str) -> Any:
     if name.startswith("timm/"):
         return import_extra("timm", "timm", f"The model {name}").get_pretrained_cfg(name.removeprefix("timm/"))
     return torchvision.models.get_model_weights(name).DEFAULT if name in torchvision.models.list_models() else None
-
-
-def _at_size(crop: EvalCrop, own: tuple[int, int], size: tuple[int, int]) -> EvalCrop:
-    """A crop that keeps the same share of the image at another size."""
-    if isinstance(crop.resize, tuple):
-        return dataclasses.replace(
-            crop, resize=(crop.resize[0] * size[0] // own[0], crop.resize[1] * size[1] // own[1])
-        )
-    return crop if crop.resize is None else dataclasses.replace(crop, resize=None, fraction=max(own) / crop.resize)

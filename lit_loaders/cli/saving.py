@@ -1,5 +1,6 @@
-"""The checkpoints of `lit-loaders train`: the latest weights, and the best."""
+"""The checkpoints of `lit-loaders train`: the latest weights and the best, and the stop once the best stays."""
 
+import math
 import os
 import shutil
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 
@@ -36,24 +37,62 @@ class LastCheckpoint(ModelCheckpoint):
 
 
 class BestCheckpoint(ModelCheckpoint):
-    """A callback that writes best.ckpt. A run that is resumed in another folder takes the earlier best with it."""
+    """A callback that writes best.ckpt. A run that is resumed in another folder takes the earlier best with it.
+
+    A small validation set often gives the same accuracy twice, and then the lower loss wins.
+    """
 
     def __init__(self, folder: Path, monitor: str, mode: str) -> None:
         super().__init__(folder, "best", monitor, mode=mode)
+        self._loss_name, self._best_loss = monitor.replace("val_acc", "val_loss"), math.inf
+
+    def check_monitor_top_k(self, trainer: Trainer, current: torch.Tensor | None = None) -> bool:
+        loss = float(trainer.callback_metrics.get(self._loss_name, math.inf))
+        is_tie = (
+            current is not None and self.best_model_score is not None and float(current) == float(self.best_model_score)
+        )
+        is_best = super().check_monitor_top_k(trainer, current) or (is_tie and loss < self._best_loss)
+        self._best_loss = loss if is_best else self._best_loss
+        return is_best
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"best_loss": self._best_loss}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self._best_loss = state_dict.get("best_loss", math.inf)
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         states = checkpoint.get("callbacks", {})
         if (state := states.get(self.state_key)) is None or state["dirpath"] == self.dirpath:
             return
-        earlier, path = state["best_model_path"], f"{self.dirpath}/best.ckpt"
-        can_copy = trainer.is_global_zero and os.path.isfile(earlier) and not os.path.exists(path)
-        if can_copy:
-            os.makedirs(str(self.dirpath), exist_ok=True)
-            shutil.copyfile(earlier, path)
+        path = Path(f"{self.dirpath}/best.ckpt")
+        is_kept = trainer.is_global_zero and _take_over(path, state["best_model_path"], trainer.ckpt_path)
         states[self.state_key] = self.state_dict()
-        if trainer.strategy.broadcast(can_copy):
-            moved = {"best_k_models": {path: state["best_model_score"]}, "dirpath": self.dirpath}
-            states[self.state_key] = state | moved | {"best_model_path": path, "kth_best_model_path": path}
+        if trainer.strategy.broadcast(is_kept):
+            moved = {"best_k_models": {str(path): state["best_model_score"]}, "dirpath": self.dirpath}
+            states[self.state_key] = (
+                state | moved | dict.fromkeys(["best_model_path", "kth_best_model_path"], str(path))
+            )
+
+
+def _take_over(path: Path, saved_path: str, resumed_from: object) -> bool:
+    """Puts the earlier run's best checkpoint at `path`, if it can be found. That run's folder may have moved."""
+    places = [Path(str(resumed_from)).with_name(Path(saved_path).name), Path(saved_path)] if saved_path else []
+    if (earlier := next(filter(Path.is_file, places), None)) is None:
+        return False
+    if path.exists():
+        return path.samefile(earlier)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(earlier, path)
+    return True
+
+
+class StopsEarly(EarlyStopping):
+    """A callback that stops early. A resumed run has the patience that it is given, and not the saved one."""
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict | {"patience": self.patience})
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):

@@ -1,10 +1,11 @@
 """`lit-loaders train`: trains the reference classifier."""
 
 import argparse
+import itertools
 import os
+import shlex
 import shutil
 import sys
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +15,17 @@ import torch
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from lightning.pytorch import Callback, LightningModule, Trainer, seed_everything
-from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
+from lightning.pytorch.utilities import rank_zero_only
 from omegaconf import DictConfig
 
 from lit_loaders.cli.config import MODULE, NAME, instantiate, prepared
 from lit_loaders.cli.job import EndsCleanly
+from lit_loaders.cli.opening import description_of
 from lit_loaders.cli.output import LogProgress, format_metrics, quiet_lightning
 from lit_loaders.cli.pretrained import follow_weights
-from lit_loaders.cli.saving import AtomicCheckpointIO, BestCheckpoint, LastCheckpoint
+from lit_loaders.cli.saving import AtomicCheckpointIO, BestCheckpoint, LastCheckpoint, StopsEarly
 from lit_loaders.datamodules.image import ImageDataModule, builder_of
 from lit_loaders.datamodules.monitor import LoaderMonitor
 from lit_loaders.errors import USER_ERRORS, check_choice, check_integer, import_extra
@@ -61,7 +64,7 @@ def _train(config: DictConfig) -> None:
     if data.batch_keys:
         raise ValueError("The model of `lit-loaders train` takes (images, labels), so data.batch_keys cannot be set.")
     follow_weights(data, config)
-    builder_of(data).refresh().catalog.given("train")  # a refusal is shown once, as the error
+    description = description_of(data, "train")
     trainer = _trainer(config, folder, data)
     if trainer.world_size > 1 and HydraConfig.get().mode == RunMode.MULTIRUN:
         raise ValueError(
@@ -69,13 +72,15 @@ def _train(config: DictConfig) -> None:
             "again. Start each job on its own, or sweep with trainer.devices=1."
         )
     say = print if trainer.is_global_zero else lambda *_: None
-    say(f"{data.describe()}\n")
+    say(f"{description}\n")
     model = _model(config, data)
     say(f"{data.num_classes} classes; writing to {folder}")
     try:
         # The cache is built within fit, where the other ranks wait without a time limit.
         trainer.fit(model, datamodule=data, ckpt_path=config.ckpt_path)
         metrics = dict(trainer.callback_metrics)
+        if (stopping := trainer.early_stopping_callback) and stopping.wait_count >= stopping.patience:
+            say(f"Stopped early, after {stopping.wait_count} validation(s) without a better {stopping.monitor}.")
         if _has_labelled_test(data):
             _load_best(trainer, model)
             trainer.test(model, datamodule=data, verbose=False)
@@ -86,7 +91,9 @@ def _train(config: DictConfig) -> None:
         report = data.report()
         report.write_trace(folder / "loader_trace.json")
         print(f"\n{report}\n\nFinal metrics: {format_metrics(metrics)}")
-        _finish_checkpoints(trainer)
+        if any(isinstance(logger, TensorBoardLogger) for logger in trainer.loggers):
+            print(f"To see the curves: tensorboard --logdir {shlex.quote(str(folder))}")
+        _finish_checkpoints(trainer, config.ckpt_path)
 
 
 def _model(config: DictConfig, data: ImageDataModule) -> Any:
@@ -112,7 +119,8 @@ def _trainer(config: DictConfig, folder: Path, data: ImageDataModule) -> Trainer
     settings: dict[str, Any] = {name: value for name, value in defaults.items() if name not in flags}
     if not sets:
         settings["limit_val_batches"] = 0
-    if flags.get("enable_progress_bar", True) and not (is_watched() or flags.get("callbacks")):
+    has_own_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
+    if flags.get("enable_progress_bar", True) and not (is_watched() or has_own_bar):
         callbacks, settings["enable_progress_bar"] = [*callbacks, LogProgress()], False
     trainer: Trainer = make(**settings, callbacks=callbacks)
     return trainer
@@ -121,15 +129,15 @@ def _trainer(config: DictConfig, folder: Path, data: ImageDataModule) -> Trainer
 def _monitoring(config: DictConfig, folder: Path, data: ImageDataModule, valid_sets: int) -> list[Callback]:
     """The callbacks that save checkpoints and stop early. They go by the first validation set."""
     # Most of a multi-label target is 0, so its accuracy says little.
-    name = config.monitor or ("val_loss" if _is_multi_label(data) else "val_acc")
+    name = config.get("monitor") or ("val_loss" if _is_multi_label(data) else "val_acc")
     check_choice("monitor", name, _MONITORS)
     monitor, mode = name if valid_sets == 1 else f"{name}/dataloader_idx_0", _MONITORS[name]
     callbacks: list[Callback] = []
-    if config.early_stopping is not None:
-        check_integer("early_stopping", config.early_stopping, 1)
+    if (patience := config.get("early_stopping")) is not None:
+        check_integer("early_stopping", patience, 1)
         if not valid_sets:
             raise ValueError("early_stopping needs validation data. Add data.valid=..., or raise data.valid_fraction.")
-        callbacks.append(EarlyStopping(monitor, patience=config.early_stopping, mode=mode))
+        callbacks.append(StopsEarly(monitor, patience=patience, mode=mode))
     if config.trainer.get("enable_checkpointing", True):
         # The last comes second, so that it records which is the best.
         callbacks += [BestCheckpoint(folder / "checkpoints", monitor, mode)] if valid_sets else []
@@ -139,15 +147,24 @@ def _monitoring(config: DictConfig, folder: Path, data: ImageDataModule, valid_s
 
 def _loggers(config: DictConfig, folder: Path) -> list[Logger]:
     loggers: list[Logger] = []
-    for name in [config.logger] if isinstance(config.logger, str) else config.logger or []:
+    names = config.get("logger", "csv")  # a config that a user has saved may lack the key
+    for name in [names] if isinstance(names, str) else names or []:
         check_choice("logger", name, ["csv", "tensorboard"])
         if name == "tensorboard":
             import_extra("tensorboard", "tensorboard", "logger=tensorboard")
-        elif not (folder / "metrics.csv").exists():  # the folder holds Hydra's files, which are not at risk
-            warnings.filterwarnings("ignore", "Experiment logs directory .* exists and is not empty")
+        else:
+            _keep_earlier_metrics(folder / "metrics.csv")
         kind = CSVLogger if name == "csv" else TensorBoardLogger
         loggers.append(kind(folder, name="", version=""))
     return loggers
+
+
+@rank_zero_only
+def _keep_earlier_metrics(path: Path) -> None:
+    """Lightning's logger would delete those of a run that is resumed in the same folder."""
+    if path.exists():
+        numbered = (path.with_suffix(f".{number}.csv") for number in itertools.count(1))
+        path.rename(next(one for one in numbered if not one.exists()))
 
 
 def _best(trainer: Trainer) -> BestCheckpoint | None:
@@ -164,9 +181,12 @@ def _load_best(trainer: Trainer, model: LightningModule) -> None:
         model.load_state_dict(weights)
 
 
-def _finish_checkpoints(trainer: Trainer) -> None:
+def _finish_checkpoints(trainer: Trainer, resumed_from: str | None) -> None:
     """Prints their paths. Where nothing was validated, the last weights are also the best."""
     last = next((one.path for one in trainer.checkpoint_callbacks if isinstance(one, LastCheckpoint)), None)
+    if last and not last.exists() and resumed_from and os.path.isfile(resumed_from):  # no epoch was left to run
+        last.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(resumed_from, last)
     if last is None or not last.exists():
         print("Checkpoint: none was saved")
         return

@@ -21,8 +21,10 @@ hydra:
     name: train
     chdir: false
   job_logging:
-    # These would log each request of a download of weights.
+    # These would log each step of a download of weights.
     loggers:
+      timm:
+        level: WARNING
       httpx:
         level: WARNING
       httpx2:

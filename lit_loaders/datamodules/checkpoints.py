@@ -21,6 +21,10 @@ def find_state(checkpoint: Mapping[str, Any]) -> dict[str, Any] | None:
     return next((state for state in checkpoint.values() if isinstance(state, dict) and MARKER in state), None)
 
 
+def is_of_first_release(state: Mapping[str, Any]) -> bool:
+    return _KNOWS_RECIPES not in state
+
+
 def read(given: Any) -> tuple[Mapping[str, Any], dict[str, Any]]:
     """A checkpoint and our state in it. A file is loaded weights-only, so it cannot run code."""
     name = "The checkpoint" if isinstance(given, Mapping) else str(given)
@@ -38,10 +42,12 @@ def read(given: Any) -> tuple[Mapping[str, Any], dict[str, Any]]:
 
 def save(builder: LoaderBuilder) -> dict[str, Any]:
     """The state of the data as it was last loaded, even if that has been invalidated since."""
+    parts = [part for data in builder.snapshot.catalog.given("train") if isinstance(data, list) for part in data]
     return {
         MARKER: True,
         "version": STATE_VERSION,
         "classes": builder.snapshot.catalog.class_map.names,
+        "label_columns": list(parts[0].traits.label_columns) if parts else [],
         "preprocessing": _described(builder.snapshot),
         _KNOWS_RECIPES: True,
         "train": builder.training.state_dict() if builder.training else None,
@@ -63,7 +69,7 @@ def restore(
     was_unseen = state["preprocessing"]["crop"] == saved_preprocessing.CUSTOM or any(
         one.uses_datasets_transform for one in sets
     )
-    if _KNOWS_RECIPES in state or not was_unseen:
+    if not (is_of_first_release(state) and was_unseen):
         saved_preprocessing.warn_of_changes(state["preprocessing"], _described(snapshot))
     if state["train"]:
         builder.use_fingerprint(state["train"]["fingerprint"])

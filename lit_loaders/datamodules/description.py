@@ -2,7 +2,7 @@
 
 import contextlib
 
-from lit_loaders.catalog.catalog import Stream
+from lit_loaders.catalog.catalog import Catalog, Stream
 from lit_loaders.datamodules.preprocessing import Preprocessing
 from lit_loaders.datamodules.snapshot import DataSnapshot
 from lit_loaders.errors import DataError, listing, printable
@@ -35,7 +35,7 @@ def describe(snapshot: DataSnapshot) -> Description:
             continue
         for data, preprocessing in sets:
             held_out = split == "valid" and catalog.held_out is not None
-            details = _origins(data) if isinstance(data, ConcatSource) and not held_out else []
+            details = _origins(data, catalog) if isinstance(data, ConcatSource) and not held_out else []
             details += _transform(data, preprocessing)
             lines += [f"{split}: {_samples(data, held_out)}", *(f"  {line}" for line in details)]
         lines += [f"  Warning: {suspicion.text}" for suspicion in odd]
@@ -80,7 +80,7 @@ def _origin(part: SourceSubset) -> str:
     return f"{part.origin} (the files in {part.source.root})" if is_list else part.origin
 
 
-def _origins(data: ConcatSource) -> list[str]:
+def _origins(data: ConcatSource, catalog: Catalog) -> list[str]:
     """Where the labels came from, what was guessed, and what was left out."""
     kind = _label_kind(data)
     places = " and ".join(list(dict.fromkeys(filter(None, (part.traits.labels_from for part in data.parts))))[:3])
@@ -89,7 +89,8 @@ def _origins(data: ConcatSource) -> list[str]:
         lines += [f"guess: {guess}" for guess in (*(part.layout.guesses if part.layout else ()), *part.traits.guesses)]
         lines += [f"left out: {listing(part.layout.left_out)}"] if part.layout and part.layout.left_out else []
         lines += [f"left out: {part.traits.left_out}"] if part.traits.left_out else []
-        lines += [f"Warning: {note}" for note in (*(part.layout.notes if part.layout else ()), *part.traits.notes)]
+        notes = [*(part.layout.notes if part.layout else ()), *catalog.label_notes(part)]
+        lines += [f"Warning: {note}" for note in notes]
     return list(dict.fromkeys(lines))
 
 
@@ -100,7 +101,9 @@ def _transform(data: ConcatSource | Stream, preprocessing: Preprocessing) -> lis
     steps = "; ".join(map(_view, pipeline.views))
     steps = f"{len(pipeline.views)} views: {steps}" if pipeline.has_views else steps
     lines.append(f"transform: {(', then ' if preprocessing.choice.own_transforms else ': ').join([*own, steps])}")
-    lines.append(f"The crop is not fused: {reason}." if reason else "The crop is fused with decoding.")
+    lines.append(
+        f"The crop is not fused: {reason}." if reason else "The crop is fused with decoding, which is the fast path."
+    )
     if pipeline.normalization or not any(recipe.makes_floats for recipe in pipeline.recipes):
         lines.append(
             f"8-bit images are delivered with {describe_normalization(preprocessing.pixel_format.normalization)}."

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import MutableMapping
+from collections.abc import Iterable, MutableMapping
 from typing import IO, Any
 
 import torch
@@ -57,7 +57,7 @@ class HyperparametersBase(LightningDataModule):
     def _arguments(self) -> dict[str, Any]:
         raise NotImplementedError
 
-    def _restore_later(self, state: dict[str, Any]) -> None:
+    def _restore_later(self, state: dict[str, Any], overridden: Iterable[str]) -> None:
         raise NotImplementedError
 
     @property
@@ -121,7 +121,7 @@ class HyperparametersBase(LightningDataModule):
             if lost := record.lost(data._arguments(), kwargs):
                 warnings.warn(f"A checkpoint cannot hold {listing(lost)}. Pass them to this call.", stacklevel=2)
         if state:
-            data._restore_later(state)
+            data._restore_later(state, kwargs)
         return data
 
     def remove_ignored_hparams(self, ignore_list: list[str]) -> None:

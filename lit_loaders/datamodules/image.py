@@ -24,6 +24,7 @@ from lit_loaders.datamodules.description import describe
 from lit_loaders.datamodules.hyperparameters import HyperparametersBase
 from lit_loaders.datamodules.lifecycle import Lifecycle
 from lit_loaders.datamodules.previewing import split_tiles
+from lit_loaders.datamodules.saved_preprocessing import PREPROCESSING
 from lit_loaders.datamodules.snapshot import DataSnapshot, FromCheckpoint
 from lit_loaders.datamodules.transform_choice import default_transform
 from lit_loaders.diagnostics.pictures import Tile, draw_grid
@@ -368,7 +369,8 @@ class ImageDataModule(HyperparametersBase):
         Args:
             split: "train", "valid", "test" or "predict".
             count: The number of samples, from the start of the first epoch.
-            samples: The samples to show instead, as indices into `sample_names(split)` or as the ends of their paths.
+            samples: The samples to show instead, as indices into `sample_names(split)` or as files' names, with as
+                many of their folders as it takes. A file that only another split has is shown as in that split.
         """
         return draw_grid([tile for views in preview_tiles(self, split, count, samples) for tile in views])
 
@@ -478,8 +480,8 @@ class ImageDataModule(HyperparametersBase):
     def _settings(self) -> dict[str, Any]:
         return self._arguments() | {"defaulted": self._defaulted}
 
-    def _restore_later(self, state: dict[str, Any]) -> None:
-        self._lifecycle.restore_later(state)
+    def _restore_later(self, state: dict[str, Any], overridden: Iterable[str]) -> None:
+        self._lifecycle.restore_later(state, expects_same_pixels=set(PREPROCESSING).isdisjoint(overridden))
 
     def _builder(self) -> LoaderBuilder:
         """The builder, once it has seen any changes that were made within the arguments' lists and dicts."""

@@ -47,9 +47,10 @@ class Lifecycle:
         if reloading:  # so far, the hooks have answered for epoch 0
             self._requested = set(SPLITS)
 
-    def restore_later(self, state: dict[str, Any]) -> None:
+    def restore_later(self, state: dict[str, Any], expects_same_pixels: bool) -> None:
         """Takes a state's classes and seed without reading any data. Its position waits for a plain loop."""
         check_version(state)
+        self.builder.snapshot.expect_preprocessing(state["preprocessing"] if expects_same_pixels else None)
         if state["classes"]:
             self.builder.snapshot.use_classes(state["classes"])
         if state["train"]:

@@ -31,7 +31,8 @@ def preprocessing_from(
 
     Returns:
         `image_size`, `mean`, `std`, `decode` and `eval_transform`, to be passed with `**`. There is also a
-        `train_transform`, except for a checkpoint. One of uint8 images gives `normalize` in place of the statistics.
+        `train_transform`, except for a checkpoint. If that had `normalize=False`, this
+        takes the place of `mean` and `std`.
     """
     if _is_checkpoint(weights):
         return preprocessing_arguments(checkpoints.read(weights)[1]["preprocessing"], eval_transform, reader)

@@ -3,7 +3,8 @@
 import operator
 from collections.abc import Sequence
 
-from lit_loaders.datamodules.builder import LoaderBuilder
+from lit_loaders.catalog.catalog import Catalog, Stream
+from lit_loaders.datamodules.builder import AnyLoader, LoaderBuilder
 from lit_loaders.diagnostics.pictures import Tile
 from lit_loaders.diagnostics.preview import tiles_of_batch
 from lit_loaders.errors import check_integer
@@ -14,14 +15,24 @@ from lit_loaders.splits import SPLITS
 
 def split_tiles(builder: LoaderBuilder, split: str, count: int, chosen: Sequence[int | str] | None) -> list[list[Tile]]:
     """The tiles of each sample of a split's first set. A sample has one for each of its views."""
-    snapshot = builder.refresh()
-    loader = builder.loaders(split)[0]
-    samples = snapshot.catalog.sets(split)[0]
-    if chosen is not None:
-        if not isinstance(samples, ConcatSource):
-            raise ValueError(f"The {split} data is an IterableDataset, so samples cannot be chosen from it.")
-        samples = samples.at([_index_of(sample, builder, split) for sample in chosen])
-        loader, count = builder.loader_of(samples, split), len(samples)
+    catalog = builder.refresh().catalog
+    if chosen is None:
+        return _tiles(builder, split, builder.loaders(split)[0], catalog.sets(split)[0], count)
+    if not isinstance(catalog.sets(split)[0], ConcatSource):
+        raise ValueError(f"The {split} data is an IterableDataset, so samples cannot be chosen from it.")
+    places, tiles = [_place_of(sample, catalog, split) for sample in chosen], {}
+    for own in dict(places):
+        samples = catalog.samples(own)[0].at([index for other, index in places if other == own])
+        found = _tiles(builder, own, builder.loader_of(samples, own), samples, len(samples))
+        note = [] if own == split else [f"(in {own})"]
+        tiles[own] = [[tile._replace(caption=[*tile.caption, *note]) for tile in views] for views in found]
+    return [tiles[own].pop(0) for own, _ in places if tiles[own]]
+
+
+def _tiles(
+    builder: LoaderBuilder, split: str, loader: AnyLoader, samples: ConcatSource | Stream, count: int
+) -> list[list[Tile]]:
+    snapshot = builder.snapshot
     normalization, tiles = snapshot.rules.of_sets(split)[0].look.normalization, list[list[Tile]]()
     for batch in loader:
         is_named = isinstance(loader, Loader) and isinstance(samples, ConcatSource)
@@ -32,23 +43,21 @@ def split_tiles(builder: LoaderBuilder, split: str, count: int, chosen: Sequence
     return tiles[:count]
 
 
-def _index_of(sample: int | str, builder: LoaderBuilder, split: str) -> int:
-    samples = builder.snapshot.catalog.samples(split)[0]
+def _place_of(sample: int | str, catalog: Catalog, split: str) -> tuple[str, int]:
+    """A sample's split and index. A name is looked for in the other splits too, since the hold-out is random."""
     if not isinstance(sample, str):
         check_integer("Each index in samples", sample, 0)
-        if sample >= len(samples):
-            raise ValueError(f"There is no sample {sample}: the {split} split has {len(samples)}, counted from 0.")
-        return operator.index(sample)
-    found = _named(sample, samples)
-    if len(found) > 1:
-        both = " and ".join(map(samples.name, found[:2]))
-        raise ValueError(f"{sample!r} could be several samples, such as {both}. Give more of its path.")
-    if not found:
-        sets = ((other, one) for other in SPLITS for one in builder.snapshot.catalog.samples(other))
-        other = next((other for other, one in sets if _named(sample, one)), None)
-        advice = f"It is in the {other} split." if other else "Give the end of its path, as in 'cat/1.jpg'."
-        raise ValueError(f"The {split} split has no sample {sample!r}. {advice}")
-    return found[0]
+        if sample >= (size := len(catalog.samples(split)[0])):
+            raise ValueError(f"There is no sample {sample}: the {split} split has {size}, counted from 0.")
+        return split, operator.index(sample)
+    for own in dict.fromkeys([split, *SPLITS]):
+        for samples in catalog.samples(own)[:1]:
+            if len(found := _named(sample, samples)) > 1:
+                both = " and ".join(map(samples.name, found[:2]))
+                raise ValueError(f"{sample!r} could be several samples, such as {both}. Give more of its path.")
+            if found:
+                return own, found[0]
+    raise ValueError(f"There is no sample {sample!r}. Give a file's whole name, perhaps with its folder: 'cat/1.jpg'.")
 
 
 def _named(name: str, samples: ConcatSource) -> list[int]:

@@ -18,6 +18,8 @@ from lit_loaders.transforms.saved_steps import restored_step, saved_step
 from lit_loaders.transforms.views import Views
 
 CUSTOM = "custom"
+# The arguments that decide the pixels of evaluation.
+PREPROCESSING = ("eval_transform", "image_size", "normalize", "mean", "std", "decode")
 
 
 class UnsavedCodeError(ValueError):
@@ -56,13 +58,13 @@ def described(preprocessing: Preprocessing) -> dict[str, Any]:
     return dict(to_plain(facts | {name: True for name, flag in flags.items() if flag}, list))
 
 
-def warn_of_changes(saved: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+def warn_of_changes(saved: Mapping[str, Any], now: Mapping[str, Any], advice: str = "") -> None:
     changed = [name for name in saved if saved[name] != now.get(name) and name != "has_dataset_code"]
     if is_same_normalization(*(one["mean"] and (one["mean"], one["std"]) for one in (saved, now))):
         changed = [name for name in changed if name not in ("mean", "std")]
     if changed:
         changes = "; ".join(f"{name} was {saved[name]} and is now {now.get(name)}" for name in changed)
-        warnings.warn(f"The preprocessing differs from the checkpoint's: {changes}.", stacklevel=4)
+        warnings.warn(f"The preprocessing differs from the checkpoint's: {changes}.{advice}", stacklevel=4)
 
 
 def preprocessing_arguments(

@@ -13,6 +13,7 @@ from lit_loaders.catalog.store import SourceStore
 from lit_loaders.datamodules.config import DataConfig
 from lit_loaders.datamodules.preprocessing import Preprocessing, PreprocessingRules
 from lit_loaders.datamodules.preprocessor import Preprocessor
+from lit_loaders.datamodules.saved_preprocessing import described, warn_of_changes
 from lit_loaders.errors import DataError, log
 from lit_loaders.loading.worker.job import BatchJob
 from lit_loaders.loading.worker.modes import make_job
@@ -32,10 +33,14 @@ class Hooks(Protocol):
 
 
 class FromCheckpoint(NamedTuple):
-    """What a loaded checkpoint says of the data: its classes, and the fingerprint of its training samples."""
+    """What a loaded checkpoint says of the data: its classes, and the fingerprint of its training samples.
+
+    `preprocessing` is the saved one, until that of a DataModule from `load_from_checkpoint` has been compared with it.
+    """
 
     classes: list[str] | None = None
     fingerprint: str | None = None
+    preprocessing: dict[str, Any] | None = None
 
 
 class DataSnapshot:
@@ -117,7 +122,18 @@ class DataSnapshot:
             rules = self.rules
         except (OSError, DataError):  # a model is served where its training data is not
             rules = self._rules_for(Catalog(lambda _: None, self.store, HoldOut()))
+        self._compare_with_checkpoint(rules)
         return Preprocessor(rules.of_evaluation(), self.config.storage_options)
+
+    def expect_preprocessing(self, saved: dict[str, Any] | None) -> None:
+        self.saved = self.saved._replace(preprocessing=saved)
+
+    def _compare_with_checkpoint(self, rules: PreprocessingRules) -> None:
+        """The arguments alone do not restore what a subclass's hook made of them."""
+        if (saved := self.saved.preprocessing) is not None:
+            self.expect_preprocessing(None)
+            advice = " For the pixels of training's validation, use ImageDataModule(**preprocessing_from(CHECKPOINT))."
+            warn_of_changes(saved, described(rules.of_evaluation()), advice)
 
     def _rules_for(self, catalog: Catalog) -> PreprocessingRules:
         hooks, known = self._hooks, self._transforms
@@ -140,6 +156,8 @@ class DataSnapshot:
             for number, (data, preprocessing) in sets:
                 self._warn_once(preprocessing)
                 jobs.append(self.job(data, preprocessing, split, number) if isinstance(data, ConcatSource) else data)
+            if jobs and split != "train":
+                self._compare_with_checkpoint(self.rules)
             if split == "valid" and not jobs and self._forgoes_hold_out and self.config.valid_fraction:
                 message = "With your own Sampler no samples are held out. Pass valid=..., or valid_fraction=0."
                 warnings.warn(message, stacklevel=1)

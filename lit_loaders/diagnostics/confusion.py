@@ -28,8 +28,8 @@ def draw_confusion(counts: Counts, classes: Sequence[str], sizes: Sequence[int])
     columns = [*rows, "(any other)"] if any(others) else rows
     title = "Confusion matrix"
     if len(shown) < len(classes):
-        title += f": the {len(shown)} of {len(classes):,} classes that are confused most"
-    legend = "Rows are true classes, and columns predicted ones. Colour is the share of the row."
+        title += f": the {len(shown)} of {len(classes):,} classes with the commonest mistakes"
+    legend = "Rows are true classes, and columns predicted ones. Blue is right, and red is wrong."
     longest = round(max(map(font().getlength, columns)))
     side = max(30, 360 // len(columns), round(font().getlength(f"{max(totals.values(), default=0)}")) + 8)
     is_upright = longest + 8 <= side
@@ -53,7 +53,11 @@ def _shown_classes(counts: Counts, sizes: Sequence[int]) -> list[int]:
     """All of a few classes. Of many, those of the commonest mistakes come side by side, and then the largest."""
     if len(sizes) <= _MOST_CLASSES:
         return list(range(len(sizes)))
-    pairs = sorted((pair for pair in counts if pair[0] != pair[1]), key=lambda pair: (-counts[pair], pair))
+    pairs, involved = [pair for pair in counts if pair[0] != pair[1]], Counter[int]()
+    for pair in pairs:
+        involved.update(dict.fromkeys(pair, counts[pair]))
+    # Among mistakes that are equally common, those of the class with the most mistakes come first.
+    pairs.sort(key=lambda pair: (-counts[pair], *sorted(-involved[number] for number in pair), pair))
     largest = sorted((number for number, size in enumerate(sizes) if size), key=lambda number: -sizes[number])
     return list(dict.fromkeys([*(number for pair in pairs for number in pair), *largest]))[:_MOST_CLASSES]
 

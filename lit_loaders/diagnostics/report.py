@@ -68,7 +68,7 @@ class Report:
                 split,
                 f"{figures['batches']:.0f}",
                 f"{figures['images_per_second']:.0f}",
-                f"{figures['waiting_share']:.0%}",
+                f"{figures['waiting_share']:.0%}" if lost_and_used(figures)[1] else "-",  # no pass had a second batch
                 f"{figures['waiting_at_boundaries']:.2f} s",
                 *(f"{figures[stage] / work:.0%}" for stage in _STAGES),
             ]
@@ -130,7 +130,7 @@ def make_report(
     auto = auto_workers(share.cores)
     workers = {split: auto if count is None else count for split, count in asked.items()}
     counts = ", ".join(f"{split} {workers[split]}" + (" (auto)" if asked[split] is None else "") for split in splits)
-    counted = f"Workers: {counts}. Auto is {auto}, since this rank has {share.cores} core(s), from {share.reason}."
+    counted = f"Workers: {counts}. Auto is {auto}, given {share.reason}."
     total = _figures(everything)
     report = Report(None, "", splits, slowest, spans, counted, _kernel_status(total, cache))
     if not total["consuming"]:

@@ -30,7 +30,7 @@ class Sampling:
         weights: A weight for each training sample, counted before any hold-out.
         source_weights: The share of an epoch for each concatenated source.
         samples_per_epoch: The length of an epoch. By default it is the number of samples.
-        repeats: How many neighbouring places each drawn sample takes. Each is augmented differently.
+        repeats: How many times in a row each drawn sample appears. Each copy is augmented differently.
         per_class: Each rank's batch holds this many samples of each class that is in it, as metric learning needs.
             A class is drawn in step with its size, or with `balanced` as often as any other.
     """

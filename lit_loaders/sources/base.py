@@ -88,6 +88,8 @@ class SourceTraits:
     notes: Sequence[str] = ()  # warnings about how the labels were read
     labels_from = ""  # where the labels were read, for `describe`
     guesses: Sequence[str] = ()  # what was decided without being told, for `describe`
+    columns: Sequence[str] = ()  # the names of a manifest's columns
+    label_columns: Sequence[str] = ()  # those that the labels were read from
     labels_are_guessed = False  # nothing in the data says that they are labels
     folds: np.ndarray | None = None  # each sample's number in a fold column
     left_out = ""  # what was found beside the images

@@ -1,7 +1,7 @@
 """The crops that cut a part out of an image."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -106,6 +106,12 @@ class EvalCrop(ResizingCrop):
     @property
     def is_random(self) -> bool:
         return False
+
+    def at_size(self, own: Size, size: Size) -> "EvalCrop":
+        """The crop that keeps the same share of the image at `size` as this one does at its `own` size."""
+        if isinstance(self.resize, tuple):
+            return replace(self, resize=(self.resize[0] * size[0] // own[0], self.resize[1] * size[1] // own[1]))
+        return self if self.resize is None else replace(self, resize=None, fraction=max(own) / self.resize)
 
     def resized(self, height: int, width: int, size: Size) -> Size:
         rows, columns = self.resize if isinstance(self.resize, tuple) else self.covering(height, width, size)

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from hydra.core.hydra_config import HydraConfig
+from omegaconf import OmegaConf
 from PIL import Image
 from sklearn import metrics
 
@@ -178,10 +179,40 @@ def test_train_keeps_the_best_tests_with_it_stops_early_and_resumes(pets, tmp_pa
     assert len(re.findall(r"^Epoch \d+: ", printed, re.MULTILINE)) == len(losses)
     assert list(Path("run").glob("events.out.tfevents.*"))
     assert "slow:" not in printed
+    assert "Stopped early, after 2 validation(s) without a better val_loss." in printed
     resumed = ["ckpt_path=run/checkpoints/last.ckpt", f"trainer.max_epochs={len(losses) + 1}", "early_stopping=9"]
     command("train", *words, "hydra.run.dir=again", *resumed)
     assert torch.load("again/checkpoints/best.ckpt")["epoch"] == best["epoch"]
     assert [str(one.message) for one in recwarn if one.category is not ResourceWarning] == []
+
+
+def test_of_equal_accuracies_the_lower_loss_is_best(pets, command, linear, monkeypatch):
+    def evaluate(model, batch, prefix):
+        accuracy, loss = [(0.5, 3), (0.75, 4), (0.75, 2), (0.75, 3), (0.25, 1)][model.current_epoch]
+        model.log_dict({"val_acc": accuracy, "val_loss": float(loss)}, batch_size=1)
+
+    monkeypatch.setattr(classifier.Classifier, "_evaluate", evaluate)
+    command("train", f"data.root={pets}", "hydra.run.dir=run", *TINY, "trainer.max_epochs=5")
+    assert sorted(os.listdir("run/checkpoints")) == ["best.ckpt", "last.ckpt"]
+    assert torch.load("run/checkpoints/best.ckpt")["epoch"] == 2
+
+
+def test_a_doubt_is_said_once_and_a_list_of_classes_settles_it(pets, command, linear, recwarn):
+    rows = [f"{name},{5 * number}" for number, name in enumerate(files_of(pets))]
+    (pets / "ids.csv").write_text("\n".join(["file,label", *rows]))
+    words = [f"data.root={pets}/ids.csv", "hydra.run.dir=run", *TINY]
+    assert command("train", *words).count("only 36 of 0 to 175 occur") == 1
+    assert [str(one.message)[:23] for one in recwarn if one.category is UserWarning] == ["There is no valid split"]
+    assert "held none of it out" in command(
+        "evaluate", "run/checkpoints/best.ckpt", words[0], "--split=valid", status=2
+    )
+    assert "Warning" not in command("preview", words[0], "--samples", "ant/00.jpg", f"data.classes={list(range(176))}")
+
+
+def test_predict_gives_the_labels_that_a_folders_table_has(trained, pets, command):
+    (pets / "ant/labels.csv").write_text("file,label\n00.jpg,cat\n02.jpg,bee\n")
+    command("predict", trained[1], pets / "ant", "--workers=0")
+    assert [row["label"] for row in rows_of()] == ["cat", "", "bee", *[""] * 9]
 
 
 def test_the_last_checkpoint_is_written_after_every_epoch(pets, command, linear, monkeypatch):
@@ -198,8 +229,7 @@ def test_the_last_checkpoint_is_written_after_every_epoch(pets, command, linear,
 
 def test_labels_that_are_no_classes_are_refused(pets, command):
     (pets / "ages.csv").write_text("file,label\n" + "".join(f"{name},{name[5]}.5\n" for name in files_of(pets)))
-    with pytest.warns(UserWarning, match="fractions"):
-        assert "takes classes" in command("train", f"data.root={pets}/ages.csv", status=2)
+    assert "takes classes" in command("train", f"data.root={pets}/ages.csv", status=2)
 
 
 def test_a_checkpoint_of_the_first_release_is_served_and_scored(command):
@@ -209,3 +239,84 @@ def test_a_checkpoint_of_the_first_release_is_served_and_scored(command):
     assert scores.max(1).values.tolist() == pytest.approx([float(row["confidence"]) for row in expected], abs=0.01)
     command("evaluate", release / "train.ckpt", release / "images", "--workers=0")
     assert scores_in()["accuracy"] == pytest.approx(np.mean([row["class"] == row["file"][:3] for row in expected]))
+
+
+def test_numbers_in_a_table_can_be_named_and_a_doubt_about_them_is_said(trained, pets, command):
+    command("evaluate", trained[1], pets, "--workers=0", "--out=by_name")
+    rows = [f"{name},{2 - CLASSES.index(name[:3])}" for name in files_of(pets)]
+    (table := pets / "numbers.csv").write_text("\n".join(["file,label", *rows]))
+    assert "taken to count the model's classes" in command("evaluate", trained[1], table, "--workers=0")
+    command("evaluate", trained[1], table, "--workers=0", "data.classes=[cat,bee,ant]")
+    assert scores_in() == scores_in("by_name")
+    command("predict", trained[1], table, "--workers=0", "data.classes=[cat,bee,ant]")
+    assert [row["label"] for row in rows_of()] == [name[:3] for name in files_of(pets)]
+    assert "does not know" in command("evaluate", trained[1], table, "data.classes=[cat,bee,dog]", status=2)
+
+
+def test_evaluate_says_where_the_label_column_is_not_that_of_training(pets, command, linear):
+    rows = [f"{name},{number % 2},{number % 3}" for number, name in enumerate(files_of(pets))]
+    (pets / "two.csv").write_text("\n".join(["file,label,grade", *rows]))
+    column = ["data=manifest", "data.train.label=grade"]
+    command("train", f"data.root={pets}/two.csv", *column, "hydra.run.dir=run", *TINY)
+    words = ["evaluate", "run/checkpoints/best.ckpt", pets / "two.csv", "--workers=0"]
+    assert "trained on the column 'grade'" in command(*words)
+    assert "Warning" not in command(*words, *column, "--split=valid")
+
+
+def test_a_model_of_selected_classes_is_scored_on_those_that_the_data_has(pets, command, linear):
+    rows = [f"{name},{CLASSES.index(name[:3])}" for name in files_of(pets)]
+    (table := pets.with_name("numbers.csv")).write_text("\n".join(["file,label", *(f"pets/{row}" for row in rows)]))
+    choice = ["data.classes=[ant,bee,cat]", "data.select.classes=[cat,ant]"]
+    command("train", f"data.root={table}", *choice, "hydra.run.dir=run", *TINY)
+    words = ["evaluate", "run/checkpoints/best.ckpt"]
+    assert "12 sample(s) are of classes that select leaves out" in command(*words, table, "--workers=0", "--out=table")
+    command(*words, pets, "--workers=0")
+    assert scores_in() == scores_in("table")
+    assert "training held out" in command(*words, table, "--workers=0", "--split=valid")
+    shutil.rmtree(pets / "cat")
+    command(*words, pets, "--workers=0")
+    assert {name: one["samples"] for name, one in scores_in()["classes"].items()} == {"cat": 0, "ant": 12}
+
+
+def test_an_override_of_evaluate_is_obeyed_or_refused(trained, pets, command):
+    checkpoint = torch.load(trained[1])
+    checkpoint["ImageDataModule"]["preprocessing"]["crop"]["resize"] = 36
+    torch.save(checkpoint, "resized.ckpt")
+    make_folder(pets, ["dog"], 2)
+    words = ["evaluate", "resized.ckpt", pets, "--workers=0", "data.select.classes=[cat,bee]"]
+    assert "EvalCrop to 64 x 64" in command(*words, "data.image_size=64", "data.valid_fraction=0.25")
+    assert [one["samples"] for one in scores_in()["classes"].values()] == [0, 12, 12]
+    assert "Training had data.fold=None" in command(*words, "data.fold=1", status=2)
+
+
+def test_predict_takes_a_split_and_labels_only_the_classes_that_it_knows(trained, pets, tmp_path, command):
+    for split in ("train", "valid"):
+        make_folder(tmp_path / "root" / split, count=2)
+    assert "Choose one with --split" in command("predict", trained[1], tmp_path / "root", status=2)
+    command("predict", trained[1], tmp_path / "root", "--split=valid", "--workers=0")
+    assert [(row["file"][:9], row["label"]) for row in rows_of()[::2]] == [(f"valid/{one}", one) for one in CLASSES]
+    make_folder(tmp_path / "root/test", ["bee", "dog"], 1)
+    assert "2 rows for the test split" in command("predict", trained[1], tmp_path / "root", "--workers=0")
+    assert [row["label"] for row in rows_of()] == ["bee", ""]
+
+
+def test_a_moved_run_resumes_with_its_best_checkpoint_and_its_metrics(pets, tmp_path, command, linear):
+    words = [f"data.train={pets}", f"data.valid={make_folder(tmp_path / 'others', seed=5)}", *TINY, "early_stopping=1"]
+    command("train", *words, "hydra.run.dir=run")
+    Path("run").rename("moved")
+    resumed = [*words, "ckpt_path=moved/checkpoints/last.ckpt"]
+    assert "none was saved" not in command("train", *resumed, "hydra.run.dir=finished")
+    assert Path("finished/checkpoints/best.ckpt").read_bytes() == Path("moved/checkpoints/best.ckpt").read_bytes()
+    command("train", *resumed, "hydra.run.dir=moved", "trainer.max_epochs=6", "early_stopping=9")
+    assert torch.load("moved/checkpoints/last.ckpt")["epoch"] == 5
+    assert sorted(os.listdir("moved/checkpoints")) == ["best.ckpt", "last.ckpt"]
+    assert {row["epoch"] for row in rows_of("moved/metrics.1.csv")} - {""} == {"0"}
+    assert "was trained on this data" in command("evaluate", "moved/checkpoints/best.ckpt", pets, "--workers=0")
+
+
+def test_a_saved_config_without_the_later_keys_and_a_sweep_flag_among_overrides(pets, command, linear):
+    command("train", f"data.root={pets}", "-m", "data.fold=0,1", "hydra.sweep.dir=sweep", *TINY)
+    config = OmegaConf.load("sweep/1/.hydra/config.yaml")
+    del config.monitor, config.early_stopping, config.logger
+    OmegaConf.save(config, "saved.yaml")
+    assert "Best checkpoint" in command("train", "--config-path", Path.cwd(), "--config-name", "saved")

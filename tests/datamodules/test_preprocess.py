@@ -162,3 +162,20 @@ def test_hugging_faces_processors_are_matched_or_refused():
     for refused in (transformers.MobileViTImageProcessor(), transformers.EfficientNetImageProcessor()):
         with pytest.raises(ValueError, match="eval_transform=lambda"):
             preprocessing_from(refused)
+
+
+class Zoomed(ImageDataModule):
+    def transform(self, split):
+        return EvalCrop(fraction=0.5)
+
+
+def test_a_restored_datamodule_says_where_its_pixels_are_not_the_checkpoints(pets, recwarn):
+    fitted = trainer(max_steps=1)
+    fitted.fit(Recorder(), datamodule=Zoomed(pets, image_size=16, batch_size=4, num_workers=0))
+    fitted.save_checkpoint("zoomed.ckpt")
+    for use in (lambda data: data.preprocess(photo(0)), lambda data: data.val_dataloader()):
+        with pytest.warns(UserWarning, match="'fraction': 0.5.*preprocessing_from"):
+            use(ImageDataModule.load_from_checkpoint("zoomed.ckpt"))
+        use(Zoomed.load_from_checkpoint("zoomed.ckpt"))
+        use(ImageDataModule.load_from_checkpoint("zoomed.ckpt", image_size=24))
+    assert not [one for one in recwarn if "preprocessing differs" in str(one.message)]

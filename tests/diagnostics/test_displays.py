@@ -8,6 +8,7 @@ from PIL import Image
 
 from lit_loaders import EvalCrop, Mix, progress
 from lit_loaders.datamodules.image import preview_tiles
+from lit_loaders.diagnostics.confusion import _shown_classes
 from lit_loaders.diagnostics.pictures import Tile, draw_grid
 from tests.support import Items, module, photo
 
@@ -20,11 +21,20 @@ def test_a_preview_shows_chosen_samples_in_their_order_with_their_files(pets):
     assert tiles[0].image.tobytes() == data.preprocess(names[20]).permute(1, 2, 0).numpy().tobytes()
     assert all(views[0].name[-10:-7] == views[0].caption[0] for views in preview_tiles(data, "train", 9, None))
     assert module(pets, normalize=True, batch_transform=Mix(mixup=1)).preview(samples=[1, 30]).width > 300
-    for sample, message in [(data.sample_names("valid")[0], "in the valid split"), (99, "has 27"), ("x", "no sample")]:
+    held_out = data.sample_names("valid")[0]
+    mixed = [views[0] for views in preview_tiles(data, "train", 16, [1, held_out, 0])]
+    assert [tile.name for tile in mixed] == [names[1], held_out, names[0]]
+    assert mixed[1].caption == ["ant", "(in valid)"]
+    for sample, message in [(99, "has 27"), ("x", "no sample")]:
         with pytest.raises(ValueError, match=message):
             data.preview(samples=[sample])
     with pytest.raises(ValueError, match="several samples"):
         module(pets).preview(samples=["00.jpg"])
+
+
+def test_of_many_classes_the_matrix_shows_the_one_that_draws_most_mistakes():
+    counts = {(number, number + 100): 1 for number in range(40)} | {(number, 999): 1 for number in range(500, 513)}
+    assert set(_shown_classes(counts, [1] * 1000)) >= {999, *range(500, 513)}
 
 
 def test_captions_stay_within_their_tiles():

@@ -71,7 +71,5 @@ def test_the_report_says_how_the_count_was_reached(machine, monkeypatch):
     monkeypatch.setattr(cores, "_quota", lambda _: 64)
     data = module(train=Draws(8), valid=Draws(8), num_workers={"valid": 0})
     list(data.train_dataloader()), list(data.val_dataloader())
-    expected = (
-        "Workers: train 2 (auto), valid 0. Auto is 2, since this rank has 2 core(s), from 4 core(s) for 2 rank(s)."
-    )
+    expected = "Workers: train 2 (auto), valid 0. Auto is 2, given 4 core(s) for 2 rank(s)."
     assert expected in str(data.report())

@@ -203,6 +203,8 @@ def test_the_stall_report_gives_the_reason(pets):
     + [(FIXED[name], True) for name in ("timm", "weights", "preset", "CLIP", "ToImage", "A.Resize")],
 )
 def test_a_recipes_floats_keep_the_first_releases_strides_unless_channels_last_is_given(pets, recipe, was_contiguous):
+    if recipe is timm and type(timm().transforms[2]) is v1.ToTensor:
+        pytest.skip("this timm uses torchvision's steps alone")
     for settings, expected in (
         ({}, was_contiguous),
         ({"channels_last": True}, False),

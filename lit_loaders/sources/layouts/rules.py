@@ -279,14 +279,14 @@ RULES = [
     Rule(
         "A table that lists its images, in it or in a subfolder such as `annotations`",
         "As a manifest. Its name, its split column, its files' folders or lists such as `train.txt` give its splits. "
-        "Class folders that agree with it are read instead, unless it divides them into splits. Those that contradict "
-        "it are a second reading",
+        "Class folders that agree with it are read instead, unless it divides them into splits. If they contradict "
+        "it, an error offers both",
         _label_files,
     ),
     Rule("Only archives or Parquet files", "As shards, whose names give their splits", _shards),
     Rule(
         "Folders such as `train`, `Validation`, `test_set` or `seg_test`",
-        "As splits, each by these rules. A `train` of images beside `car` and `bus` is a class",
+        "As splits, each by these rules. A folder `train` beside `car` and `bus` is taken for a class",
         _split_folders,
     ),
     Rule(
@@ -295,7 +295,7 @@ RULES = [
         _wrapper,
     ),
     Rule("Class folders that each hold `train` and other split folders", "As those splits", _splits_within_classes),
-    Rule("Folders that are whole data sets", "As a reading for each", _data_sets),
+    Rule("Folders that are whole data sets", "It is refused, with a call for each of them", _data_sets),
     Rule(
         "Anything else",
         "As a folder for each class. Images outside those have no label, and masks within them are left out",

@@ -26,6 +26,10 @@ _TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _PARSE_ERRORS = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 _PLURALS = ("labels", "tags", "classes", "categories", "targets")
 
+IF_NO_INDICES = (
+    "If they are ids of classes, pass as_names=True to the source, as in ManifestSource(path, as_names=True) or "
+    "data=manifest data.train.as_names=true. If they are indices, list all the classes in classes=[...]."
+)
 BLANK = "blank"  # the key of `replace` for an empty cell, since Hydra cannot write an empty key
 Place = Callable[[int], str]
 
@@ -161,8 +165,7 @@ def _unused(indices: set[int]) -> list[str]:
     if not indices or len(indices) * 2 > max(indices) or max(indices) < 10:
         return []
     return [
-        f"the labels are used as class indices, but only {len(indices)} of 0 to {max(indices)} occur. "
-        "If they are ids, pass as_names=True to the source, as in ManifestSource(path, as_names=True)."
+        f"the labels are used as class indices, but only {len(indices)} of 0 to {max(indices)} occur. {IF_NO_INDICES}"
     ]
 
 

@@ -20,7 +20,7 @@ from lit_loaders.sources.storage import as_location, is_url
 class ManifestSource(FileSource):
     """A source of the image files that a table lists.
 
-    Columns that are not named are found by their usual names. False does without a column.
+    Columns that are not named are found by their usual names. Pass False to use no such column.
 
     Args:
         manifest: A CSV, TSV, JSON Lines, COCO JSON, Parquet or .xlsx file, a DataFrame, or a list of (path, label).
@@ -78,6 +78,7 @@ class ManifestSource(FileSource):
         self.variant = None if variant == [None, Columns()] else variant
         self.root, self.origin = index.facts["root"], index.facts["origin"]
         self.remote, self.may_lack_labels = is_url(self.name(0)), label is False
+        self.columns, self.label_columns = index.facts["columns"], index.facts["label_columns"]
         self.labels_are_guessed = index.facts["labels_are_guessed"]
         if not isinstance(manifest, list | tuple) or isinstance(manifest[0], dict):  # else there is no other column
             self._table = request, index.facts
