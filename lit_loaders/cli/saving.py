@@ -27,6 +27,12 @@ class LastCheckpoint(ModelCheckpoint):
         if not self._should_skip_saving_checkpoint(trainer):
             self._save_last_checkpoint(trainer, self._monitor_candidates(trainer))
 
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        # In a folder that was moved, Lightning would take the file for another run's, and go on in last-v1.ckpt.
+        resumed_from = Path(str(trainer.ckpt_path)).resolve()
+        is_own = resumed_from.parent == Path(str(self.dirpath)) and resumed_from.stem.startswith("last")
+        self.last_model_path = trainer.strategy.broadcast(str(resumed_from) if is_own else self.last_model_path)
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if state_dict.get("dirpath") == self.dirpath:
             super().load_state_dict(state_dict)
