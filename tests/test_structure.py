@@ -15,7 +15,7 @@ PACKAGE = PROJECT / "lit_loaders"
 TREES = {path.relative_to(PACKAGE): ast.parse(path.read_text()) for path in sorted(PACKAGE.rglob("*.py"))}
 # A module may import its own package, and the rows above its own.
 LAYERS = [
-    {"errors", "version", "cache_folder", "seeding", "stamps", "progress"},
+    {"errors", "version", "cache_folder", "seeding", "stamps", "progress", "startup"},
     {"checks", "plain", "mapped_files"},
     {"options", "splits", "saved_arguments", "kernel"},
     {"images", "samplers", "pool"},

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import lit_loaders
 from lit_loaders.errors import USER_ERRORS
+from lit_loaders.startup import long_lived_imports
 
 _DATA_HELP = "a folder, manifest, archive, LMDB, pack or URL"
 _OVERRIDES_HELP = "overrides as for train, such as data.decode.channels=6. They may also take the place of the data"
@@ -131,7 +132,9 @@ def main() -> int:
     if any("_target_" in word for word in words) and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # so that an override can name a module of the user's, as under `python -m`
     try:
-        status: int = importlib.import_module(f"lit_loaders.cli.{arguments.command}").run(arguments)
+        with long_lived_imports():
+            command = importlib.import_module(f"lit_loaders.cli.{arguments.command}")
+        status: int = command.run(arguments)
     except USER_ERRORS as error:
         if os.environ.get("HYDRA_FULL_ERROR") == "1":
             raise

@@ -19,6 +19,7 @@ from lit_loaders.pool.channel import Channel, ChannelSet
 from lit_loaders.pool.launch import ChildProcess
 from lit_loaders.pool.messages import NO_ROW, Job, RequestUpdate, StartupFailed, TaskReport, WorkerRestarted
 from lit_loaders.pool.scheduler import Scheduler
+from lit_loaders.startup import long_lived_imports
 
 TICK = 0.1
 # Importing torch from a cold network disk can take this long, whatever the timeout.
@@ -223,6 +224,7 @@ class _Supervisor:
 
 
 def supervise(connection: socket.socket, arena_file: int, setup: SupervisorSetup) -> None:
-    for module in setup.preload:
-        importlib.import_module(module)
+    with long_lived_imports():
+        for module in setup.preload:
+            importlib.import_module(module)
     _Supervisor(connection, arena_file, setup).run()

@@ -18,6 +18,7 @@ from lit_loaders.pool.channel import Channel
 from lit_loaders.pool.launch import die_with_parent
 from lit_loaders.pool.messages import NO_ROW, Job, Task, TaskReport
 from lit_loaders.pool.threads import limit_torch_threads
+from lit_loaders.startup import long_lived_imports
 
 STACK_SIGNAL = getattr(signal, "SIGVTALRM", None)
 READY = "ready"
@@ -39,7 +40,8 @@ def serve(
     if STACK_SIGNAL:
         faulthandler.register(STACK_SIGNAL, stack_file, all_threads=True)
     try:
-        loaded: Mapping[int, Job] = pickle.loads(jobs) if isinstance(jobs, bytes) else jobs
+        with long_lived_imports():
+            loaded: Mapping[int, Job] = pickle.loads(jobs) if isinstance(jobs, bytes) else jobs
         limit_torch_threads()
         _work(Channel(connection), Arena(arena_file), worker, loaded)
     except Exception:

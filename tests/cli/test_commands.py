@@ -16,7 +16,20 @@ import lit_loaders
 from lit_loaders.cli.config import compose, instantiate, prepared
 from lit_loaders.datamodules.defaults import FROM_CONFIG
 from lit_loaders.datamodules.image import builder_of
-from tests.support import KINDS, LOOPBACK, PROJECT, encoded, files_of, joined, make_folder, module, photo, python, same
+from tests.support import (
+    KINDS,
+    LOOPBACK,
+    PROJECT,
+    encoded,
+    files_of,
+    import_path,
+    joined,
+    make_folder,
+    module,
+    photo,
+    python,
+    same,
+)
 
 TINY = [
     "data.image_size=32",
@@ -137,7 +150,7 @@ def test_the_demo_learns_from_an_unpacked_wheel(tmp_path):
         assert {"lit_loaders/py.typed", "hydra_plugins/lit_loaders_configs/__init__.py"} <= set(wheel.namelist())
         wheel.extractall(tmp_path / "site")
     script = "import lit_loaders.cli.main as cli; assert '/site/' in cli.__file__; raise SystemExit(cli.main())"
-    output = python("-c", script, "train", env={"PYTHONPATH": str(tmp_path / "site")}, timeout=280).stdout
+    output = python("-c", script, "train", env=import_path(tmp_path / "site"), timeout=280).stdout
     assert float(re.search(r"Final metrics.*val_acc=([\d.]+)", output)[1]) > 0.9
     assert "Waiting" in output
     assert "The native kernel is in use" in output

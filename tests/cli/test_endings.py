@@ -12,7 +12,7 @@ import psutil
 import pytest
 import torch
 
-from tests.support import LOOPBACK, PROJECT, is_alive, python, start_python, wait_until
+from tests.support import LOOPBACK, PROJECT, import_path, is_alive, python, start_python, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(200)]
 SMALL = ["data.batch_size=3", "trainer.enable_progress_bar=false", "trainer.accelerator=cpu"]
@@ -64,7 +64,7 @@ def train(pets, tmp_path):
     with (tmp_path / "log").open("w") as log:
         server = subprocess.Popen(
             [sys.executable, PROJECT / "tests/support/signalled_job.py"],
-            env=os.environ | LOOPBACK | {"PYTHONPATH": str(PROJECT)},
+            env=os.environ | LOOPBACK | import_path(PROJECT),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,

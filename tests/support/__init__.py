@@ -1,20 +1,24 @@
 """All that the tests share. Tests import from here, and never from each other."""
 
-from tests.support.batches import error_between, evaluated, joined, module, same
-from tests.support.data import Draws, Hooked, Items, dicom, encoded, make_folder, make_food, photo, rendered
-from tests.support.downloads import CLASSES, build, check_labels, printed_calls
-from tests.support.processes import (
-    LOOPBACK,
-    PROJECT,
-    is_alive,
-    python,
-    start_python,
-    supervisor_of,
-    wait_until,
-    workers_of,
-)
-from tests.support.stores import KINDS, files_of, hugging_face, write_lmdb, write_shards, write_tar, write_zip
-from tests.support.training import QUIET, OldRecorder, Recorder, saving, trainer
+from lit_loaders.startup import long_lived_imports
+
+with long_lived_imports():
+    from tests.support.batches import error_between, evaluated, joined, module, same
+    from tests.support.data import Draws, Hooked, Items, dicom, encoded, make_folder, make_food, photo, rendered
+    from tests.support.downloads import CLASSES, build, check_labels, printed_calls
+    from tests.support.processes import (
+        LOOPBACK,
+        PROJECT,
+        import_path,
+        is_alive,
+        python,
+        start_python,
+        supervisor_of,
+        wait_until,
+        workers_of,
+    )
+    from tests.support.stores import KINDS, files_of, hugging_face, write_lmdb, write_shards, write_tar, write_zip
+    from tests.support.training import QUIET, OldRecorder, Recorder, saving, trainer
 
 __all__ = [
     "CLASSES",
@@ -35,6 +39,7 @@ __all__ = [
     "evaluated",
     "files_of",
     "hugging_face",
+    "import_path",
     "is_alive",
     "joined",
     "make_folder",

@@ -14,6 +14,11 @@ PROJECT = Path(__file__).parents[2]
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1"}
 
 
+def import_path(folder):
+    """The environment in which a process imports the package from `folder`."""
+    return {"PYTHONPATH": os.pathsep.join(map(str, [folder, PROJECT / "tests/support/stand_ins"]))}
+
+
 def python(*words, timeout=110, check=True, **options):
     """Runs Python in a process group of its own, which is ended if it overruns."""
     process = start_python(*words, **options)
@@ -29,9 +34,7 @@ def python(*words, timeout=110, check=True, **options):
 def start_python(*words, env=None, cwd=None):
     return subprocess.Popen(
         [sys.executable, *map(str, words)],
-        env=os.environ
-        | {"PYTHONPATH": os.pathsep.join(map(str, [PROJECT, PROJECT / "tests/support/stand_ins"]))}
-        | (env or {}),
+        env=os.environ | import_path(PROJECT) | (env or {}),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         cwd=cwd,

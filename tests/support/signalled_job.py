@@ -12,10 +12,13 @@ import sys
 import time
 from pathlib import Path
 
-import torch._dynamo
+from lit_loaders.startup import long_lived_imports
 
-from lit_loaders.classifier import module as classifier
-from lit_loaders.cli import main, train  # noqa: F401
+with long_lived_imports():
+    import torch._dynamo
+
+    from lit_loaders.classifier import module as classifier
+    from lit_loaders.cli import main, train  # noqa: F401
 
 CALL_SECONDS = 0.02
 
