@@ -15,6 +15,7 @@ from pathlib import Path
 from lit_loaders.startup import long_lived_imports
 
 with long_lived_imports():
+    import s3fs  # noqa: F401  # Lightning would import it in each run
     import torch._dynamo
 
     from lit_loaders.classifier import module as classifier
@@ -31,7 +32,7 @@ def network(name, num_classes, pretrained):
             self.calls += bool(self.training or self.calls)
             if self.calls > moment:
                 Path("reached").touch()
-            time.sleep(CALL_SECONDS)
+            time.sleep(CALL_SECONDS if number else 0)
             return super().forward(images.flatten(1))
 
     return Slow(3 * 8 * 8, num_classes)
