@@ -7,6 +7,8 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 # Tests run side by side, and torch's spinning threads would slow each other down.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Without bytecode, each process that a test starts would compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 import pytest
 from hydra.core.hydra_config import HydraConfig

@@ -3,6 +3,7 @@ import inspect
 import json
 import os
 import re
+import shlex
 import shutil
 import zipfile
 from pathlib import Path
@@ -16,6 +17,7 @@ import lit_loaders
 from lit_loaders.cli.config import compose, instantiate, prepared
 from lit_loaders.datamodules.defaults import FROM_CONFIG
 from lit_loaders.datamodules.image import builder_of
+from lit_loaders.kernel.build import system_compiler, zig_compiler
 from tests.support import (
     KINDS,
     LOOPBACK,
@@ -145,7 +147,9 @@ def test_nested_keys_need_no_plus():
 @pytest.mark.timeout(300)
 @pytest.mark.slow
 def test_the_demo_learns_from_an_unpacked_wheel(tmp_path):
-    python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist", cwd=PROJECT)
+    # Optimising the kernel would take a minute, and other tests use an optimised one.
+    quick = {"CC": shlex.join(["sh", "-c", 'exec "$@" -O0', "sh", *(system_compiler() or zig_compiler())])}
+    python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist", cwd=PROJECT, env=quick)
     with zipfile.ZipFile(next((tmp_path / "dist").iterdir())) as wheel:
         assert {"lit_loaders/py.typed", "hydra_plugins/lit_loaders_configs/__init__.py"} <= set(wheel.namelist())
         wheel.extractall(tmp_path / "site")

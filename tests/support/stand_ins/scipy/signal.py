@@ -1,0 +1,3 @@
+"""The one name that torchmetrics looks for."""
+
+hamming = None
