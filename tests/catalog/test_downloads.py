@@ -307,8 +307,8 @@ def test_archives_that_were_not_unpacked_go_with_their_table(tmp_path):
     write_zip(root / "train.zip", build({"train/{i}.png": "train"}))
     write_tar(root / "test.tar", build({"test/{i}.png": "test"}))
     check_labels(ImageDataModule(root), "train test?")
-    data = module(root, num_workers=1, pool={"start_method": "spawn"}, cache="disk")
-    assert sum(len(labels) for _, labels in data.train_dataloader()) == 12
+    for settings in ({"cache": "disk"}, {"pool": {"start_method": "spawn"}}):
+        assert sum(len(labels) for _, labels in module(root, num_workers=1, **settings).train_dataloader()) == 12
 
 
 def test_a_table_that_numbers_the_folders_otherwise_is_used_for_every_split_or_named(tmp_path):

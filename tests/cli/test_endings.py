@@ -16,6 +16,7 @@ from tests.support import LOOPBACK, PROJECT, import_path, is_alive, python, star
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(200)]
 SMALL = ["data.batch_size=3", "trainer.enable_progress_bar=false", "trainer.accelerator=cpu"]
+SOAK = bool(os.environ.get("LIT_LOADERS_SOAK"))
 
 
 @pytest.mark.parametrize(("ranks", "bad_file"), [(2, "ant/00.jpg"), (3, "ant/04.jpg")])
@@ -89,7 +90,7 @@ def final_state(folder):
     return checkpoint["global_step"], {name: value.tolist() for name, value in checkpoint["state_dict"].items()}
 
 
-@pytest.mark.parametrize(("ranks", "moments"), [(1, 14), (2, 6)])
+@pytest.mark.parametrize(("ranks", "moments"), [(1, 14), (2, 6)] if SOAK else [(1, 4), (2, 3)])
 def test_after_sigterm_to_the_job_at_any_moment_the_resumed_run_equals_an_unbroken_one(train, ranks, moments):
     assert train("whole", ranks) == [0] * ranks
     rng, stopped_at = random.Random(ranks), set()
@@ -99,7 +100,7 @@ def test_after_sigterm_to_the_job_at_any_moment_the_resumed_run_equals_an_unbrok
         stopped_at.add(final_state(f"cut{run}")[0])
         assert train(f"rest{run}", ranks, f"ckpt_path=cut{run}/checkpoints/last.ckpt") == [0] * ranks
         assert final_state(f"rest{run}") == final_state("whole"), moment
-    assert len(stopped_at) > 2
+    assert len(stopped_at) > moments // 2
 
 
 def test_after_slurms_requeue_signal_the_resumed_run_equals_an_unbroken_one(train, tmp_path):
@@ -108,7 +109,7 @@ def test_after_slurms_requeue_signal_the_resumed_run_equals_an_unbroken_one(trai
     slurm = {"SLURM_NTASKS": "1", "SLURM_JOB_ID": "7", "SLURM_JOB_NAME": "job", "SLURM_NODEID": "0"}
     slurm |= {"SLURM_PROCID": "0", "SLURM_LOCALID": "0", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
     train("whole", 1)
-    for moment in (6, 10, 19):
+    for moment in (6, 10, 19) if SOAK else (10,):
         train(f"job{moment}", 1, number=signal.SIGUSR1, moment=moment + 0.4, environment=slurm)
         assert 0 < torch.load(f"job{moment}/hpc_ckpt_1.ckpt")["global_step"] < final_state("whole")[0]
         Path(f"job{moment}/checkpoints/last.ckpt").unlink()

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support import make_folder, module, same, wait_until, workers_of
 
-FAULTS = int(os.environ.get("LIT_LOADERS_SOAK_FAULTS", "30"))
+FAULTS = 500 if os.environ.get("LIT_LOADERS_SOAK") else 30
 
 
 @pytest.mark.timeout(60 + 2 * FAULTS)

@@ -222,6 +222,7 @@ def test_the_caches_of_two_label_columns_live_side_by_side(pets, tmp_path, as_fi
 
 @pytest.mark.slow
 def test_deleting_the_cache_under_fresh_interpreters_does_no_harm_or_says_why(pets, tmp_path):
+    evaluated(pets, cache="raw")  # builds the pack without the wait for an interpreter
     settings = {"num_workers": 1, "persistent_workers": False, "pool": {"start_method": "forkserver"}}
     plain, cached = (module(valid=pets, cache=cache, **settings) for cache in (None, "raw"))
     loaders = plain.val_dataloader(), cached.val_dataloader()
