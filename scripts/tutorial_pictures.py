@@ -30,6 +30,7 @@ def main():
             print(f"\n{code}", flush=True)
             command = ["sh", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
             subprocess.run(command, cwd=folder, env=environment, check=True)
+        print(*Path(folder, "predictions.csv").read_text().splitlines()[:3], sep="\n")
         for picture in PICTURES:
             shutil.copyfile(Path(folder, picture), PROJECT / "docs" / f"tutorial_{Path(picture).name}")
 

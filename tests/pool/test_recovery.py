@@ -197,8 +197,8 @@ def test_a_system_without_memfd_or_poll_has_a_path(pets, monkeypatch):
 JOB = """
 import signal, sys, time, warnings
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
-from lightning.pytorch.callbacks import ModelCheckpoint
 from tests.support import *
+from lightning.pytorch.callbacks import ModelCheckpoint
 warnings.simplefilter("ignore")
 ending = sys.argv[1]
 data = module(train=Hooked(4000, lambda _: time.sleep(0.2 if ending == "suspend" else 0.01)), num_workers=2, timeout=1)
