@@ -20,7 +20,7 @@ def main():
         names, ratios = zip(*sorted(results[suite].items(), key=lambda pair: pair[1]), strict=True)
         bars = axes.barh(names, ratios, color=["#1f6fb2" if name.startswith("ours") else "#b4b9bf" for name in names])
         axes.bar_label(bars, fmt="%.2f", padding=3)
-        axes.set(title=title, xlabel="images/s over a stock DataLoader", xlim=(0, max(ratios) * 1.15))
+        axes.set(title=title, xlabel="Speed, where a stock DataLoader is 1", xlim=(0, max(ratios) * 1.15))
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(arguments.picture, dpi=110)
 
