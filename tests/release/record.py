@@ -13,6 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import hydra
 import numpy as np
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
@@ -21,12 +22,21 @@ from omegaconf import OmegaConf
 import lit_loaders
 from lit_loaders import ArraySource, DistributedEpochSampler, PadCrop, Sampling, TrainCrop
 from lit_loaders.cli.main import _parser
+from tests.release import pickles
 from tests.support import Draws, Recorder, joined, make_folder, module, python, trainer
 
 PACKS = {"disk": [], "raw": ["--raw"], "resized": ["--max-side", "32", "--quality", "80"]}
 FIT = {"batch_size": 3, "valid_fraction": 0.25}
 TRAIN = ["model.name=timm/test_efficientnet", "data.image_size=32", "data.batch_size=4", "data.num_workers=0"]
 LOADER_MEMBERS = ["batch_size", "close", "dataset", "last_indices", "load_state_dict", "num_workers", "sampler"]
+# The overrides of each saved Hydra config. In the first two, evaluation takes the size of the training crop.
+SAVED_CONFIGS = {
+    "folder": ["data=folder", "transform=basic", "+data.train_transform.size=24"],
+    "cifar10": ["data=cifar10", "transform=basic", "+data.train_transform.size=24"],
+    "explicit": ["data=folder", "data.image_size=20", "data.mean=0.5", "data.channels_last=false"],
+    "demo": [],
+    "torchvision": ["data=torchvision", "data.name=ImageFolder"],
+}
 SAMPLINGS = {
     "shuffle": "shuffle",
     "sequential": "sequential",
@@ -149,6 +159,37 @@ def record_packs(folder):
     torch.save(pixels, folder / "pack_batches.pt")
 
 
+def resolved(path, images):
+    """The classes that a saved Hydra config names, and the validation batches of its DataModule."""
+    config = OmegaConf.load(path)
+    data = hydra.utils.instantiate(config.data, root=str(images), train=str(images), num_workers=0)
+    batch, labels = next(iter(data.val_dataloader()))
+    return {
+        "classes": [type(data).__name__, hydra.utils.get_class(config.model._target_).__name__],
+        "shape": list(batch.shape),
+        "strides": list(batch.stride()),
+        "labels": labels.tolist(),
+        "preprocessing": data.state_dict()["preprocessing"],
+    }
+
+
+def record_configs(folder):
+    """Saves configs as Hydra does for each run."""
+    (folder / "configs").mkdir()
+    results = {}
+    for name, overrides in SAVED_CONFIGS.items():
+        with hydra.initialize_config_module("lit_loaders.conf", version_base="1.3"):
+            OmegaConf.save(hydra.compose("lit_loaders_train", overrides), folder / f"configs/{name}.yaml")
+        results[name] = resolved(folder / f"configs/{name}.yaml", folder / "images")
+    write_json(folder / "configs/results.json", results)
+
+
+def write_json(path, values):
+    """Writes a line for each key."""
+    lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in values.items()]
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
 def main():
     folder = Path(sys.argv[1]).absolute()
     images = make_folder(folder / "images", count=6)
@@ -156,11 +197,12 @@ def main():
     os.environ["LIT_LOADERS_CACHE"] = str(scratch / "cache")
     facts = {"signatures": signatures(), "flags": flags(), "config": config_keys(), "seeded": seeded_results(images)}
     for name, found in facts.items():
-        lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in found.items()]
-        (folder / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        write_json(folder / f"{name}.json", found)
     record_checkpoints(folder, scratch)
     record_packs(folder)
     record_pickle(folder)
+    pickles.record(folder)
+    record_configs(folder)
     shutil.rmtree(scratch)
 
 

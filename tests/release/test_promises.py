@@ -12,7 +12,7 @@ from PIL import Image
 from torchvision import datasets, transforms
 
 from lit_loaders import ImageDataModule
-from tests.release import record
+from tests.release import pickles, record
 from tests.support import Draws, Recorder, error_between, evaluated, joined, make_food, module, photo, same, trainer
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -130,6 +130,40 @@ def test_a_datamodule_that_was_pickled_with_its_source_opens(release):
     data = pickle.loads((release / "datamodule.pickle").read_bytes())
     assert data.classes == ["b", "a"]
     assert joined(data.train_dataloader())[1].tolist() == recorded(release, "pickled_labels")
+
+
+def fixture_id(path):
+    return f"{path.parent.parent.name}-{path.stem}"
+
+
+@pytest.mark.filterwarnings("ignore:.*the labels are used as class indices")
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*/pickles/*.pickle")), ids=fixture_id)
+def test_a_pickled_object_gives_the_same_batches(path):
+    release = path.parent.parent
+    expected = torch.load(release / "pickles/results.pt")[path.stem]
+    found = pickles.results(pickles.load(release, path.stem), release)
+    assert [(tensor.shape, tensor.dtype) for tensor in found] == [(tensor.shape, tensor.dtype) for tensor in expected]
+    for tensor, recorded_tensor in zip(found, expected, strict=True):
+        if tensor.ndim < 3:
+            assert same(tensor, recorded_tensor)
+        elif tensor.is_floating_point():
+            assert error_between(tensor, recorded_tensor) < 0.02
+        else:
+            assert error_between(tensor, recorded_tensor) < 1.5
+
+
+def test_a_pickled_manifest_keeps_its_columns_and_its_warning():
+    release = FIXTURES / "0.1.0-a135c22"
+    data = module(valid=pickles.load(release, "manifest"), extras=["age"])
+    assert next(iter(data.val_dataloader()))[2]["age"].tolist() == [0, 1, 2, 3]
+    with pytest.warns(UserWarning, match="the labels are used as class indices"):
+        module(pickles.load(release, "with_warning")).train_dataloader()
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*/configs/*.yaml")), ids=fixture_id)
+def test_a_saved_config_resolves_as_it_did(path):
+    release = path.parent.parent
+    assert record.resolved(path, release / "images") == recorded(release, "configs/results")[path.stem]
 
 
 @pytest.mark.filterwarnings("error::UserWarning:lit_loaders")
