@@ -1,11 +1,20 @@
 """Fast, exact PyTorch Lightning DataModules for image classification."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
+from lit_loaders._compat import OldModuleImporter
 from lit_loaders.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from lit_loaders._base.errors import DataError as DataError
+    from lit_loaders._base.errors import SampleError as SampleError
+    from lit_loaders._base.notices import LoaderWarning as LoaderWarning
+    from lit_loaders._base.options import CacheOptions as CacheOptions
+    from lit_loaders._base.options import DecodeOptions as DecodeOptions
+    from lit_loaders._base.options import PoolOptions as PoolOptions
+    from lit_loaders._base.options import Shard as Shard
     from lit_loaders.classifier.loading import load_classifier as load_classifier
     from lit_loaders.datamodules.image import ImageDataModule as ImageDataModule
     from lit_loaders.datamodules.imagenet import ImageNetDataModule as ImageNetDataModule
@@ -15,24 +24,18 @@ if TYPE_CHECKING:
     from lit_loaders.datamodules.small_sets import CIFAR100DataModule as CIFAR100DataModule
     from lit_loaders.datamodules.small_sets import FashionMNISTDataModule as FashionMNISTDataModule
     from lit_loaders.datamodules.small_sets import MNISTDataModule as MNISTDataModule
-    from lit_loaders.errors import DataError as DataError
-    from lit_loaders.errors import SampleError as SampleError
+    from lit_loaders.discovery.sources.archive import ArchiveSource as ArchiveSource
+    from lit_loaders.discovery.sources.huggingface import HuggingFaceSource as HuggingFaceSource
+    from lit_loaders.discovery.sources.huggingface import ParquetSource as ParquetSource
+    from lit_loaders.discovery.sources.lmdb import LmdbSource as LmdbSource
+    from lit_loaders.discovery.sources.manifest import ManifestSource as ManifestSource
     from lit_loaders.loading.collate import fast_collate as fast_collate
     from lit_loaders.loading.loader import Loader as Loader
-    from lit_loaders.options import CacheOptions as CacheOptions
-    from lit_loaders.options import DecodeOptions as DecodeOptions
-    from lit_loaders.options import PoolOptions as PoolOptions
-    from lit_loaders.options import Shard as Shard
     from lit_loaders.samplers.distributed import DistributedEpochSampler as DistributedEpochSampler
     from lit_loaders.samplers.orders import Sampling as Sampling
-    from lit_loaders.sources.archives import ArchiveSource as ArchiveSource
     from lit_loaders.sources.arrays import ArraySource as ArraySource
     from lit_loaders.sources.base import Source as Source
     from lit_loaders.sources.files import FolderSource as FolderSource
-    from lit_loaders.sources.huggingface import HuggingFaceSource as HuggingFaceSource
-    from lit_loaders.sources.huggingface import ParquetSource as ParquetSource
-    from lit_loaders.sources.lmdb import LmdbSource as LmdbSource
-    from lit_loaders.sources.manifest import ManifestSource as ManifestSource
     from lit_loaders.transforms.crops import EvalCrop as EvalCrop
     from lit_loaders.transforms.crops import PadCrop as PadCrop
     from lit_loaders.transforms.crops import TrainCrop as TrainCrop
@@ -50,24 +53,25 @@ _EXPORTS = {
     "CIFAR10DataModule": "datamodules.small_sets",
     "FashionMNISTDataModule": "datamodules.small_sets",
     "MNISTDataModule": "datamodules.small_sets",
-    "DataError": "errors",
-    "SampleError": "errors",
+    "LoaderWarning": "_base.notices",
+    "DataError": "_base.errors",
+    "SampleError": "_base.errors",
     "fast_collate": "loading.collate",
     "Loader": "loading.loader",
-    "CacheOptions": "options",
-    "DecodeOptions": "options",
-    "PoolOptions": "options",
-    "Shard": "options",
+    "CacheOptions": "_base.options",
+    "DecodeOptions": "_base.options",
+    "PoolOptions": "_base.options",
+    "Shard": "_base.options",
     "DistributedEpochSampler": "samplers.distributed",
     "Sampling": "samplers.orders",
-    "ArchiveSource": "sources.archives",
+    "ArchiveSource": "discovery.sources.archive",
     "ArraySource": "sources.arrays",
     "Source": "sources.base",
     "FolderSource": "sources.files",
-    "HuggingFaceSource": "sources.huggingface",
-    "ParquetSource": "sources.huggingface",
-    "LmdbSource": "sources.lmdb",
-    "ManifestSource": "sources.manifest",
+    "HuggingFaceSource": "discovery.sources.huggingface",
+    "ParquetSource": "discovery.sources.huggingface",
+    "LmdbSource": "discovery.sources.lmdb",
+    "ManifestSource": "discovery.sources.manifest",
     "EvalCrop": "transforms.crops",
     "PadCrop": "transforms.crops",
     "TrainCrop": "transforms.crops",
@@ -77,6 +81,8 @@ _EXPORTS = {
     "WholeImage": "transforms.whole_image",
 }
 __all__ = sorted(_EXPORTS)
+
+sys.meta_path.append(OldModuleImporter())
 
 
 def __getattr__(name: str) -> Any:

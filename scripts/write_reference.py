@@ -11,8 +11,8 @@ import docstring_parser
 import yaml
 
 import lit_loaders
+from lit_loaders._base.splits import SPLITS
 from lit_loaders.diagnostics.report import Report
-from lit_loaders.splits import SPLITS
 
 PROJECT = Path(__file__).parent.parent
 INTRODUCTION = """# API reference
@@ -27,15 +27,17 @@ SECTIONS = {
     "DataModules": "datamodules",
     "Loaders": "loading",
     "The report": "diagnostics",
-    "Sources": "sources",
+    "Sources": ("sources", "discovery"),
     "Transforms": "transforms",
     "Serving": "classifier",
     "Sampling": "samplers",
-    "Options": "options",
-    "Errors": "errors",
+    "Options": "_base.options",
+    "Errors and warnings": "_base",
 }
 # The public methods of other classes serve the loader, and not the user.
 WITH_MEMBERS = ("ImageDataModule", "Loader", "Source", "Report", "DistributedEpochSampler")
+# The commands use these, so their names have no underscore.
+INTERNAL_MEMBERS = ("loader_engine",)
 STARS = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
 
 
@@ -89,7 +91,9 @@ def members(kind):
     for name in dict.fromkeys(name for base in ours for name in vars(base) if not name.startswith("_")):
         member = getattr(kind, name)
         is_lightnings = (getattr(member, "__module__", None) or "").startswith("lightning.")
-        if (isinstance(member, property) or inspect.isroutine(member)) and not is_lightnings:
+        if is_lightnings or name in INTERNAL_MEMBERS:
+            continue
+        if isinstance(member, property) or inspect.isroutine(member):
             yield name, member
 
 
@@ -98,7 +102,9 @@ def reference():
     blocks = [INTRODUCTION.strip()]
     for title, package in SECTIONS.items():
         blocks.append(f"## {title}")
-        names = [name for name, thing in things.items() if thing.__module__.split(".")[1] == package]
+        names = [
+            name for name, thing in things.items() if thing.__module__.removeprefix("lit_loaders.").startswith(package)
+        ]
         for name in sorted(names, key=lambda name: name not in WITH_MEMBERS):
             blocks += entry(name, thing := things.pop(name), 3)
             for member_name, member in members(thing) if name in WITH_MEMBERS else ():

@@ -6,7 +6,7 @@ import weakref
 
 import pytest
 
-from lit_loaders.startup import long_lived_imports
+from lit_loaders._base.startup import long_lived_imports
 
 
 class Cycle:

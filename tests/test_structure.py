@@ -1,6 +1,8 @@
 """The rules of CONTRIBUTING.md that a test can check."""
 
 import ast
+import collections
+import graphlib
 import importlib.metadata
 import re
 import runpy
@@ -9,20 +11,31 @@ import sys
 import pytest
 import tomli
 
+from lit_loaders import _compat
 from tests.support import PROJECT
 
 PACKAGE = PROJECT / "lit_loaders"
 TREES = {path.relative_to(PACKAGE): ast.parse(path.read_text()) for path in sorted(PACKAGE.rglob("*.py"))}
-# A module may import its own package, and the rows above its own.
+# From the bottom up. Each module belongs to the longest name here that it starts with, and may import only the modules
+# of that name and of earlier rows.
 LAYERS = [
-    {"errors", "version", "cache_folder", "seeding", "stamps", "progress", "startup"},
-    {"checks", "plain", "mapped_files"},
-    {"options", "splits", "saved_arguments", "kernel"},
-    {"images", "samplers", "pool"},
+    {"version", "_base"},
+    {"_compat"},
+    {"kernel", "storage"},
+    {"images", "labels", "pool", "samplers"},
     {"sources", "transforms"},
+    {"transforms.recipes"},
+    {"transforms.pipeline", "transforms.image_processors"},
     {"diagnostics", "packs"},
+    {"discovery"},
+    {"discovery.manifests"},
+    {"discovery.sources"},
+    {"discovery.layouts"},
+    {"discovery.resolve"},
+    {"loading.worker"},
     {"loading"},
     {"catalog"},
+    {"engine"},
     {"datamodules"},
     {"classifier"},
     {"__init__"},
@@ -30,6 +43,7 @@ LAYERS = [
     {"__main__"},
 ]
 LAYER = {name: number for number, names in enumerate(LAYERS) for name in names}
+MODULES = {".".join(path.with_suffix("").parts).removesuffix(".__init__"): tree for path, tree in TREES.items()}
 
 
 def imports(tree):
@@ -41,15 +55,64 @@ def imports(tree):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
+def longest_prefix(name, candidates):
+    """The longest of the dotted `candidates` that a name starts with. The package itself is "__init__"."""
+    prefixes = [candidate for candidate in candidates if f"{name}.".startswith(f"{candidate}.")]
+    return max(prefixes, key=len, default="__init__")
+
+
+def imported_modules(module):
+    ours = [name for name in imports(MODULES[module]) if name.partition(".")[0] == "lit_loaders"]
+    return {longest_prefix(name.removeprefix("lit_loaders."), MODULES) for name in ours}
+
+
+def test_every_package_and_subpackage_has_a_layer():
+    packages = {".".join(path.parent.parts) for path in TREES} - {""}
+    assert packages - LAYER.keys() == set()
+
+
 def test_imports_run_one_way():
     wrong = []
-    for path, tree in TREES.items():
-        own = path.parts[0].removesuffix(".py")
-        for name in imports(tree):
-            package, other, *_ = [*name.split("."), "__init__"]
-            if package == "lit_loaders" and other != own and LAYER.get(other, LAYER["__init__"]) >= LAYER[own]:
-                wrong.append(f"{path} imports {name}")
+    for module in MODULES:
+        own = longest_prefix(module, LAYER)
+        for imported in imported_modules(module):
+            other = longest_prefix(imported, LAYER)
+            if other != own and LAYER[other] >= LAYER[own]:
+                wrong.append(f"{module} imports {imported}")
     assert wrong == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = {module: imported_modules(module) - {module} for module in MODULES}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == MODULES.keys()
+
+
+def test_only_the_top_packages_import_lightning_or_hydra():
+    frameworks = {"lightning", "pytorch_lightning", "hydra", "omegaconf"}
+    lower = [module for module in MODULES if LAYER[longest_prefix(module, LAYER)] <= LAYER["engine"]]
+    used = {(module, name.partition(".")[0]) for module in lower for name in imports(MODULES[module])}
+    assert [(module, name) for module, name in used if name in frameworks] == []
+
+
+def test_no_package_holds_more_than_a_sixth_of_the_python():
+    lines = collections.Counter()
+    for path in TREES:
+        lines[path.parts[0]] += len((PACKAGE / path).read_text().splitlines())
+    assert [package for package, count in lines.items() if 6 * count > lines.total()] == []
+
+
+def test_every_name_in_the_table_of_moved_modules_imports():
+    for old, new in _compat.MOVED.items():
+        old_module, _, old_name = old.partition(":")
+        new_module, _, new_name = new.partition(":")
+        before = importlib.import_module(f"lit_loaders.{old_module}")
+        now = importlib.import_module(f"lit_loaders.{new_module}")
+        if old_name:
+            assert getattr(before, old_name) is getattr(now, new_name)
+        else:
+            classes = [name for name, value in vars(now).items() if isinstance(value, type)]
+            assert classes
+            assert all(getattr(before, name) is getattr(now, name) for name in classes)
 
 
 def test_tests_never_import_each_other():

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import warnings
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
@@ -10,21 +9,24 @@ from typing import Any
 import numpy as np
 from torch.utils.data import IterableDataset
 
-from lit_loaders.catalog import suspicions
+from lit_loaders import _compat
+from lit_loaders._base.errors import DataError, UsageError, UsageTypeError
+from lit_loaders._base.notices import Notice, Notifier
+from lit_loaders._base.splits import SPLITS
+from lit_loaders._base.text import listing
 from lit_loaders.catalog.class_map import ClassMap
 from lit_loaders.catalog.holdout import HoldOut
 from lit_loaders.catalog.selection import Selection
 from lit_loaders.catalog.store import OpenedData, SourceStore
-from lit_loaders.catalog.suspicions import Suspicion
-from lit_loaders.errors import DataError, listing, log, printable
-from lit_loaders.sources.base import UNLABELLED
-from lit_loaders.sources.choices import ChoiceError, Part
+from lit_loaders.discovery import suspicions
+from lit_loaders.discovery.candidates import ChoiceError
+from lit_loaders.discovery.layouts.readings import Place
+from lit_loaders.labels.cells import SPARSE_INDICES
+from lit_loaders.labels.targets import UNLABELLED, TargetKind
+from lit_loaders.sources.calls import Part
 from lit_loaders.sources.dataset_files import DatasetFiles, OpaqueError
 from lit_loaders.sources.datasets import is_hugging_face
-from lit_loaders.sources.layouts.readings import Place
-from lit_loaders.sources.manifest.labels import IF_NO_INDICES
 from lit_loaders.sources.samples import ConcatSource, SourceSubset
-from lit_loaders.splits import SPLITS
 
 # An IterableDataset has no random access, so it is passed on as it is.
 Stream = IterableDataset[Any]
@@ -50,6 +52,7 @@ class Catalog:
         self,
         spec_of: Callable[[str], Any],
         store: SourceStore,
+        notifier: Notifier,
         hold_out: HoldOut,
         fixed: ClassMap | None = None,
         needs_labels: bool = True,
@@ -62,6 +65,7 @@ class Catalog:
         self._trained_on = trained_on
         self._spec_of = spec_of
         self._store = store
+        self._notifier = notifier
         self._hold_out = hold_out
         self._fixed = fixed
         self._needs_labels = needs_labels
@@ -107,29 +111,29 @@ class Catalog:
                         self._hold_out.check_apart(train, samples, split)
             self._sets[split] = [self._selected(data, split) for data in sets]
             for suspicion in self.suspicions(split) if self._needs_labels else ():
-                if self._store.is_news(suspicion.text):
-                    warnings.warn(printable(suspicion.text), stacklevel=1)
+                self._notifier.show(suspicion)
         return self._sets[split]
 
-    def suspicions(self, split: str) -> list[Suspicion]:
+    def suspicions(self, split: str) -> list[Notice]:
         """What is odd about a split's labels. The split that gives the classes also answers for those."""
-        found: list[Suspicion] = []
+        found: list[Notice] = []
         if split == "predict":
             return found
         for number, data in enumerate(self.given(split)):
             if isinstance(data, list):
                 gives_classes = not number and not any(map(self.given, SPLITS[: SPLITS.index(split)]))
-                found += (
-                    suspicions.of_classes(data, self._all_classes, split) if gives_classes and not self._fixed else []
-                )
-                found += suspicions.of_targets(data, self._all_classes, split)
+                classes = self._all_classes
+                if gives_classes and classes.names and not self._fixed and not classes.multi_hot:
+                    found += suspicions.of_classes(data, classes.names, classes.numbers_in_use, split)
+                for part in data:
+                    found += suspicions.of_targets(part, classes.names, split)
         if split == "valid" and self.held_out is not None:
-            found += suspicions.of_hold_out(self.samples("train")[0], self.samples("valid")[0], self.class_map)
+            found += suspicions.of_hold_out(self.samples("train")[0], self.samples("valid")[0], self.class_map.names)
         return found
 
-    def label_notes(self, part: SourceSubset) -> list[str]:
+    def label_notices(self, part: SourceSubset) -> list[Notice]:
         """A source's warnings about its labels, but for the doubt that a given list of classes settles."""
-        return [note for note in part.traits.notes if not (self._fixed and note.endswith(IF_NO_INDICES))]
+        return [notice for notice in part.traits.notices if not (self._fixed and notice.code == SPARSE_INDICES)]
 
     def samples(self, split: str) -> list[ConcatSource]:
         """The split's sets that have random access."""
@@ -149,12 +153,9 @@ class Catalog:
 
     @property
     def has_earlier_hold_out(self) -> bool:
-        """Whether the training data has been opened, and the first release held out other samples of it.
-
-        That could not stratify a Dataset without `targets`, and did not use a fold column.
-        """
+        """Whether the training data has been opened, and the first release held out other samples of it."""
         parts = [part for data in self._given.get("train", []) if isinstance(data, list) for part in data]
-        return any(part.files or (part.traits.folds is not None and self._hold_out.fold is not None) for part in parts)
+        return _compat.first_release_held_out_others(parts, self._hold_out.fold)
 
     @cached_property
     def trained(self) -> np.ndarray | None:
@@ -171,7 +172,7 @@ class Catalog:
     @cached_property
     def held_out(self) -> np.ndarray | None:
         if self.given("valid") and self._hold_out.fold is not None:
-            raise ValueError("fold makes the valid split out of train, but there is one already. Pass train=... alone.")
+            raise UsageError("fold makes the valid split out of train, but there is one already. Pass train=... alone.")
         if (train := self.whole_train) is None or not self.holds_out:
             return None
         mask = self._hold_out.mask(train)
@@ -179,8 +180,8 @@ class Catalog:
             earlier = self._hold_out.drawn_mask(train.as_given)  # a run that is resumed keeps its hold-out
             mask = earlier if train.select(~earlier).fingerprint == self._trained_on else mask
         message = "There is no valid split: each class has too few samples or groups to spare one."
-        if not mask.any() and self._store.is_news(message):
-            warnings.warn(message, stacklevel=1)
+        if not mask.any():
+            self._notifier.show(Notice.warning("empty-hold-out", message))
         return mask if mask.any() else None
 
     def _spec(self, split: str) -> Any:
@@ -218,7 +219,7 @@ class Catalog:
     def _checked(self, part: SourceSubset, split: str) -> SourceSubset:
         source, traits = part.source, part.traits
         if isinstance(source, IterableDataset) or not hasattr(source, "__len__"):
-            raise TypeError(
+            raise UsageTypeError(
                 f"{part.origin} has no length, so it cannot be shuffled or concatenated. Give it a __len__."
             )
         if not len(part):
@@ -229,8 +230,7 @@ class Catalog:
         if not traits.reads_labels:
             return part
         targets = part.source_targets
-        numbered = targets is not None and targets.ndim == 1 and targets.dtype.kind == "i"
-        loose = np.asarray(targets == UNLABELLED if numbered else [False])
+        loose = np.asarray(targets.array == UNLABELLED if targets.kind is TargetKind.CLASSES else [False])
         if (
             part.has_no_labels
             and split in ("train", "valid")
@@ -245,18 +245,19 @@ class Catalog:
         drops = (
             traits.has_class_folders and loose.any() and not loose.all() and split != "predict" and self._needs_labels
         )
-        if self._store.is_first_use(source):
-            left_out = [traits.left_out, f"{loose.sum()} image(s) outside the class folders" if drops else ""]
-            if any(left_out):
-                log.warning(printable(f"{part.origin}: left out {' and '.join(filter(None, left_out))}."))
-            for note in self.label_notes(part) if split != "predict" else ():  # they are about labels
-                warnings.warn(printable(note), stacklevel=1)
-        for note in filter(self._store.is_news, part.layout.notes if part.layout else ()):
-            warnings.warn(printable(note), stacklevel=1)
+        left_out = [traits.left_out, f"{loose.sum()} image(s) outside the class folders" if drops else ""]
+        if any(left_out):
+            text = f"{part.origin}: left out {' and '.join(filter(None, left_out))}."
+            self._notifier.show(Notice.logged("files-left-out", text))
+        if split != "predict":
+            for notice in self.label_notices(part):
+                self._notifier.show(notice)
+        if part.layout:
+            for notice in part.layout.notices:
+                self._notifier.show(notice)
         if part.layout and part.layout.left_out:
-            message = f"Left out, since it lies beside the data that is read: {listing(part.layout.left_out)}."
-            if self._store.is_news(message):
-                log.warning(printable(message))
+            text = f"Left out, since it lies beside the data that is read: {listing(part.layout.left_out)}."
+            self._notifier.show(Notice.logged("folders-left-out", text))
         return part.select(~loose) if drops else part
 
     def _is_deliberate(self, part: SourceSubset, split: str) -> bool:
@@ -269,14 +270,16 @@ class Catalog:
         if not isinstance(data, list):
             return data
         is_numbered = isinstance(self._spec(split), Opened)
-        return ConcatSource(data if is_numbered else [self._all_classes.align(one, split) for one in data])
+        return ConcatSource(
+            data if is_numbered else [self._all_classes.align(one, split, self._notifier) for one in data]
+        )
 
     def _selected(self, data: ConcatSource | Stream, split: str) -> ConcatSource | Stream:
         selection = self._selection
         if selection.is_empty or (selection.classes is None and split != "train"):
             return data
         if not isinstance(data, ConcatSource):
-            raise ValueError(f"select needs random access, and the {split} data is an IterableDataset.")
+            raise UsageError(f"select needs random access, and the {split} data is an IterableDataset.")
         if not (kept := selection.of_classes(data, self._all_classes, split)).any():
             raise DataError(
                 f"The {split} split has no sample of the classes in select: {listing(selection.classes or ())}."

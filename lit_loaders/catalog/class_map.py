@@ -1,17 +1,17 @@
 """One numbering of the classes for every split."""
 
 import dataclasses
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from lit_loaders.errors import DataError, listing
-from lit_loaders.sources.base import UNLABELLED, composed
-from lit_loaders.sources.limits import MOST_CLASSES
+from lit_loaders._base.errors import DataError
+from lit_loaders._base.notices import Notice, Notifier
+from lit_loaders._base.text import composed, listing
+from lit_loaders.labels.limits import MOST_CLASSES
+from lit_loaders.labels.targets import TargetKind, Targets
 from lit_loaders.sources.samples import LabelMap, SourceSubset
-from lit_loaders.sources.targets import MultiHot, Targets, classes_in
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class ClassMap:
         if heads := parts[0].traits.heads:
             merged = {head: _merge([_head_names(part, head) for part in parts]) for head in heads}
             return cls(None, owner, heads=merged)
-        multi_hot = any(part.source_targets is not None and part.source_targets.ndim == 2 for part in parts)
+        multi_hot = any(part.source_targets.kind is TargetKind.MULTI_LABEL for part in parts)
         named = [_names_of(part, part.source_classes, part.source_targets) for part in parts if part.source_classes]
         counted = [_names_of(part, None, part.source_targets) for part in parts if not part.source_classes]
         names = _merge(named) or max(filter(None, counted), key=len, default=None)
@@ -55,36 +55,38 @@ class ClassMap:
         by_index = not self.numbers_in_use.issubset(fixed.names or ())
         return dataclasses.replace(self, names=fixed.names, owner=fixed.owner, by_index=by_index)
 
-    def align(self, part: SourceSubset, split: str) -> SourceSubset:
+    def align(self, part: SourceSubset, split: str, notifier: Notifier) -> SourceSubset:
         try:
-            return self._align(part, split)
+            return self._align(part, split, notifier)
         except DataError:
             if split != "predict":
                 raise
             return dataclasses.replace(part, unlabelled=True)  # a table of images to predict may hold any other facts
 
-    def _align(self, part: SourceSubset, split: str) -> SourceSubset:
+    def _align(self, part: SourceSubset, split: str, notifier: Notifier) -> SourceSubset:
         own, targets = part.source_classes, part.source_targets
         if self.heads or part.traits.heads:
             return self._align_heads(part, split)
-        if part.traits.reads_labels and targets is not None and _has_labels(targets):
-            if self.fractional and not _is_fractional(part) and own is None and targets.ndim == 1:
+        if part.traits.reads_labels and targets.is_known and not targets.are_all_unlabelled():
+            if self.fractional and not _is_fractional(part) and own is None and targets.kind is TargetKind.CLASSES:
                 return dataclasses.replace(part, as_floats=True)
             if self.fractional != _is_fractional(part):
                 raise DataError(
                     f"The labels of one of {part.origin} and {self.owner} are fractions, and the other's are classes. "
                     "If they all name classes, pass as_names=True to both sources."
                 )
-        if self.names is None or (own is None and targets is None):
+        if self.names is None or (own is None and not targets.is_known):
             return part
         if own is None and part.has_no_labels:
             return part
         if part.traits.is_opaque or (own is None and not part.traits.returns_pairs):
             if own and own != self.names[: len(own)] and set(own) & set(self.names):
-                warnings.warn(
-                    f"The {split} Dataset {part.origin} numbers its classes {listing(own)}, unlike {self.owner}: "
-                    f"{listing(self.names)}. A Dataset's labels are not renumbered; pass its folder instead.",
-                    stacklevel=1,
+                notifier.show(
+                    Notice.warning(
+                        "dataset-numbers-differ",
+                        f"The {split} Dataset {part.origin} numbers its classes {listing(own)}, unlike {self.owner}: "
+                        f"{listing(self.names)}. A Dataset's labels are not renumbered; pass its folder instead.",
+                    )
                 )
             return part
         may_be_no_classes = split == "predict" or (split == "test" and part.traits.labels_are_guessed)
@@ -94,24 +96,26 @@ class ClassMap:
 
     def _align_heads(self, part: SourceSubset, split: str) -> SourceSubset:
         own, targets = part.traits.heads, part.source_targets
-        if targets is None or (not self.heads and self.names is None):
+        if not targets.is_known or (not self.heads and self.names is None):
             return part
         if not self.heads or not own or own.keys() != self.heads.keys():
             raise DataError(
                 f"{part.origin} has other target columns than {self.owner}. Pass the same label=[...] to both."
             )
         changes = {
-            head: self._label_map(part, own[head], targets[head], names) for head, names in self.heads.items() if names
+            head: self._label_map(part, own[head], targets.head(head), names)
+            for head, names in self.heads.items()
+            if names
         }
         return dataclasses.replace(part, label_map={head: change for head, change in changes.items() if change})
 
     def _label_map(
-        self, part: SourceSubset, own: list[str] | None, targets: Targets | None, names: list[str]
+        self, part: SourceSubset, own: list[str] | None, targets: Targets, names: list[str]
     ) -> LabelMap | None:
         numbers = {name: number for number, name in enumerate(names)}
         used = _used(targets, own)
         if own is None:
-            if targets is None or used is None:
+            if used is None:
                 return None
             own = _counting_names(part, targets)
             # Numbers are indices, unless they are the very names of the classes, as with folders named 1, 2, 10.
@@ -124,38 +128,31 @@ class ClassMap:
                 "lacks. Move it, pass classes=[...] to fix the list, or leave it out with select={'classes': [...]}."
                 + (" If cells hold several labels, pass separator=... to both." if self.multi_hot else "")
             )
-        wide = self.multi_hot or (targets is not None and targets.ndim == 2)
+        wide = self.multi_hot or targets.kind is TargetKind.MULTI_LABEL
         unchanged = np.array_equal(table, np.arange(len(own))) and (
-            targets is None or targets.shape[1:] == ((len(names),) if wide else ())
+            not targets.is_known or targets.rows.shape[1:] == ((len(names),) if wide else ())
         )
-        may_give_names = part.traits.returns_pairs if targets is None else targets.dtype.kind == "U"
+        may_give_names = targets.kind is TargetKind.NAMES if targets.is_known else part.traits.returns_pairs
         if unchanged and not may_give_names:
             return None
         by_name = {name: int(number) for name, number in zip(own, table, strict=True)}
         return LabelMap(table, by_name, len(names) if wide else None)
 
 
-def _has_labels(targets: Targets) -> bool:
-    return isinstance(targets, MultiHot) or bool((targets != UNLABELLED).any())
-
-
 def _is_fractional(part: SourceSubset) -> bool:
-    targets = part.source_targets
-    return part.traits.reads_labels and targets is not None and targets.ndim == 1 and targets.dtype.kind == "f"
+    return part.traits.reads_labels and part.source_targets.kind is TargetKind.FLOATS
 
 
-def _used(targets: Targets | None, own: list[str] | None) -> list[int] | None:
+def _used(targets: Targets, own: list[str] | None) -> list[int] | None:
     """The class numbers that occur, or None where the targets do not tell."""
-    if targets is None or targets.dtype.kind == "U" or (targets.ndim == 1 and targets.dtype.kind not in "iu"):
-        return None
-    used = classes_in(targets)
+    used = targets.used_classes()
     if own is not None and used and used[-1] >= len(own):
         raise DataError(f"A source has the label {used[-1]}, but only {len(own)} classes: {listing(own)}.")
     return used
 
 
 def _counting_names(part: SourceSubset, targets: Targets) -> list[str]:
-    count = targets.shape[1] if targets.ndim == 2 else int(np.asarray(targets).max(initial=-1)) + 1
+    count = targets.width if targets.kind is TargetKind.MULTI_LABEL else int(targets.array.max(initial=-1)) + 1
     if count > MOST_CLASSES:
         raise DataError(
             f"{part.origin} has the label {count - 1}, and the limit is {MOST_CLASSES:,} classes. "
@@ -164,20 +161,21 @@ def _counting_names(part: SourceSubset, targets: Targets) -> list[str]:
     return list(map(str, range(count)))
 
 
-def _names_of(part: SourceSubset, own: list[str] | None, targets: Targets | None) -> list[str] | None:
+def _names_of(part: SourceSubset, own: list[str] | None, targets: Targets) -> list[str] | None:
     if own is None:
-        countable = targets is not None and (targets.ndim == 2 or (targets.ndim == 1 and targets.dtype.kind in "iu"))
-        return _counting_names(part, targets) or None if targets is not None and countable else None
+        if targets.kind not in (TargetKind.CLASSES, TargetKind.MULTI_LABEL):
+            return None
+        return _counting_names(part, targets) or None
     # One table for all splits names every split's classes, and only those in training count.
     derived = part.traits.reads_labels and not part.traits.has_fixed_classes
-    if part.rows is not None and derived and targets is not None and targets.ndim == 1:
+    if part.rows is not None and derived and targets.kind is TargetKind.CLASSES:
         own = [own[number] for number in _used(targets, own) or []]
     return list(map(composed, own))
 
 
 def _head_names(part: SourceSubset, head: str) -> list[str] | None:
     heads, targets = part.traits.heads or {}, part.source_targets
-    return _names_of(part, heads[head], targets[head]) if head in heads and targets is not None else None
+    return _names_of(part, heads[head], targets.head(head)) if head in heads and targets.is_known else None
 
 
 def _merge(lists: Sequence[list[str] | None]) -> list[str] | None:

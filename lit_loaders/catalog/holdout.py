@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lit_loaders.errors import DataChangedError, DataError, listing
+from lit_loaders._base.errors import DataChangedError, DataError, UsageError
+from lit_loaders._base.text import listing
+from lit_loaders.discovery.manifests.columns import group_values
 from lit_loaders.samplers.holdout import held_out
 from lit_loaders.sources.base import Indexable
-from lit_loaders.sources.manifest.columns import group_values
 from lit_loaders.sources.samples import ConcatSource, SourceSubset
-from lit_loaders.sources.targets import MultiHot, Targets
 
 _COLUMN_NAME = re.compile(r"[\w .-]+")
 # Reading a table again takes seconds for a million rows, and every split and Trainer call asks.
@@ -38,7 +38,7 @@ class HoldOut:
 
     def check_fold(self) -> None:
         if not self.is_fold_in_range:
-            raise ValueError(f"fold counts from 0, so with num_folds={self.num_folds} it cannot be {self.fold}.")
+            raise UsageError(f"fold counts from 0, so with num_folds={self.num_folds} it cannot be {self.fold}.")
 
     @property
     def holds_out(self) -> bool:
@@ -65,7 +65,7 @@ class HoldOut:
     def drawn_mask(self, samples: ConcatSource) -> np.ndarray:
         self.check_fold()
         fold = None if self.fold is None else (self.fold, self.num_folds)
-        strata, groups = strata_of(samples.stored_targets), self.groups_of(samples, training=True)
+        strata, groups = samples.stored_targets.strata(), self.groups_of(samples, training=True)
         mask = held_out(len(samples), strata, groups, self.valid_fraction, fold, self.split_seed)
         if fold and (mask.all() or not mask.any()):
             raise DataError(f"There are too few samples or groups for {self.num_folds} folds.")
@@ -82,7 +82,7 @@ class HoldOut:
             return np.array([_group_in(pattern, samples.name(index)) for index in range(len(samples))])
         if self.groups is not None and training:
             if len(self.groups) != len(samples):
-                raise ValueError(f"groups has {len(self.groups)} values, for {len(samples)} training samples.")
+                raise UsageError(f"groups has {len(self.groups)} values, for {len(samples)} training samples.")
             return np.asarray(self.groups).astype(str)
         own = [part.of_rows(getattr(part.source, "groups", None)) for part in samples.parts]
         if all(groups is None for groups in own):
@@ -134,17 +134,3 @@ def _group_in(pattern: re.Pattern[str], name: str) -> str:
     if not found:
         raise DataError(f"groups={pattern.pattern!r} is no column of the data, and finds nothing in the name {name}.")
     return found[-1][1 if pattern.groups else 0]
-
-
-def strata_of(targets: Targets | None) -> np.ndarray | None:
-    """Each sample's class. A sample with several labels goes with its rarest."""
-    if isinstance(targets, MultiHot):
-        return targets.largest(1 / np.maximum(targets.sum(axis=0), 1))[1]
-    if targets is not None and targets.dtype.names:
-        targets = targets[targets.dtype.names[0]]
-    if targets is None or targets.ndim > 2 or (targets.ndim == 1 and targets.dtype.kind == "f"):
-        return None
-    if targets.ndim == 1:
-        return targets
-    strata: np.ndarray = (targets / np.maximum(np.abs(targets).sum(axis=0), 1e-9)).argmax(axis=1)
-    return strata

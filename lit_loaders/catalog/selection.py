@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from lit_loaders._base.checks import check_integer, check_range
+from lit_loaders._base.errors import UsageError, UsageTypeError
+from lit_loaders._base.seeding import generator
+from lit_loaders._base.text import composed, suggestion
 from lit_loaders.catalog.class_map import ClassMap
-from lit_loaders.catalog.holdout import strata_of
 from lit_loaders.catalog.weighting import class_numbers
-from lit_loaders.errors import check_integer, check_range, suggestion
-from lit_loaders.seeding import generator
+from lit_loaders.labels.targets import UNLABELLED, TargetKind
 from lit_loaders.sources import datasets
-from lit_loaders.sources.base import UNLABELLED, composed
 from lit_loaders.sources.samples import ConcatSource, LabelMap, SourceSubset
 
 
@@ -28,7 +29,7 @@ class Selection:
     def __post_init__(self) -> None:
         if self.classes is not None:
             if isinstance(self.classes, str | set) or not hasattr(self.classes, "__len__") or not len(self.classes):
-                raise TypeError(f"select's classes must be a list of names, in order, not {self.classes!r}.")
+                raise UsageTypeError(f"select's classes must be a list of names, in order, not {self.classes!r}.")
             object.__setattr__(self, "classes", list(self.classes))
         if self.fraction is not None:
             check_range("select's fraction", self.fraction, 1e-12, 1)
@@ -53,8 +54,10 @@ class Selection:
         for part in samples.parts:
             _check_can_renumber(part, split)
             targets = part.targets
-            has_one = targets is not None and targets.ndim == 1
-            masks.append(np.isin(targets, [UNLABELLED, *self._numbers(full)]) if has_one else np.ones(len(part), bool))  # type: ignore[arg-type]
+            has_one = targets.is_known and targets.kind is not TargetKind.MULTI_LABEL
+            masks.append(
+                np.isin(targets.array, [UNLABELLED, *self._numbers(full)]) if has_one else np.ones(len(part), bool)
+            )
         return np.concatenate(masks)
 
     def renumbered(self, samples: ConcatSource, full: ClassMap) -> ConcatSource:
@@ -68,16 +71,16 @@ class Selection:
             first = part.label_map if isinstance(part.label_map, LabelMap) else None
             first = first or LabelMap(np.arange(len(names)), {name: number for number, name in enumerate(names)})
             targets = part.targets
-            width = len(numbers) if targets is not None and targets.ndim == 2 else None
+            width = len(numbers) if targets.kind is TargetKind.MULTI_LABEL else None
             both = LabelMap(table[first.table], {name: int(table[old]) for name, old in first.names.items()}, width)
-            parts.append(part if targets is None else dataclasses.replace(part, label_map=both))
+            parts.append(dataclasses.replace(part, label_map=both) if targets.is_known else part)
         return ConcatSource(parts)
 
     def of_training(self, samples: ConcatSource, seed: int) -> np.ndarray:
         """A mask of the part to train on. Each class keeps a sample, and a smaller part lies within a larger one."""
         if self.fraction is None and self.per_class is None:
             return np.ones(len(samples), bool)
-        strata = class_numbers(samples, "select's per_class") if self.per_class else strata_of(samples.stored_targets)
+        strata = class_numbers(samples, "select's per_class") if self.per_class else samples.stored_targets.strata()
         strata = np.zeros(len(samples), np.int8) if strata is None else strata
         order = generator(seed, "select").permutation(len(samples))
         order = order[np.argsort(strata[order], kind="stable")]
@@ -91,7 +94,7 @@ class Selection:
         assert self.classes is not None
         if full.names is None:
             reason = "label has several columns" if full.heads else "the data does not tell its classes"
-            raise ValueError(f"select has classes, but {reason}.")
+            raise UsageError(f"select has classes, but {reason}.")
         known = {name: number for number, name in enumerate(full.names)}
         wanted = [composed(str(name)) for name in self.classes]
         # Numbers are indices, unless they are the very names of the classes.
@@ -99,18 +102,18 @@ class Selection:
             known = {str(number): number for number in known.values()}
         for name in wanted:
             if name not in known:
-                raise ValueError(f"select has the class {name!r}, which {full.owner} lacks. {suggestion(name, known)}")
+                raise UsageError(f"select has the class {name!r}, which {full.owner} lacks. {suggestion(name, known)}")
         if len(set(wanted)) < len(wanted):
-            raise ValueError(f"select must list each class once, not {self.classes!r}.")
+            raise UsageError(f"select must list each class once, not {self.classes!r}.")
         return [known[name] for name in wanted]
 
 
 def _check_can_renumber(part: SourceSubset, split: str) -> None:
     if any(getattr(leaf, "target_transform", None) is not None for leaf in datasets.leaves(part.source)):
-        raise ValueError(
+        raise UsageError(
             f"select's classes renumber the labels, so they cannot go with {part.origin}'s target_transform."
         )
-    if part.targets is None and not part.traits.reads_labels and split != "predict":
-        raise ValueError(
+    if not part.targets.is_known and not part.traits.reads_labels and split != "predict":
+        raise UsageError(
             f"select's classes need every sample's class without loading it. Give {part.origin} a `targets` attribute."
         )

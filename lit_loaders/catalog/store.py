@@ -13,18 +13,20 @@ from typing import Any, TypeVar
 import numpy as np
 import xxhash
 
-from lit_loaders.catalog import resolve
-from lit_loaders.errors import DataError, listing
-from lit_loaders.sources.archive_storage import ArchiveStorage, is_archive_name
+from lit_loaders._base.errors import DataError
+from lit_loaders._base.splits import SPLITS
+from lit_loaders._base.text import listing
+from lit_loaders.discovery import resolve
+from lit_loaders.discovery.layouts.decide import Layout, decide
+from lit_loaders.discovery.layouts.readings import Place
 from lit_loaders.sources.base import Indexable, traits_of
-from lit_loaders.sources.choices import Part, SourceCall
+from lit_loaders.sources.calls import Part, SourceCall
 from lit_loaders.sources.datasets import is_hugging_face
-from lit_loaders.sources.layouts.decide import Layout, decide
-from lit_loaders.sources.layouts.readings import Place
 from lit_loaders.sources.samples import SourceSubset
-from lit_loaders.sources.storage import Storage, as_location, is_url
-from lit_loaders.splits import SPLITS
-from lit_loaders.stamps import Stamp, settled_stamp
+from lit_loaders.storage.archives import ArchiveStorage, is_archive_name
+from lit_loaders.storage.files import Storage
+from lit_loaders.storage.paths import as_location, is_url
+from lit_loaders.storage.stamps import Stamp, settled_stamp
 
 T = TypeVar("T")
 # A hook may name other data in every epoch, and each source holds descriptors, so only the latest are kept.
@@ -89,8 +91,6 @@ class SourceStore:
         self._recent: deque[list[OpenedData]] = deque(maxlen=_KEPT_REQUESTS)
         self._results: dict[Hashable, tuple[object, Any]] = {}
         self._layouts: dict[Hashable, Layout] = {}
-        self._announced: weakref.WeakSet[object] = weakref.WeakSet()
-        self._said: set[str] = set()
 
     def in_root(self, root: Any, split: str, classes: Sequence[str] | None = None, has_reader: bool = False) -> Any:
         """What `root` holds for a split: a folder or a label file in it, or for training the root itself."""
@@ -115,18 +115,6 @@ class SourceStore:
         opened = [self._open_one(member, part, place) for member, part in zip(members, parts, strict=True)]
         self._recent.append([data for data in opened if data.is_cached])
         return list(zip(opened, parts, strict=True))
-
-    def is_news(self, message: str) -> bool:
-        """True once for each message."""
-        is_new = message not in self._said
-        self._said.add(message)
-        return is_new
-
-    def is_first_use(self, source: object) -> bool:
-        """True once for each source, so that its warnings are shown once."""
-        first = source not in self._announced
-        self._announced.add(source)
-        return first
 
     def _part(self, given: Any, place: Place, has_reader: bool) -> Part | None:
         if isinstance(given, SplitPath):

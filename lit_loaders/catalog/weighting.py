@@ -4,34 +4,32 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from lit_loaders._base.errors import UsageError
+from lit_loaders.labels.multi_hot import MultiHot
+from lit_loaders.labels.targets import TargetKind
 from lit_loaders.samplers.orders import Ordering, Sampling, SeededOrdering, checked_weights
 from lit_loaders.samplers.per_class import PerClassOrdering
 from lit_loaders.samplers.user_sampler import SamplerOrdering
 from lit_loaders.sources.samples import ConcatSource
-from lit_loaders.sources.targets import MultiHot
 
 
 def class_counts(samples: ConcatSource, classes: int, purpose: str) -> np.ndarray:
-    targets = samples.stored_targets
-    if targets is not None and targets.ndim == 2:
-        totals: np.ndarray = targets.sum(axis=0, dtype=np.float64)
-        return totals.astype(np.int64) if (totals % 1 == 0).all() else totals
-    if targets is None or targets.ndim != 1 or targets.dtype.kind not in "iub":
-        raise ValueError(
+    counts = samples.stored_targets.class_counts(classes)
+    if counts is None:
+        raise UsageError(
             f"{purpose} needs every sample's class without loading it. "
             "Give the Dataset or Source a `targets` attribute of class indices."
         )
-    numbers = np.asarray(targets)
-    return np.bincount(numbers[numbers >= 0], minlength=classes)
+    return counts
 
 
 def class_numbers(samples: ConcatSource, purpose: str) -> np.ndarray:
     """The one class of each sample."""
     class_counts(samples, 0, purpose)
     targets = samples.stored_targets
-    if targets is None or targets.ndim != 1 or targets.min() < 0:
-        raise ValueError(f"{purpose} needs one class for every training sample, and some have several or none.")
-    return np.asarray(targets)
+    if targets.kind is TargetKind.MULTI_LABEL or targets.array.min() < 0:
+        raise UsageError(f"{purpose} needs one class for every training sample, and some have several or none.")
+    return targets.array
 
 
 def ordering_for(
@@ -55,21 +53,22 @@ def ordering_for(
         for piece, share in zip(np.split(weights, ends[:-1]), shares, strict=True):
             piece *= share / (piece.sum() or 1)
     if not weights.any():
-        raise ValueError("Together, the sampling weights are zero for every training sample.")
+        raise UsageError("Together, the sampling weights are zero for every training sample.")
     return SeededOrdering(len(samples), sampling, weights)
 
 
 def _balancing(samples: ConcatSource) -> np.ndarray:
     counts, targets = class_counts(samples, 0, "Balanced sampling"), samples.stored_targets
-    assert targets is not None
     shares = np.divide(1, counts, out=np.zeros(len(counts)), where=counts > 0)
-    if targets.ndim == 1:
-        if targets.min() < 0:
-            raise ValueError("Balanced sampling needs a label for every training sample, and some have none.")
-        return np.take(shares, targets)
+    if targets.kind is not TargetKind.MULTI_LABEL:
+        if targets.array.min() < 0:
+            raise UsageError("Balanced sampling needs a label for every training sample, and some have none.")
+        return np.take(shares, targets.array)
     # With several labels a sample weighs as its rarest, and those with none are a class of their own.
     weights: np.ndarray = (
-        targets.largest(shares)[0] if isinstance(targets, MultiHot) else (targets * shares).max(axis=1)
+        targets.values.largest(shares)[0]
+        if isinstance(targets.values, MultiHot)
+        else (targets.array * shares).max(axis=1)
     )
     weights[weights <= 0] = 1 / max(1, int((weights <= 0).sum()))
     return weights

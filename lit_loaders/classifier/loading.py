@@ -4,10 +4,11 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
+from lit_loaders._base.errors import UsageError
 from lit_loaders.classifier.module import Classifier
 from lit_loaders.datamodules import checkpoints
-from lit_loaders.datamodules.image import ImageDataModule, builder_of
-from lit_loaders.datamodules.saved_preprocessing import UnsavedCodeError, preprocessing_arguments
+from lit_loaders.datamodules.image import ImageDataModule
+from lit_loaders.engine.saved_preprocessing import UnsavedCodeError, preprocessing_arguments
 
 
 def load_classifier(
@@ -28,7 +29,7 @@ def load_classifier(
     try:
         arguments = preprocessing_arguments(state["preprocessing"], eval_transform, reader)
         data = ImageDataModule(**arguments)
-        model.preprocess = builder_of(data).snapshot.preprocessor
+        model.preprocess = data.loader_engine.snapshot.preprocessor
     except UnsavedCodeError as error:
         model.preprocess = _Refusal(str(error))
     return model
@@ -42,7 +43,7 @@ def read_classifier(path: str | os.PathLike[str]) -> tuple[Classifier, Mapping[s
         model = Classifier(**{**settings, "pretrained": False})
         model.load_state_dict(checkpoint["state_dict"])
     except (RuntimeError, KeyError, TypeError) as error:
-        raise ValueError(
+        raise UsageError(
             f"{path} does not hold the model of `lit-loaders train` ({type(error).__name__}). "
             "For a model of your own, load it yourself, and get its preprocessing with preprocessing_from(CHECKPOINT)."
         ) from error

@@ -9,8 +9,9 @@ from lightning.pytorch import LightningModule
 from torch import nn
 from torch.nn import functional
 
-from lit_loaders.errors import check_choice, import_extra
-from lit_loaders.sources.base import UNLABELLED
+from lit_loaders._base.checks import check_choice
+from lit_loaders._base.errors import import_extra
+from lit_loaders.labels.targets import UNLABELLED
 
 
 def build_network(name: str, num_classes: int, pretrained: bool) -> Any:

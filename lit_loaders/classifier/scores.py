@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torchmetrics.functional import classification
 
-from lit_loaders.errors import DataError
+from lit_loaders._base.errors import DataError
 
 
 class Mistake(NamedTuple):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from lit_loaders import cache_folder
-from lit_loaders.errors import printable
+from lit_loaders._base.text import printable
+from lit_loaders.storage import cache_folder
 
 
 def run(arguments: argparse.Namespace) -> int:

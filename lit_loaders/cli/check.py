@@ -13,21 +13,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
+from lit_loaders._base.errors import DataError, ImageError
+from lit_loaders._base.notices import Level, Notice
+from lit_loaders._base.options import DecodeOptions
+from lit_loaders._base.progress import with_progress
+from lit_loaders._base.splits import SPLITS
+from lit_loaders._base.text import printable
 from lit_loaders.catalog.catalog import Catalog
-from lit_loaders.catalog.suspicions import Suspicion
 from lit_loaders.cli import opening
 from lit_loaders.datamodules.image import ImageDataModule
-from lit_loaders.errors import DataError, ImageError, printable
 from lit_loaders.images.lazy import Buffer
 from lit_loaders.images.opening import open_image
 from lit_loaders.images.pillow import opened, to_pil
-from lit_loaders.options import DecodeOptions
+from lit_loaders.labels.targets import TargetKind
 from lit_loaders.pool.failures import Failure
 from lit_loaders.pool.mapping import map_samples
-from lit_loaders.progress import with_progress
 from lit_loaders.sources.samples import ConcatSource, SourceSubset
-from lit_loaders.sources.storage import as_location
-from lit_loaders.splits import SPLITS
+from lit_loaders.storage.paths import as_location
 
 _SHOWN = 20
 
@@ -64,7 +66,9 @@ class _ImageChecker:
         levels = np.arange(256) / 255
         digest = xxhash.xxh3_128_digest(image if isinstance(image, Buffer) else pixels.tobytes())
         moments = np.stack([shares @ levels, shares @ levels**2])
-        return _ImageFacts(kind, lazy.width, lazy.height, digest, moments, "".join(lazy.warnings[:1]))
+        return _ImageFacts(
+            kind, lazy.width, lazy.height, digest, moments, "".join(notice.text for notice in lazy.notices[:1])
+        )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -152,24 +156,28 @@ def _label_findings(catalog: Catalog) -> tuple[list[str], list[str]]:
             catalog.sets(split)
             found += catalog.suspicions(split)
         except DataError as error:
-            found.append(Suspicion(str(error), True))
+            found.append(Notice.fault("split-unusable", str(error)))
     # A lone folder of images may be meant for predicting.
     if any(map(catalog.given, SPLITS[1:])):
         found += [
-            Suspicion(f"The {split} split has no labels.", True)
+            Notice.fault("no-labels", f"The {split} split has no labels.")
             for split in SPLITS[:2]
             if _lacks_labels(catalog, split)
         ]
-    return [one.text for one in found if not one.is_fault], [one.text for one in found if one.is_fault]
+    return [one.text for one in found if one.level is not Level.FAULT], [
+        one.text for one in found if one.level is Level.FAULT
+    ]
 
 
 def _counts(parts: list[SourceSubset]) -> dict[str, Any]:
     classes: Counter[str] = Counter()
     for part in parts:
         targets, names = part.source_targets, part.source_classes
-        if targets is None or (targets.ndim == 1 and targets.dtype.kind not in "iu"):
+        if targets.kind not in (TargetKind.CLASSES, TargetKind.MULTI_LABEL):
             continue
-        numbers, counts = np.unique(targets.nonzero()[1] if targets.ndim == 2 else targets, return_counts=True)
+        numbers, counts = np.unique(
+            targets.rows.nonzero()[1] if targets.kind is TargetKind.MULTI_LABEL else targets.array, return_counts=True
+        )
         for number, count in zip(numbers.tolist(), counts.tolist(), strict=True):
             classes["(no label)" if number < 0 else names[number] if names else str(number)] += count
     return {"samples": sum(map(len, parts)), "classes": dict(classes)}

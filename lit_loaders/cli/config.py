@@ -11,8 +11,9 @@ from hydra.errors import HydraException, InstantiationException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from lit_loaders.errors import suggestion
-from lit_loaders.splits import SPLITS
+from lit_loaders._base.errors import UsageError
+from lit_loaders._base.splits import SPLITS
+from lit_loaders._base.text import suggestion
 
 MODULE, NAME = "lit_loaders.conf", "lit_loaders_train"
 _GROUPS = ("data", "transform", "workers", "model", "trainer")
@@ -23,7 +24,7 @@ def compose(overrides: list[str]) -> DictConfig:
         with hydra.initialize_config_module(MODULE, version_base="1.3"):
             return hydra.compose(NAME, overrides)
     except HydraException as error:
-        raise ValueError(str(error).partition("\nConfig search path")[0].strip()) from None
+        raise UsageError(str(error).partition("\nConfig search path")[0].strip()) from None
 
 
 def prepared(words: list[str]) -> list[str]:
@@ -32,7 +33,7 @@ def prepared(words: list[str]) -> list[str]:
     try:
         parsed = dict(zip(overrides, OverridesParser.create().parse_overrides(overrides), strict=True))
     except HydraException as error:
-        raise ValueError(f"{error}\nPut a value with special characters in quotes: \"data.root='a (b)'\"") from None
+        raise UsageError(f"{error}\nPut a value with special characters in quotes: \"data.root='a (b)'\"") from None
     keys = {override.key_or_group for override in parsed.values()}
     added = ["data=folder"] if "data" not in keys and "data.root" in keys else []
     added = ["data=image_data_module"] if not keys & {"data", "data.root"} and "data.train" in keys else added
@@ -64,7 +65,7 @@ def _check_key(config: Mapping[str, Any], key: str, adding: bool) -> bool:
             return False
         prefix = "".join(f"{part}." for part in path[:depth])
         choices = [prefix + other for other in [*known, *(() if depth else _GROUPS)] if not other.startswith("_")]
-        raise ValueError(f"There is no key {prefix + name!r}. {suggestion(prefix + name, dict.fromkeys(choices))}")
+        raise UsageError(f"There is no key {prefix + name!r}. {suggestion(prefix + name, dict.fromkeys(choices))}")
     return True
 
 
@@ -88,15 +89,15 @@ def instantiate(config: DictConfig, name: str, **arguments: Any) -> Any:
     ours = str(node.get("_target_")).endswith(("lit_loaders.ImageDataModule", "lit_loaders.ImageNetDataModule"))
     given = [node.get(split) for split in SPLITS if node.get(split) is not None]
     if ours and node["root"] is None and (not given or "${..root}" in str(given)):
-        raise ValueError("data.root is needed. Add data.root=...")
+        raise UsageError("data.root is needed. Add data.root=...")
     for key in _missing(node, name):
-        raise ValueError(f"{key} is needed. Add {key}=...")
+        raise UsageError(f"{key} is needed. Add {key}=...")
     try:
         return hydra.utils.instantiate(config[name], **arguments)
     except InstantiationException as error:
         raise (error.__cause__ or ValueError(str(error))) from None
     except OmegaConfBaseException as error:
-        raise ValueError(str(error)) from None
+        raise UsageError(str(error)) from None
 
 
 def _missing(node: Any, path: str) -> list[str]:

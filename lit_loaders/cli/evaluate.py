@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from lit_loaders._base.errors import DataError
+from lit_loaders._base.text import printable
 from lit_loaders.classifier.loading import read_classifier
 from lit_loaders.classifier.scores import MultiLabelScores, Scores, SingleLabelScores
 from lit_loaders.cli.inference import Inference
@@ -15,8 +17,7 @@ from lit_loaders.datamodules.image import ImageDataModule, preview_tiles
 from lit_loaders.diagnostics.columns import aligned
 from lit_loaders.diagnostics.confusion import draw_confusion
 from lit_loaders.diagnostics.pictures import draw_grid
-from lit_loaders.errors import DataError, printable
-from lit_loaders.sources.base import UNLABELLED
+from lit_loaders.labels.targets import UNLABELLED
 
 _MISTAKES, _CLASSES_PRINTED = 16, 20
 _TITLES = {"top5_accuracy": "top-5 accuracy"}

@@ -10,15 +10,16 @@ import torch
 import torch.distributed as dist
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from lit_loaders._base.checks import check_integer
+from lit_loaders._base.errors import UsageError, UsageTypeError
+from lit_loaders._base.progress import is_watched
 from lit_loaders.cli import opening
 from lit_loaders.cli.config import instantiate
 from lit_loaders.cli.job import EndsCleanly
 from lit_loaders.cli.output import LogProgress
 from lit_loaders.datamodules.image import ImageDataModule
-from lit_loaders.datamodules.saved_preprocessing import preprocessing_arguments
-from lit_loaders.errors import check_integer
+from lit_loaders.engine.saved_preprocessing import preprocessing_arguments
 from lit_loaders.loading.environment import is_distributed
-from lit_loaders.progress import is_watched
 from lit_loaders.transforms.base import Crop, Size, as_size
 from lit_loaders.transforms.crops import EvalCrop
 
@@ -67,7 +68,7 @@ def _at_size(transform: Any, own: Size, size: Size) -> Any:
     if size == own:
         return transform
     if not isinstance(first, Crop):
-        raise ValueError(
+        raise UsageError(
             "The checkpoint's transform sets its own size, so data.image_size cannot change it. Give a whole transform "
             "too, as in 'data.eval_transform={_target_:lit_loaders.EvalCrop}'."
         )
@@ -85,9 +86,9 @@ class _Collector(Callback):
         self, trainer: Trainer, model: LightningModule, outputs: Any, batch: Any, _: int, dataloader_idx: int = 0
     ) -> None:
         if not isinstance(batch[-1], dict):
-            raise TypeError("The data must give (image, label) pairs.")
+            raise UsageTypeError("The data must give (image, label) pairs.")
         if outputs.isnan().any():
-            raise ValueError("The model gives NaN. Its training diverged, or the data's transform makes NaN pixels.")
+            raise UsageError("The model gives NaN. Its training diverged, or the data's transform makes NaN pixels.")
         self.found.update(zip(batch[-1]["index"].tolist(), self._summary(outputs.cpu(), batch[1]), strict=True))
 
 

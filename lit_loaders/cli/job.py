@@ -12,7 +12,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from lit_loaders.errors import USER_ERRORS
+from lit_loaders._base.errors import USER_ERRORS
 
 
 class EndsCleanly(Callback):

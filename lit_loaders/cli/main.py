@@ -8,8 +8,9 @@ import warnings
 from pathlib import Path
 
 import lit_loaders
-from lit_loaders.errors import USER_ERRORS
-from lit_loaders.startup import long_lived_imports
+from lit_loaders._base.errors import USER_ERRORS
+from lit_loaders._base.notices import LoaderWarning
+from lit_loaders._base.startup import long_lived_imports
 
 _DATA_HELP = "a folder, manifest, archive, LMDB, pack or URL"
 _OVERRIDES_HELP = "overrides as for train, such as data.decode.channels=6. They may also take the place of the data"
@@ -114,7 +115,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _format_warning(message: Warning | str, category: type[Warning], *_: object, **__: object) -> str:
     """The line of our source that a warning came from means nothing to the user of a command."""
-    return f"{'Warning' if category is UserWarning else category.__name__}: {message}\n"
+    return f"{'Warning' if category in (UserWarning, LoaderWarning) else category.__name__}: {message}\n"
 
 
 def main() -> int:

@@ -9,13 +9,13 @@ from typing import Any
 
 from omegaconf import DictConfig
 
+from lit_loaders._base.checks import check_integer
+from lit_loaders._base.options import DecodeOptions
 from lit_loaders.catalog.catalog import Catalog
 from lit_loaders.catalog.class_map import ClassMap
 from lit_loaders.catalog.holdout import HoldOut
 from lit_loaders.cli.config import compose, instantiate, prepared
-from lit_loaders.datamodules.image import ImageDataModule, builder_of
-from lit_loaders.errors import check_integer
-from lit_loaders.options import DecodeOptions
+from lit_loaders.datamodules.image import ImageDataModule
 from lit_loaders.pool.cores import usable_cores
 from lit_loaders.pool.pool import Pool
 
@@ -61,7 +61,7 @@ def open_data(words: list[str], arguments: argparse.Namespace) -> ImageDataModul
 def description_of(data: ImageDataModule, split: str) -> str:
     """What `describe` says, without a second warning of the same. A split that is refused raises its error instead."""
     with warnings.catch_warnings(record=True) as caught:
-        builder_of(data).refresh().catalog.given(split)
+        data.loader_engine.refresh().catalog.given(split)
         text = data.describe()
     for one in caught:
         if str(one.message) not in text:
@@ -70,15 +70,25 @@ def description_of(data: ImageDataModule, split: str) -> str:
 
 
 def decode_of(data: ImageDataModule) -> DecodeOptions:
-    return builder_of(data).snapshot.config.decode
+    return data.loader_engine.snapshot.config.decode
 
 
 def whole_catalog(data: ImageDataModule, owner: str = "classes=[...]") -> Catalog:
     """Every split as it is, with no hold-out, and whether or not it has labels. `owner` gave the classes."""
-    snapshot = builder_of(data).refresh()
+    snapshot = data.loader_engine.refresh()
     fixed = ClassMap(snapshot.config.classes, owner) if snapshot.config.classes else None
     has_reader = snapshot.config.decode.reader is not None
-    return Catalog(data.source, snapshot.store, HoldOut(), fixed, False, snapshot.config.select, None, has_reader)
+    return Catalog(
+        data.source,
+        snapshot.store,
+        snapshot.notifier,
+        HoldOut(),
+        fixed,
+        False,
+        snapshot.config.select,
+        None,
+        has_reader,
+    )
 
 
 def worker_count(arguments: argparse.Namespace) -> int:

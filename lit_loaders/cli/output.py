@@ -8,7 +8,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from lit_loaders.progress import ProgressLines
+from lit_loaders._base.progress import ProgressLines
 
 _NEEDLESS = (
     r".*LeafSpec.* is deprecated",  # between Lightning and torch, and nothing that a user can change

@@ -5,16 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from lit_loaders import cache_folder
+from lit_loaders._base.errors import UsageError
+from lit_loaders._base.options import CacheOptions
+from lit_loaders._base.splits import SPLITS
+from lit_loaders._base.text import printable
 from lit_loaders.cli import opening
-from lit_loaders.errors import printable
-from lit_loaders.options import CacheOptions
 from lit_loaders.packs import layout
 from lit_loaders.packs.build import PackContents, build_pack
 from lit_loaders.packs.cache import Cache
 from lit_loaders.packs.encode import Encoding
 from lit_loaders.sources.samples import ConcatSource, SourceSubset
-from lit_loaders.splits import SPLITS
+from lit_loaders.storage import cache_folder
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -22,7 +23,7 @@ def run(arguments: argparse.Namespace) -> int:
     # Overrides may take the data's place, so the file to write is the last word that is none.
     paths = [word for word in words if not opening.is_override(word)]
     if not paths or paths[2:] or (len(paths) == 1 and paths[0] == arguments.data):
-        raise ValueError("Give the data, and then one file to write, as in: lit-loaders pack pets pets.arrow")
+        raise UsageError("Give the data, and then one file to write, as in: lit-loaders pack pets pets.arrow")
     options = CacheOptions("raw" if arguments.raw else "disk", arguments.max_side, arguments.quality)
     out, workers = Path(paths[-1]).absolute(), opening.worker_count(arguments)
     _check_target(out, arguments.overwrite)
@@ -32,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     samples = ConcatSource([part for _, part in parts])
     for source in (data.root, *(part.origin for _, part in parts)):
         if isinstance(source, str) and out.resolve().is_relative_to(Path(source).resolve()):
-            raise ValueError(f"{out} is within the source data, which is never written to. Choose another place.")
+            raise UsageError(f"{out} is within the source data, which is never written to. Choose another place.")
     columns = {}
     if any(split != "train" for split, _ in parts):
         codes = np.array([SPLITS.index(split) for split, _ in parts], np.int8)

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from lit_loaders._base.checks import check_integer
+from lit_loaders._base.errors import UsageError
+from lit_loaders._base.text import printable
 from lit_loaders.classifier.loading import read_classifier
 from lit_loaders.cli.inference import Inference
 from lit_loaders.cli.output import quiet_lightning
 from lit_loaders.cli.predicted_data import predicted_data, true_labels
-from lit_loaders.datamodules.image import builder_of
-from lit_loaders.errors import check_integer, printable
 from lit_loaders.sources.samples import ConcatSource
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -63,8 +64,8 @@ def run(arguments: argparse.Namespace) -> int:
     out.parent.mkdir(parents=True, exist_ok=True)
     loader = data.predict_dataloader()  # bad data is reported before further ranks are started
     if isinstance(loader, list):
-        raise ValueError("predict takes one set of data. To join several, pass them as a list.")
-    samples = builder_of(data).snapshot.catalog.samples("predict")[0]
+        raise UsageError("predict takes one set of data. To join several, pass them as a list.")
+    samples = data.loader_engine.snapshot.catalog.samples("predict")[0]
     columns = _Columns(model.classes, model.hparams["multi_label"], arguments.top_k, arguments.probabilities)
     inference = Inference(arguments.devices, columns.cells)
     found = inference.run(model, loader)

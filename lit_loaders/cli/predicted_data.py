@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from lit_loaders._base.errors import DataError
+from lit_loaders._base.splits import SPLITS
+from lit_loaders._base.text import listing
 from lit_loaders.catalog.catalog import Catalog, Opened
 from lit_loaders.cli.inference import is_given, open_data
 from lit_loaders.cli.opening import whole_catalog
-from lit_loaders.datamodules.image import ImageDataModule, builder_of
-from lit_loaders.errors import DataError, listing
+from lit_loaders.datamodules.image import ImageDataModule
+from lit_loaders.labels.targets import TargetKind
 from lit_loaders.sources.samples import ConcatSource, SourceSubset
-from lit_loaders.splits import SPLITS
 
 
 def predicted_data(arguments: argparse.Namespace, state: Mapping[str, Any]) -> tuple[ImageDataModule, str | None]:
@@ -23,7 +25,7 @@ def predicted_data(arguments: argparse.Namespace, state: Mapping[str, Any]) -> t
     data, refusal = open_data(arguments, state, "predict"), None
     data.classes = data.classes if is_given(arguments, "classes") else state["classes"]
     try:
-        if arguments.split is None and builder_of(data).refresh().catalog.given("predict"):
+        if arguments.split is None and data.loader_engine.refresh().catalog.given("predict"):
             return data, None
     except DataError as error:
         refusal = error
@@ -44,7 +46,7 @@ def predicted_data(arguments: argparse.Namespace, state: Mapping[str, Any]) -> t
 
 def true_labels(data: ImageDataModule, classes: list[str]) -> list[list[str]]:
     """Those of each sample's classes that are among the model's `classes`. The list is empty if no sample has any."""
-    catalog, known = builder_of(data).snapshot.catalog, set(classes)
+    catalog, known = data.loader_engine.snapshot.catalog, set(classes)
     labels = [names for part in _parts(catalog, "predict") for names in _labels(part, data.classes)]
     if not any(map(known.intersection, labels)):
         samples, found = catalog.samples("predict")[0], _labels_in_download(data)
@@ -62,11 +64,11 @@ def _labels(part: SourceSubset, numbered: list[str]) -> list[list[str]]:
     targets, names = part.source_targets, part.source_classes or numbered
     is_placeholder = "submi" in Path(part.origin).name.lower()  # a competition's example of a submission
     is_doubtful = not part.source_classes and (part.traits.labels_are_guessed or is_placeholder)
-    if targets is not None and not is_doubtful:
-        if targets.ndim == 2 and targets.shape[1] <= len(names):
-            return [[names[one] for one in np.flatnonzero(targets[row] >= 0.5)] for row in range(len(part))]
-        if targets.ndim == 1 and targets.dtype.kind in "iu" and np.asarray(targets).max() < len(names):
-            return [[names[one]] if one >= 0 else [] for one in np.asarray(targets).tolist()]
+    if not is_doubtful:
+        if targets.kind is TargetKind.MULTI_LABEL and targets.width <= len(names):
+            return [[names[one] for one in np.flatnonzero(targets.rows[row] >= 0.5)] for row in range(len(part))]
+        if targets.kind is TargetKind.CLASSES and targets.array.max() < len(names):
+            return [[names[one]] if one >= 0 else [] for one in targets.array.tolist()]
     return [[] for _ in range(len(part))]
 
 

@@ -2,18 +2,19 @@
 
 import contextlib
 import dataclasses
-import warnings
 from typing import Any
 
 import torchvision
 from omegaconf import DictConfig
 
-from lit_loaders.datamodules import checkpoints
+from lit_loaders import _compat
+from lit_loaders._base.errors import import_extra
+from lit_loaders._base.notices import Notice
+from lit_loaders.datamodules.checkpoints import read
 from lit_loaders.datamodules.defaults import defaults_of
-from lit_loaders.datamodules.image import ImageDataModule, builder_of
+from lit_loaders.datamodules.image import ImageDataModule
 from lit_loaders.datamodules.pretrained import preprocessing_from
-from lit_loaders.datamodules.transform_choice import default_transform
-from lit_loaders.errors import import_extra
+from lit_loaders.engine.transform_choice import default_transform
 from lit_loaders.transforms.crops import EvalCrop, TrainCrop
 from lit_loaders.transforms.pipeline import recipes_of
 
@@ -27,9 +28,9 @@ def follow_weights(data: ImageDataModule, config: DictConfig) -> None:
     try:
         wanted = preprocessing_from(weights)
     except ValueError as error:
-        warnings.warn(f"The weights' preprocessing is not used: {error}", stacklevel=1)
+        Notice.warning("weights-preprocessing-unused", f"The weights' preprocessing is not used: {error}").emit()
         return
-    settings, recipe = builder_of(data).snapshot.config, recipes_of(data.transform("train"))[0]
+    settings, recipe = data.loader_engine.snapshot.config, recipes_of(data.transform("train"))[0]
     free = set(settings.defaulted)
     # A size of the data's own, as CIFAR has, is a choice, though its statistics are not.
     has_sizes = recipe.size or settings.train_size or getattr(data.eval_transform, "resize", None)
@@ -41,7 +42,7 @@ def follow_weights(data: ImageDataModule, config: DictConfig) -> None:
         setattr(data, name, wanted[name])
     crop: EvalCrop = wanted["eval_transform"]
     if data.transform("valid") is default_transform("valid"):
-        data.eval_transform = crop.at_size(wanted["image_size"], builder_of(data).snapshot.config.image_size)
+        data.eval_transform = crop.at_size(wanted["image_size"], data.loader_engine.snapshot.config.image_size)
     training = data.transform("train")
     if type(training) is TrainCrop and "interpolation" not in (config.data.get("train_transform") or {}):
         data.train_transform = dataclasses.replace(training, interpolation=crop.interpolation)
@@ -49,7 +50,7 @@ def follow_weights(data: ImageDataModule, config: DictConfig) -> None:
 
 def _resumes_first_release(config: DictConfig) -> bool:
     with contextlib.suppress(ValueError, OSError):  # the Trainer will say what is wrong with it
-        return bool(config.ckpt_path) and checkpoints.is_of_first_release(checkpoints.read(config.ckpt_path)[1])
+        return bool(config.ckpt_path) and _compat.is_first_release_state(read(config.ckpt_path)[1])
     return False
 
 

@@ -3,10 +3,11 @@
 import argparse
 from pathlib import Path
 
+from lit_loaders._base.checks import check_integer
+from lit_loaders._base.text import printable
 from lit_loaders.cli.config import instantiate
 from lit_loaders.cli.opening import data_config, description_of, is_override
 from lit_loaders.cli.pretrained import follow_weights
-from lit_loaders.errors import check_integer, printable
 
 
 def run(arguments: argparse.Namespace) -> int:

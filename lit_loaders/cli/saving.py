@@ -11,6 +11,8 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
+from lit_loaders import _compat
+
 
 class LastCheckpoint(ModelCheckpoint):
     """A callback that writes last.ckpt after every epoch, and when an error or a signal ends the run."""
@@ -20,7 +22,7 @@ class LastCheckpoint(ModelCheckpoint):
 
     @property
     def state_key(self) -> str:
-        return super().state_key.replace(type(self).__name__, "ModelCheckpoint")  # as earlier checkpoints have it
+        return _compat.with_first_release_state_key(super().state_key, self)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Lightning itself writes the last checkpoint only beside another one of the same callback.

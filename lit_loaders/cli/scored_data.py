@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lit_loaders._base.errors import DataError, UsageError
+from lit_loaders._base.text import listing
 from lit_loaders.catalog.catalog import Catalog, Opened
 from lit_loaders.cli import opening
 from lit_loaders.cli.inference import is_given, open_data
-from lit_loaders.datamodules.image import ImageDataModule, builder_of
-from lit_loaders.datamodules.saved_preprocessing import PREPROCESSING
-from lit_loaders.errors import DataError, listing
-from lit_loaders.sources.base import UNLABELLED
+from lit_loaders.datamodules.image import ImageDataModule
+from lit_loaders.engine.saved_preprocessing import PREPROCESSING
+from lit_loaders.labels.targets import UNLABELLED, TargetKind
 from lit_loaders.sources.samples import ConcatSource
 
 _HOLD_OUT = ("valid_fraction", "split_seed", "fold", "num_folds", "groups", "select")
@@ -50,13 +51,13 @@ def scored_data(arguments: argparse.Namespace, state: Mapping[str, Any]) -> Scor
     _number_as_model(data, state["classes"], named or settings.get("classes"), bool(kept or _selected(settings)))
     catalog, split, notes = _choose_split(data, arguments.split, settings, state)
     samples = ConcatSource([part for one in catalog.samples(split) for part in one.parts])
-    if (targets := samples.stored_targets) is not None and targets.ndim == 1:
-        if targets.dtype.kind not in "iu":
+    if (targets := samples.stored_targets).kind not in (TargetKind.NONE, TargetKind.MULTI_LABEL):
+        if targets.kind is not TargetKind.CLASSES:
             raise DataError("The labels are not classes. If they name classes, pass the table with as_names=True.")
-        if unlabelled := int(np.sum(targets == UNLABELLED)):
+        if unlabelled := targets.count_unlabelled():
             notes.append(f"{unlabelled:,} sample(s) have no label, and are not scored.")
         numbers = [number for number, name in enumerate(state["classes"]) if name in map(str, kept or ())]
-        samples = samples.select(np.isin(targets, numbers) if kept else np.asarray(targets != UNLABELLED))
+        samples = samples.select(np.isin(targets.array, numbers) if kept else targets.array != UNLABELLED)
         given = sum(len(part) for one in catalog.given(split) if isinstance(one, list) for part in one)
         if (others := given - unlabelled - len(samples)) > 0:
             notes.append(f"{others:,} sample(s) are of classes that select leaves out, and are not scored.")
@@ -79,7 +80,7 @@ def _training_settings(
         if name == "select" and value and value.keys() == {"classes"}:  # that chooses the classes to score
             continue
         if settings.setdefault(name, value) != value:
-            raise ValueError(
+            raise UsageError(
                 f"Training had data.{name}={settings[name]}, and evaluate scores either a whole split or what training "
                 "held out. Leave that override out."
             )
@@ -163,8 +164,8 @@ def _as_in_training(data: ImageDataModule, settings: Mapping[str, Any], state: M
             for name, value in {**settings, **hold_out}.items():
                 if value is not None or _selected(settings):  # else the model's classes stay
                     setattr(other, name, value)
-            builder_of(other).use_fingerprint(fingerprint)
-            catalog = builder_of(other).refresh().catalog
+            other.loader_engine.use_fingerprint(fingerprint)
+            catalog = other.loader_engine.refresh().catalog
             if [samples.fingerprint for samples in catalog.samples("train")] == [fingerprint]:
                 catalog.sets("valid")  # while the hooks' owner is alive
                 return catalog

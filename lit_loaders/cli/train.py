@@ -20,17 +20,18 @@ from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 from omegaconf import DictConfig
 
+from lit_loaders._base.checks import check_choice, check_integer
+from lit_loaders._base.errors import USER_ERRORS, UsageError, import_extra
+from lit_loaders._base.progress import is_watched
 from lit_loaders.cli.config import MODULE, NAME, instantiate, prepared
 from lit_loaders.cli.job import EndsCleanly
 from lit_loaders.cli.opening import description_of
 from lit_loaders.cli.output import LogProgress, format_metrics, quiet_lightning
 from lit_loaders.cli.pretrained import follow_weights
 from lit_loaders.cli.saving import AtomicCheckpointIO, BestCheckpoint, LastCheckpoint, StopsEarly
-from lit_loaders.datamodules.image import ImageDataModule, builder_of
+from lit_loaders.datamodules.image import ImageDataModule
 from lit_loaders.datamodules.monitor import LoaderMonitor
-from lit_loaders.errors import USER_ERRORS, check_choice, check_integer, import_extra
-from lit_loaders.progress import is_watched
-from lit_loaders.sources.targets import Targets, classes_in
+from lit_loaders.labels.targets import TargetKind, Targets
 
 _MONITORS = {"val_acc": "max", "val_loss": "min"}
 
@@ -62,12 +63,12 @@ def _train(config: DictConfig) -> None:
     folder = Path(HydraConfig.get().runtime.output_dir)
     data = instantiate(config, "data")
     if data.batch_keys:
-        raise ValueError("The model of `lit-loaders train` takes (images, labels), so data.batch_keys cannot be set.")
+        raise UsageError("The model of `lit-loaders train` takes (images, labels), so data.batch_keys cannot be set.")
     follow_weights(data, config)
     description = description_of(data, "train")
     trainer = _trainer(config, folder, data)
     if trainer.world_size > 1 and HydraConfig.get().mode == RunMode.MULTIRUN:
-        raise ValueError(
+        raise UsageError(
             "A sweep (-m) cannot run on several devices, because each further rank would start the whole sweep "
             "again. Start each job on its own, or sweep with trainer.devices=1."
         )
@@ -97,21 +98,21 @@ def _train(config: DictConfig) -> None:
 
 
 def _model(config: DictConfig, data: ImageDataModule) -> Any:
-    targets = next(iter(_targets(data, "train")), None)
-    if targets is not None and (targets.dtype.names or (targets.ndim == 1 and targets.dtype.kind == "f")):
-        raise ValueError(
+    targets = next(iter(_targets(data, "train")), Targets())
+    if targets.kind in (TargetKind.HEADS, TargetKind.FLOATS):
+        raise UsageError(
             "The labels are fractions or several columns, and the model of `lit-loaders train` takes classes. Choose a "
             "column with data=manifest data.train.label=NAME, add data.train.as_names=true if its values are classes, "
             "or train a model of your own from Python."
         )
-    channels = builder_of(data).snapshot.config.decode.channels
+    channels = data.loader_engine.snapshot.config.decode.channels
     bands = {} if channels in (1, 3) else {"channels": channels}
     return instantiate(config, "model", num_classes=data.num_classes, multi_label=_is_multi_label(data), **bands)
 
 
 def _trainer(config: DictConfig, folder: Path, data: ImageDataModule) -> Trainer:
     make = instantiate(config, "trainer", _partial_=True)
-    flags, sets = make.keywords, len(builder_of(data).snapshot.catalog.sets("valid"))
+    flags, sets = make.keywords, len(data.loader_engine.snapshot.catalog.sets("valid"))
     ending = EndsCleanly(validates_in_step=data.on_error == "raise" and (data.eval_batch_size or data.batch_size) > 1)
     callbacks = [ending, *(flags.get("callbacks") or []), LoaderMonitor()]
     callbacks += _monitoring(config, folder, data, sets if flags.get("limit_val_batches") != 0 else 0)
@@ -136,7 +137,7 @@ def _monitoring(config: DictConfig, folder: Path, data: ImageDataModule, valid_s
     if (patience := config.get("early_stopping")) is not None:
         check_integer("early_stopping", patience, 1)
         if not valid_sets:
-            raise ValueError("early_stopping needs validation data. Add data.valid=..., or raise data.valid_fraction.")
+            raise UsageError("early_stopping needs validation data. Add data.valid=..., or raise data.valid_fraction.")
         callbacks.append(StopsEarly(monitor, patience=patience, mode=mode))
     if config.trainer.get("enable_checkpointing", True):
         # The last comes second, so that it records which is the best.
@@ -198,19 +199,19 @@ def _finish_checkpoints(trainer: Trainer, resumed_from: str | None) -> None:
     print(f"Checkpoint: {last}\nBest checkpoint: {path} ({reason})")
 
 
-def _targets(data: ImageDataModule, split: str) -> list[Targets | None]:
-    return [samples.stored_targets for samples in builder_of(data).refresh().catalog.samples(split)]
+def _targets(data: ImageDataModule, split: str) -> list[Targets]:
+    return [samples.stored_targets for samples in data.loader_engine.refresh().catalog.samples(split)]
 
 
 def _is_multi_label(data: ImageDataModule) -> bool:
-    tables = [targets for targets in _targets(data, "train") if targets is not None and targets.ndim == 2]
+    tables = [targets.rows for targets in _targets(data, "train") if targets.kind is TargetKind.MULTI_LABEL]
     return any(not np.allclose(targets.sum(axis=1), 1, atol=0.02) for targets in tables)
 
 
 def _has_labelled_test(data: ImageDataModule) -> bool:
     try:
         return any(
-            targets is not None and (targets.ndim > 1 or classes_in(targets)) for targets in _targets(data, "test")
+            targets.kind is TargetKind.MULTI_LABEL or targets.used_classes() for targets in _targets(data, "test")
         )
     except (ValueError, OSError):  # there was a warning when training started
         return False

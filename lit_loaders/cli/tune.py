@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from lit_loaders.cli.config import compose, instantiate, prepared
-from lit_loaders.datamodules.image import ImageDataModule, builder_of
+from lit_loaders.datamodules.image import ImageDataModule
 from lit_loaders.images.lazy import Buffer
 from lit_loaders.images.pillow import to_pil
 from lit_loaders.pool.cores import core_share
@@ -75,15 +75,15 @@ def _rate(loader: Any, workers: int, seconds: float) -> float:
 def _measure(data: ImageDataModule, split: str, workers: int, seconds: float) -> tuple[float, float | None]:
     """Our rate and a stock DataLoader's. That is None where Pillow and torchvision alone cannot load the data."""
     data.num_workers = workers
-    builder = builder_of(data)
-    ours = _rate(builder.loaders(split)[0], workers, seconds)
+    engine = data.loader_engine
+    ours = _rate(engine.loaders(split)[0], workers, seconds)
     data.close()
-    samples, pipeline = builder.refresh().catalog.samples(split)[0], builder.refresh().rules.of_sets(split)[0].pipeline
+    samples, pipeline = engine.refresh().catalog.samples(split)[0], engine.refresh().rules.of_sets(split)[0].pipeline
     if pipeline.decode.reader or pipeline.decode.channels not in (1, 3):
         return ours, None
     try:
         dataset = _StockDataset(samples, pipeline, data.normalize)
-        batch_size = builder.snapshot.config.batch_size_of(split)
+        batch_size = engine.snapshot.config.batch_size_of(split)
         stock = DataLoader(dataset, batch_size, split == "train", num_workers=workers, persistent_workers=workers > 0)
         return ours, _rate(stock, workers, seconds)
     except (OSError, ValueError, TypeError, RuntimeError, AttributeError):
@@ -105,7 +105,7 @@ def run(arguments: argparse.Namespace) -> int:
     print("split    workers  lit_loaders  DataLoader   ratio")
     overrides = []
     warnings.filterwarnings("ignore", "This DataLoader will create")
-    for split in [split for split in ("train", "valid", "test") if builder_of(data).refresh().catalog.samples(split)]:
+    for split in [split for split in ("train", "valid", "test") if data.loader_engine.refresh().catalog.samples(split)]:
         rates = {}
         for workers in counts:
             rates[workers], stock = _measure(data, split, workers, seconds)

@@ -12,12 +12,11 @@ from typing import Any, TypeVar, cast
 
 from hydra.core.hydra_config import HydraConfig
 
-from lit_loaders.plain import plain_values
+from lit_loaders import _compat
+from lit_loaders._base.serialization import plain_values
 
 F = TypeVar("F", bound=Callable[..., None])
 TRACKED = frozenset({"image_size", "mean", "std", "channels_last"})
-# A further member of the result where the call came from a config, so that a default value may have been meant.
-FROM_CONFIG = "from a config"
 # Nobody writes this many arguments at their defaults by hand.
 _SIGN_OF_A_CONFIG = 15
 
@@ -33,7 +32,7 @@ def left_at_default(passed: Mapping[str, Any], defaults: Mapping[str, Any]) -> f
         return TRACKED.difference(passed)
     words = [*sys.argv[1:], *(HydraConfig.get().overrides.task if HydraConfig.initialized() else ())]
     overridden = {found[1] for word in words if (found := re.match(r"[-+]*(?:\w+\.)*(\w+)(?:=|$)", word))}
-    return TRACKED.difference(passed.keys() - repeated, overridden) | {FROM_CONFIG}
+    return TRACKED.difference(passed.keys() - repeated, overridden) | {_compat.FROM_OLD_CONFIG}
 
 
 def defaults_of(function: Callable[..., Any]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """A DataModule's arguments as Lightning hyperparameters: shown, logged, saved, and used to make it again."""
 
 import os
-import warnings
 from collections.abc import Iterable, MutableMapping
 from typing import IO, Any
 
@@ -9,11 +8,12 @@ import torch
 from lightning.fabric.utilities.data import AttributeDict
 from typing_extensions import Self
 
+from lit_loaders._base.notices import Notice
+from lit_loaders._base.serialization import plain_values, without_secrets
+from lit_loaders._base.text import listing
 from lit_loaders.datamodules import checkpoints, lightning
 from lit_loaders.datamodules.both_packages import LightningDataModule
-from lit_loaders.errors import listing
-from lit_loaders.plain import plain_values, without_secrets
-from lit_loaders.saved_arguments import SavedArguments, constructor_call, store
+from lit_loaders.datamodules.saved_arguments import SavedArguments, constructor_call, store
 
 _KEY = LightningDataModule.CHECKPOINT_HYPER_PARAMS_KEY
 
@@ -119,7 +119,9 @@ class HyperparametersBase(LightningDataModule):
                 setattr(data, name, value)
             data._defaulted = frozenset(state.get("defaulted", ())).difference(kwargs, record.changed)
             if lost := record.lost(data._arguments(), kwargs):
-                warnings.warn(f"A checkpoint cannot hold {listing(lost)}. Pass them to this call.", stacklevel=2)
+                Notice.warning(
+                    "arguments-not-saved", f"A checkpoint cannot hold {listing(lost)}. Pass them to this call."
+                ).emit()
         if state:
             data._restore_later(state, kwargs)
         return data

@@ -13,31 +13,35 @@ from PIL import Image
 from torch.utils.data import Dataset, Sampler
 from typing_extensions import Self
 
+from lit_loaders import _compat
+from lit_loaders._base.errors import UsageError, UsageTypeError
+from lit_loaders._base.notices import Notifier
+from lit_loaders._base.options import CacheOptions, DecodeOptions, PoolOptions, Shard
+from lit_loaders._base.serialization import from_plain
+from lit_loaders._base.splits import SPLITS, check_split
 from lit_loaders.catalog.catalog import Catalog
 from lit_loaders.catalog.store import SourceStore
 from lit_loaders.catalog.weighting import class_counts
-from lit_loaders.datamodules import checkpoints, lightning
-from lit_loaders.datamodules.builder import AnyLoader, LoaderBuilder
-from lit_loaders.datamodules.config import DataConfig
+from lit_loaders.datamodules import lightning
 from lit_loaders.datamodules.defaults import defaults_of, notes_defaults
-from lit_loaders.datamodules.description import describe
 from lit_loaders.datamodules.hyperparameters import HyperparametersBase
 from lit_loaders.datamodules.lifecycle import Lifecycle
-from lit_loaders.datamodules.previewing import split_tiles
-from lit_loaders.datamodules.saved_preprocessing import PREPROCESSING
-from lit_loaders.datamodules.snapshot import DataSnapshot, FromCheckpoint
-from lit_loaders.datamodules.transform_choice import default_transform
 from lit_loaders.diagnostics.pictures import Tile, draw_grid
 from lit_loaders.diagnostics.report import Report
 from lit_loaders.diagnostics.stats import Skip
+from lit_loaders.engine import checkpoints
+from lit_loaders.engine.config import DataConfig
+from lit_loaders.engine.description import describe
+from lit_loaders.engine.engine import AnyLoader, Engine
+from lit_loaders.engine.previewing import split_tiles
+from lit_loaders.engine.saved_preprocessing import PREPROCESSING
+from lit_loaders.engine.snapshot import DataSnapshot, FromCheckpoint
+from lit_loaders.engine.transform_choice import default_transform
 from lit_loaders.loading.state import Seed, global_seed
-from lit_loaders.options import CacheOptions, DecodeOptions, PoolOptions, Shard
-from lit_loaders.plain import from_plain
 from lit_loaders.pool.pickling import CloudPickled
 from lit_loaders.samplers.orders import Sampling
 from lit_loaders.sources.base import Indexable, Source
 from lit_loaders.sources.samples import ConcatSource
-from lit_loaders.splits import SPLITS, check_split
 from lit_loaders.transforms.base import Crop, Step
 from lit_loaders.transforms.crops import EvalCrop, PadCrop, TrainCrop
 from lit_loaders.transforms.mix import Mix
@@ -171,9 +175,12 @@ class ImageDataModule(HyperparametersBase):
         super().__init__(arguments)
         vars(self).update(arguments)
         self._start(
-            Seed(None, global_seed()).replaced(seed), SourceStore(arguments["storage_options"]), FromCheckpoint()
+            Seed(None, global_seed()).replaced(seed),
+            SourceStore(arguments["storage_options"]),
+            Notifier(),
+            FromCheckpoint(),
         )
-        config = builder_of(self).snapshot.config
+        config = self.loader_engine.snapshot.config
         config.check_together()
         if not config.hold_out.is_fold_in_range and not self._has_fold_column():
             config.hold_out.check_fold()
@@ -207,7 +214,7 @@ class ImageDataModule(HyperparametersBase):
             if isinstance(sets, list | tuple) and all(isinstance(member, Dataset) for member in sets):
                 given[split] = {str(number): member for number, member in enumerate(sets)}
         if isinstance(given["train"], Mapping):
-            raise TypeError("There can be one training Dataset only. To join several, pass a ConcatDataset.")
+            raise UsageTypeError("There can be one training Dataset only. To join several, pass a ConcatDataset.")
         given |= {"batch_size": batch_size, "num_workers": num_workers, "drop_last": False, "valid_fraction": 0}
         given = {name: value for name, value in given.items() if value is not None and name not in datamodule_kwargs}
         taken = {name: given.pop(name) for name in inspect.signature(cls.__init__).parameters if name in given}
@@ -226,7 +233,7 @@ class ImageDataModule(HyperparametersBase):
         given: Data = vars(self)[split]
         if given is not None or self.root is None:
             return given
-        snapshot = builder_of(self).snapshot
+        snapshot = self.loader_engine.snapshot
         has_reader = snapshot.config.decode.reader is not None
         found: Data = snapshot.store.in_root(self.root, split, snapshot.config.classes, has_reader)
         return found
@@ -245,9 +252,9 @@ class ImageDataModule(HyperparametersBase):
         """Builds the cache of train and valid, if there is to be one. Lightning waits for this without a time limit."""
         if self.cache and not lightning.is_evaluating(self.trainer):
             for split in _STAGES["fit"]:
-                self._builder().refresh().jobs(split)
+                self._configured_engine().refresh().jobs(split)
             if type(self).setup is not ImageDataModule.setup:  # that may yet change what the hooks return
-                self._builder().invalidate(*SPLITS)
+                self._configured_engine().invalidate(*SPLITS)
 
     def setup(self, stage: str | None = None) -> None:
         """Opens the data, so that faults in it show early. Calling this yourself is optional.
@@ -257,10 +264,10 @@ class ImageDataModule(HyperparametersBase):
         """
         # Outside fit, a checkpoint that is loaded after this hook may yet bring other class numbers.
         if stage in (None, "fit") or not lightning.is_running(self.trainer):
-            snapshot = self._builder().refresh()
+            snapshot = self._configured_engine().refresh()
             found = [snapshot.jobs(split) for split in _STAGES[stage]]
             if not any(found) and not any(map(snapshot.catalog.given, SPLITS)):
-                raise ValueError("There is no data. Pass root=FOLDER or train=..., or override source(split).")
+                raise UsageError("There is no data. Pass root=FOLDER or train=..., or override source(split).")
 
     def train_dataloader(self) -> Any:
         """The training Loader, or a stock DataLoader for an IterableDataset."""
@@ -297,16 +304,21 @@ class ImageDataModule(HyperparametersBase):
 
     def close(self) -> None:
         """Ends the workers. The next use asks the hooks again, and starts new workers."""
-        builder_of(self).close()
-        builder_of(self).refresh()
+        self.loader_engine.close()
+        self.loader_engine.refresh()
+
+    @property
+    def loader_engine(self) -> Engine:
+        """The Engine that makes this DataModule's loaders. The commands use it; it is not public."""
+        return self._lifecycle.engine
 
     @property
     def classes(self) -> list[str]:
         """The class names, in the order of their numbers."""
-        config = builder_of(self).snapshot.config
+        config = self.loader_engine.snapshot.config
         names = (None if config.select.classes else config.classes) or self._catalog().class_map.names
         if names is None:
-            raise ValueError("The data does not tell its classes. Pass classes=[...], or give the Dataset `targets`.")
+            raise UsageError("The data does not tell its classes. Pass classes=[...], or give the Dataset `targets`.")
         return list(names)
 
     @classes.setter
@@ -326,7 +338,7 @@ class ImageDataModule(HyperparametersBase):
     @property
     def skipped(self) -> list[Skip]:
         """The samples that this rank has skipped, each as (split, sample, name, reason)."""
-        return [skip for stats in builder_of(self).stats.values() for skip in stats.skipped.values()]
+        return [skip for stats in self.loader_engine.stats.values() for skip in stats.skipped.values()]
 
     def class_counts(self, split: str = "train") -> torch.Tensor:
         """The number of samples in each class. No image is read.
@@ -348,7 +360,7 @@ class ImageDataModule(HyperparametersBase):
         Args:
             split: "train", "valid", "test" or "predict".
         """
-        sets = _samples(builder_of(self).snapshot.catalog, split)
+        sets = _samples(self.loader_engine.snapshot.catalog, split)
         return [data.name(index) for data in sets for index in range(len(data))]
 
     def describe(self) -> str:
@@ -357,11 +369,11 @@ class ImageDataModule(HyperparametersBase):
         Where a crop is not fused, it says why, and what to change. No image is read. A notebook shows this text for the
         DataModule.
         """
-        return describe(self._builder().refresh())
+        return describe(self._configured_engine().refresh())
 
     def report(self) -> Report:
         """A Report of where this rank's loading time went, and of what to try."""
-        return builder_of(self).report()
+        return self.loader_engine.report()
 
     def preview(self, split: str = "train", count: int = 16, samples: Sequence[int | str] | None = None) -> Image.Image:
         """A grid of transformed samples with their labels and files. A notebook shows it, and `.save(path)` writes it.
@@ -383,11 +395,11 @@ class ImageDataModule(HyperparametersBase):
         Returns:
             A C x H x W tensor. With `Views`, it is a list of these.
         """
-        return self._builder().refresh().preprocessor(image)
+        return self._configured_engine().refresh().preprocessor(image)
 
     def state_dict(self) -> dict[str, Any]:
         """The classes, the preprocessing and the training position, as plain values. Lightning saves these."""
-        return checkpoints.save(builder_of(self)) | self._state_for_checkpoint()
+        return checkpoints.save(self.loader_engine) | self._state_for_checkpoint()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Restores the class numbers, and for training the seed and position. Lightning calls this on resume.
@@ -395,12 +407,14 @@ class ImageDataModule(HyperparametersBase):
         Args:
             state_dict: What `state_dict` returned.
         """
-        self._builder()
+        self._configured_engine()
         self._lifecycle.restore(state_dict, self.trainer)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("source", "transform") and not inspect.ismethod(value):
-            raise TypeError(f"{name} is a method of ImageDataModule. Override it, or set train or train_transform.")
+            raise UsageTypeError(
+                f"{name} is a method of ImageDataModule. Override it, or set train or train_transform."
+            )
         is_argument, is_ready = name in _ARGUMENTS, "_lifecycle" in vars(self)
         value = from_plain(value) if is_argument else value
         if is_argument and is_ready and value is not None:  # None may hold the place of a value that setup() finds
@@ -412,7 +426,7 @@ class ImageDataModule(HyperparametersBase):
             with contextlib.suppress(
                 ValueError, TypeError
             ):  # if it still holds when a loader is made, it is raised then
-                self._builder()
+                self._configured_engine()
         elif name == "trainer" and value is not None and is_ready:
             self._lifecycle.start_call(value)  # Lightning assigns this as each call starts
 
@@ -440,33 +454,29 @@ class ImageDataModule(HyperparametersBase):
         return f"<pre>{html.escape(self.describe())}</pre>"
 
     def __copy__(self) -> Self:
-        other, builder = object.__new__(type(self)), builder_of(self)
+        other, engine = object.__new__(type(self)), self.loader_engine
         vars(other).update(vars(self))
-        other._start(copy.copy(builder.seed), builder.snapshot.store, builder.snapshot.saved)
+        other._start(copy.copy(engine.seed), engine.snapshot.store, engine.notifier, engine.snapshot.saved)
         return other
 
     def __getstate__(self) -> dict[str, Any]:
-        state = vars(self) | {"_lifecycle": (builder_of(self).seed, builder_of(self).snapshot.saved)}
+        state = vars(self) | {"_lifecycle": (self.loader_engine.seed, self.loader_engine.snapshot.saved)}
         return state | {
             name: CloudPickled(state[name]) for name in _ARGUMENTS if name.endswith(("_fn", "_transform", "decode"))
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_lifecycle" not in state:  # the first release pickled it, perhaps among a model's hyperparameters
-            carried = Seed(state["seed"], state["_default_seed"]), FromCheckpoint(state["_saved_classes"])
-            state = state | {"classes": state["_given_classes"], "_lifecycle": carried, "_initial": {}, "_call": {}}
+        state = _compat.upgrade_datamodule_state(state)
         vars(self).update(defaults_of(ImageDataModule.__init__) | state)  # arguments may have been added since
         seed, saved = state["_lifecycle"]
-        self._start(seed, SourceStore(self.storage_options), saved)
+        self._start(seed, SourceStore(self.storage_options), Notifier(), saved)
 
-    def _start(self, seed: Seed, store: SourceStore, saved: FromCheckpoint) -> None:
-        snapshot = DataSnapshot(self, DataConfig.of(self._settings()), store, saved)
+    def _start(self, seed: Seed, store: SourceStore, notifier: Notifier, saved: FromCheckpoint) -> None:
+        snapshot = DataSnapshot(self, DataConfig.of(self._settings()), store, notifier, saved)
         overrides_hooks = (
             type(self).source is not ImageDataModule.source or type(self).transform is not ImageDataModule.transform
         )
-        self._lifecycle = Lifecycle(
-            LoaderBuilder(self, snapshot, lightning.TrainerEnvironment(self), seed), overrides_hooks
-        )
+        self._lifecycle = Lifecycle(Engine(self, snapshot, lightning.TrainerEnvironment(self), seed), overrides_hooks)
 
     def _has_fold_column(self) -> bool:
         with contextlib.suppress(Exception):  # a subclass's hook may not be ready to answer
@@ -483,31 +493,26 @@ class ImageDataModule(HyperparametersBase):
     def _restore_later(self, state: dict[str, Any], overridden: Iterable[str]) -> None:
         self._lifecycle.restore_later(state, expects_same_pixels=set(PREPROCESSING).isdisjoint(overridden))
 
-    def _builder(self) -> LoaderBuilder:
-        """The builder, once it has seen any changes that were made within the arguments' lists and dicts."""
-        builder_of(self).configure(self._settings())
-        return builder_of(self)
+    def _configured_engine(self) -> Engine:
+        """The engine, once it has seen any changes that were made within the arguments' lists and dicts."""
+        self.loader_engine.configure(self._settings())
+        return self.loader_engine
 
     def _catalog(self) -> Catalog:
         # After a run that reloads, hooks that go by the epoch would be asked for one past the last.
-        builder = builder_of(self)
-        return (builder.snapshot if lightning.reloads(self.trainer) else builder.refresh()).catalog
+        engine = self.loader_engine
+        return (engine.snapshot if lightning.reloads(self.trainer) else engine.refresh()).catalog
 
     def _loaders(self, split: str, required: bool = True) -> Loaders:
         vars(self)["batch_size"] = self.batch_size  # a subclass may have made it a property
-        self._builder()
+        self._configured_engine()
         loaders = self._lifecycle.loaders(split, self.trainer)
         if required and not loaders:
-            raise ValueError(f"There is no {split} split. Pass {split}=..., or put a {split} folder in root.")
+            raise UsageError(f"There is no {split} split. Pass {split}=..., or put a {split} folder in root.")
         return loaders[0] if len(loaders) == 1 else loaders
 
 
 _ARGUMENTS = tuple(inspect.signature(ImageDataModule.__init__).parameters)[1:]
-
-
-def builder_of(data: ImageDataModule) -> LoaderBuilder:
-    """The way into a DataModule's data and loaders for the rest of this package. It is not public."""
-    return data._lifecycle.builder
 
 
 def preview_tiles(
@@ -516,17 +521,17 @@ def preview_tiles(
     """The tiles of each sample of a preview. It is not public."""
     check_split(split)
     if samples is not None and (isinstance(samples, str) or not len(samples)):
-        raise ValueError(f"samples must be a list of indices or names, not {samples!r}.")
+        raise UsageError(f"samples must be a list of indices or names, not {samples!r}.")
     other = copy.copy(data)  # with loaders of its own, so that no epoch is used up
     vars(other).update(_PREVIEW_SETTINGS, batch_size=count, trainer=None)
-    if getattr(builder_of(data).snapshot.config.sampling, "per_class", None):  # that needs the batch size as it is
+    if getattr(data.loader_engine.snapshot.config.sampling, "per_class", None):  # that needs the batch size as it is
         vars(other)["batch_size"] = data.batch_size
     other._loaders(split)
-    return split_tiles(builder_of(other), split, count, samples)
+    return split_tiles(other.loader_engine, split, count, samples)
 
 
 def _samples(catalog: Catalog, split: str) -> list[ConcatSource]:
     check_split(split)
     if not catalog.sets(split) or len(catalog.samples(split)) < len(catalog.sets(split)):
-        raise ValueError(f"There is no {split} split with random access.")
+        raise UsageError(f"There is no {split} split with random access.")
     return catalog.samples(split)

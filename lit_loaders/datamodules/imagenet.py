@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from lit_loaders.datamodules.image import Data, ImageDataModule, builder_of
-from lit_loaders.errors import DataError
+from lit_loaders._base.errors import DataError
+from lit_loaders.datamodules.image import Data, ImageDataModule
+from lit_loaders.discovery.sources.imagenet import LABEL_FILES, labelled_validation
+from lit_loaders.discovery.vocabulary import split_folders
 from lit_loaders.sources.files import FolderSource
-from lit_loaders.sources.imagenet import LABEL_FILES, labelled_validation
-from lit_loaders.sources.storage import is_url
-from lit_loaders.sources.tree import split_folders
+from lit_loaders.storage.paths import is_url
 
 _KAGGLE_IMAGES = "ILSVRC/Data/CLS-LOC"
 
@@ -35,7 +35,7 @@ class ImageNetDataModule(ImageDataModule):
     def source(self, split: str) -> Data:
         if getattr(self, split) is not None or self.root is None or is_url(os.fspath(self.root)):
             return super().source(split)
-        root, store = Path(self.root).expanduser(), builder_of(self).snapshot.store
+        root, store = Path(self.root).expanduser(), self.loader_engine.snapshot.store
         images = root / _KAGGLE_IMAGES if (root / _KAGGLE_IMAGES).is_dir() else root
         # ImageNet's label files number the classes in ways of their own, so they are not left to the usual rules.
         folders = split_folders(str(images), os.listdir(images)) if images.is_dir() else {}

@@ -18,8 +18,8 @@ from lightning.fabric.utilities.cloud_io import _load
 from lightning.pytorch import LightningDataModule, Trainer
 from lightning.pytorch.core import saving
 
+from lit_loaders._base.options import Shard
 from lit_loaders.loading.environment import Environment, Placement, StepRange
-from lit_loaders.options import Shard
 
 _PACKAGES = ("lightning.pytorch.", "pytorch_lightning.")
 

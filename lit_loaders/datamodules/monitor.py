@@ -2,6 +2,7 @@
 
 from lightning.pytorch import LightningModule, Trainer
 
+from lit_loaders._base.errors import UsageTypeError
 from lit_loaders.datamodules.both_packages import Callback
 from lit_loaders.datamodules.image import ImageDataModule
 from lit_loaders.diagnostics.report import lost_and_used
@@ -34,7 +35,7 @@ class LoaderMonitor(Callback):
     def _log(self, trainer: Trainer, split: str) -> None:
         data = self._datamodule or getattr(trainer, "datamodule", None)
         if not hasattr(data, "report"):
-            raise TypeError(
+            raise UsageTypeError(
                 "LoaderMonitor needs an ImageDataModule: pass it to the Trainer, or to LoaderMonitor(data)."
             )
         now = data.report().splits.get(split)  # type: ignore[union-attr]

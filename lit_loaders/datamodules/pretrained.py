@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torchvision.models import WeightsEnum, get_weight
 
+from lit_loaders._base.errors import UsageError, UsageTypeError
+from lit_loaders._base.options import DecodeOptions
 from lit_loaders.datamodules import checkpoints
-from lit_loaders.datamodules.saved_preprocessing import preprocessing_arguments
-from lit_loaders.options import DecodeOptions
+from lit_loaders.engine.saved_preprocessing import preprocessing_arguments
 from lit_loaders.transforms.base import Size, as_size
 from lit_loaders.transforms.crops import EvalCrop, TrainCrop
 from lit_loaders.transforms.image_processors import read_processor
@@ -76,7 +77,7 @@ def _timm_config(given: Any) -> Mapping[str, Any]:
     config = getattr(given, "pretrained_cfg", given)
     config = config.to_dict() if hasattr(config, "to_dict") else config
     if not isinstance(config, Mapping) or not {"input_size", "mean", "std"} <= config.keys():
-        raise TypeError(
+        raise UsageTypeError(
             "Expected torchvision weights, a timm model, a config with input_size, mean and std, a Hugging Face image "
             f"processor or a checkpoint: {given!r}."
         )
@@ -86,6 +87,6 @@ def _timm_config(given: Any) -> Mapping[str, Any]:
 def _timm_crop(config: Mapping[str, Any], size: Size) -> EvalCrop:
     fraction, mode = config.get("crop_pct") or 0.875, config.get("crop_mode") or "center"
     if mode not in ("center", "squash"):
-        raise ValueError(f"timm's crop_mode {mode!r} has no fused twin. Pass timm's own transform instead.")
+        raise UsageError(f"timm's crop_mode {mode!r} has no fused twin. Pass timm's own transform instead.")
     squashed = (int(size[0] / fraction), int(size[1] / fraction)) if mode == "squash" else None
     return EvalCrop(fraction=fraction, resize=squashed, interpolation=config.get("interpolation", "bilinear"))

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 from torchvision import datasets
 
-from lit_loaders.cache_folder import exclusive
 from lit_loaders.datamodules.defaults import defaults_of, left_at_default
-from lit_loaders.datamodules.image import Data, ImageDataModule, Transform, builder_of
+from lit_loaders.datamodules.image import Data, ImageDataModule, Transform
 from lit_loaders.sources.arrays import ArraySource
+from lit_loaders.storage.cache_folder import exclusive
 from lit_loaders.transforms.crops import EvalCrop, PadCrop
 
 _ARGUMENTS_DOC = """
@@ -74,7 +74,7 @@ class _TorchvisionSet(ImageDataModule):
                 dataset = self.reader(self.root, train=split == "train", download=self.download)
             return ArraySource(dataset.data, dataset.targets, classes=dataset.classes)
 
-        return builder_of(self).snapshot.store.remembered((self.reader, split), [os.fspath(self.root)], read)
+        return self.loader_engine.snapshot.store.remembered((self.reader, split), [os.fspath(self.root)], read)
 
 
 class CIFAR10DataModule(_TorchvisionSet):

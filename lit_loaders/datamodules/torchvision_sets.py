@@ -8,12 +8,11 @@ from typing import Any
 
 from torchvision import datasets
 
-from lit_loaders.cache_folder import exclusive
-from lit_loaders.datamodules.image import Data, ImageDataModule, builder_of
-from lit_loaders.errors import check_choice
-
-# What the datasets call each split. The first name that one takes is used.
-_SPLIT_NAMES = {"train": ("train", "trainval", "train-standard"), "valid": ("val", "valid"), "test": ("test",)}
+from lit_loaders._base.checks import check_choice
+from lit_loaders._base.errors import UsageError
+from lit_loaders.datamodules.image import Data, ImageDataModule
+from lit_loaders.discovery.vocabulary import TORCHVISION_SPLIT_NAMES
+from lit_loaders.storage.cache_folder import exclusive
 
 
 class TorchvisionDataModule(ImageDataModule):
@@ -47,7 +46,9 @@ class TorchvisionDataModule(ImageDataModule):
         if self.name == "ImageFolder" and not self.options:  # it would take split folders for classes
             return super().source(split)
         key = self.name, split, repr(self.options)
-        found: Data = builder_of(self).snapshot.store.remembered(key, [os.fspath(self.root)], lambda: self._open(split))
+        found: Data = self.loader_engine.snapshot.store.remembered(
+            key, [os.fspath(self.root)], lambda: self._open(split)
+        )
         return found
 
     def _arguments(self) -> dict[str, Any]:
@@ -58,7 +59,7 @@ class TorchvisionDataModule(ImageDataModule):
         named = inspect.signature(kind).parameters.keys() - self.options.keys()
         choices: list[dict[str, Any]]
         if "split" in named:
-            choices = [{"split": name} for name in _SPLIT_NAMES[split]]
+            choices = [{"split": name} for name in TORCHVISION_SPLIT_NAMES[split]]
         elif "train" in named or issubclass(kind, datasets.MNIST):  # EMNIST takes `train` among its **kwargs
             choices = [] if split == "valid" else [{"train": split == "train"}]
         else:
@@ -77,5 +78,5 @@ class TorchvisionDataModule(ImageDataModule):
                     hint = " Pass data.download=true." if takes_download and not self.download else ""
                     raise FileNotFoundError(f"{self.name} has no {split} data in {self.root}: {error}{hint}") from None
         if split == "train":
-            raise ValueError(f"{self.name} has no usual training split. Name one, as in data.options.split=NAME.")
+            raise UsageError(f"{self.name} has no usual training split. Name one, as in data.options.split=NAME.")
         return None

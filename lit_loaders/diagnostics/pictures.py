@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont
 
-from lit_loaders.errors import printable
+from lit_loaders._base.text import printable
 
 _GAP, _LINE, _TITLE = 6, 17, 30
 # A caption needs about this width, and a tile that is much larger only makes the captions small.

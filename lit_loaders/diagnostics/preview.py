@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from PIL import Image
 
+from lit_loaders._base.errors import UsageTypeError
 from lit_loaders.diagnostics.pictures import Tile
 from lit_loaders.transforms.normalization import Normalization, per_channel
 
@@ -39,7 +40,7 @@ def tiles_of_batch(
     pixels, labels, *_ = batch.values() if isinstance(batch, dict) else batch
     views = pixels if isinstance(pixels, list | tuple) else [pixels]
     if not all(isinstance(view, torch.Tensor) and view.ndim in (4, 5) for view in views):
-        raise TypeError("A preview needs batches that start with N x C x H x W images and their labels.")
+        raise UsageTypeError("A preview needs batches that start with N x C x H x W images and their labels.")
     heads, tiles = labels.values() if isinstance(labels, dict) else [labels], []
     for row, own in enumerate(zip(*heads, strict=True)):
         caption = " / ".join(caption_of(label, classes) for label in own)

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from lit_loaders._base.splits import SPLITS
+from lit_loaders._base.text import printable
 from lit_loaders.diagnostics.columns import aligned
 from lit_loaders.diagnostics.stats import SLOWEST, LoaderStats, Span
-from lit_loaders.errors import printable
 from lit_loaders.kernel.library import kernel, why_no_kernel
 from lit_loaders.pool.cores import CoreShare, auto_workers
-from lit_loaders.splits import SPLITS
 
 _WORTH_ACTING_ON = 0.1
 # A sample is listed as slow if it takes this many times the mean, and at least these seconds.

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lit_loaders.errors import log, printable
+from lit_loaders._base.notices import log
+from lit_loaders._base.text import printable
 
 SLOWEST = 5
 _SPANS = 10_000

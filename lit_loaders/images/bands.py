@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from lit_loaders.errors import ImageError, SetupError
+from lit_loaders._base.errors import ImageError, SetupError
+from lit_loaders._base.notices import Notice
+from lit_loaders._base.options import DecodeOptions
 from lit_loaders.images.depth import array_to_8_bits
 from lit_loaders.images.lazy import Buffer, DecodedImage, check_size
 from lit_loaders.images.pillow import from_pil
-from lit_loaders.options import DecodeOptions
 
 NPY_START = b"\x93NUMPY"
 _ALPHA = (
@@ -48,7 +49,7 @@ def read_with_reader(data: Buffer, options: DecodeOptions) -> Any:
 
 def from_array(given: np.ndarray | torch.Tensor, options: DecodeOptions) -> DecodedImage:
     """An array as 8-bit pixels with the channels of `options`."""
-    values, notes = _channels_last(given, options.channels), list[str]()
+    values, notes = _channels_last(given, options.channels), list[Notice]()
     check_size(values.shape[0], values.shape[1], options)
     bands = values.shape[2]
     if bands != options.channels and (bands > 4 or options.channels not in (1, 3)):
@@ -60,7 +61,11 @@ def from_array(given: np.ndarray | torch.Tensor, options: DecodeOptions) -> Deco
     if bands == options.channels:
         return DecodedImage(pixels, notes)
     decoded = from_pil(Image.fromarray(np.ascontiguousarray(pixels[:, :, 0] if bands == 1 else pixels)), options)
-    decoded.warnings = notes + ([_ALPHA.format("second" if bands == 2 else "fourth", bands)] if bands in (2, 4) else [])
+    decoded.notices = notes + (
+        [Notice.warning("channel-taken-as-alpha", _ALPHA.format("second" if bands == 2 else "fourth", bands))]
+        if bands in (2, 4)
+        else []
+    )
     return decoded
 
 

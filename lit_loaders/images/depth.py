@@ -5,9 +5,10 @@ import io
 import numpy as np
 from PIL import Image
 
-from lit_loaders.errors import ImageError
+from lit_loaders._base.errors import ImageError
+from lit_loaders._base.notices import Notice
+from lit_loaders._base.options import DecodeOptions
 from lit_loaders.images.lazy import Buffer
-from lit_loaders.options import DecodeOptions
 
 _OPTION = "Set black and white with decode={'value_range': (low, high)}."
 _BITS_PER_SAMPLE, _PHOTOMETRIC, _SAMPLE_FORMAT = 258, 262, 339
@@ -30,7 +31,7 @@ def _is_deep_colour(image: Image.Image) -> bool:
     return image.format == "TIFF" and image.mode in ("RGB", "RGBA") and _tiff_bits(image) == 16
 
 
-def to_8_bits(image: Image.Image, options: DecodeOptions, data: Buffer, notes: list[str]) -> Image.Image:
+def to_8_bits(image: Image.Image, options: DecodeOptions, data: Buffer, notes: list[Notice]) -> Image.Image:
     """Scales an image to 8 bits. Where its range has to be guessed, a warning is added to `notes`."""
     values, key = _values(image, data), image.info.get("transparency")
     bands = values.shape[2]
@@ -47,13 +48,18 @@ def to_8_bits(image: Image.Image, options: DecodeOptions, data: Buffer, notes: l
     return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
 
 
-def array_to_8_bits(values: np.ndarray, options: DecodeOptions, notes: list[str]) -> np.ndarray:
+def array_to_8_bits(values: np.ndarray, options: DecodeOptions, notes: list[Notice]) -> np.ndarray:
     """The same for an array with any number of channels, which are all scaled alike."""
     kind, bits = values.dtype.kind, 8 * values.dtype.itemsize
     if options.value_range or kind == "b":
         return _scaled(values, *options.value_range or (0, 1))
     if kind != "f" and bits > 16 and values.min() >= 0 and values.max() <= 255:  # numpy's default type for integers
-        notes.append(f"An array of {values.dtype} has values from 0 to 255, so they are taken as they are. {_OPTION}")
+        notes.append(
+            Notice.warning(
+                "value-range-guessed",
+                f"An array of {values.dtype} has values from 0 to 255, so they are taken as they are. {_OPTION}",
+            )
+        )
         return values.astype(np.uint8)
     return _scaled(values, *_guess_range(values, kind, bits, notes))
 
@@ -93,19 +99,33 @@ def _is_signed_tiff(image: Image.Image) -> bool:
     return bool(getattr(image, "tag_v2", {}).get(_SAMPLE_FORMAT, (1,))[0] == 2)
 
 
-def _guess_range(values: np.ndarray, kind: str, bits: int, notes: list[str]) -> tuple[float, float]:
+def _guess_range(values: np.ndarray, kind: str, bits: int, notes: list[Notice]) -> tuple[float, float]:
     """Black and white, for numbers of a numpy `kind`."""
     if kind == "f":
         finite = values[np.isfinite(values)]
         if not finite.size:
             raise ImageError("the float image has no finite value")
         low, high = (0.0, 1.0) if finite.min() >= 0 and finite.max() <= 1 else (finite.min(), finite.max())
-        notes.append(f"Float images have no fixed range, so 0 to 1 is used, or else each image's own. {_OPTION}")
+        notes.append(
+            Notice.warning(
+                "value-range-guessed",
+                f"Float images have no fixed range, so 0 to 1 is used, or else each image's own. {_OPTION}",
+            )
+        )
         return float(low), float(high) if high > low else float(low) + 1
     if kind == "i" or values.min() < 0 or int(values.max()) >= 1 << bits:
         bits = bits if kind == "i" else 32
-        notes.append(f"Signed images are scaled from the whole range of their type. {_OPTION}")
+        notes.append(
+            Notice.warning(
+                "value-range-guessed", f"Signed images are scaled from the whole range of their type. {_OPTION}"
+            )
+        )
         return -(2.0 ** (bits - 1)), 2.0 ** (bits - 1) - 1
     if 0 < values.max() < 1 << (bits - 4 + 1):
-        notes.append(f"A {bits}-bit image uses little of its range (12-bit data?), so it is almost black. {_OPTION}")
+        notes.append(
+            Notice.warning(
+                "value-range-guessed",
+                f"A {bits}-bit image uses little of its range (12-bit data?), so it is almost black. {_OPTION}",
+            )
+        )
     return 0.0, 2.0**bits - 1

@@ -6,12 +6,12 @@ import struct
 import numpy as np
 import simplejpeg
 
-from lit_loaders.errors import ImageError
+from lit_loaders._base.errors import ImageError
+from lit_loaders._base.options import DecodeOptions
 from lit_loaders.images.jpeg_header import END, Header, read_header
 from lit_loaders.images.lazy import Array, Box, Buffer, LazyImage
 from lit_loaders.images.pillow import decode_stored_jpeg
 from lit_loaders.kernel.renderer import Jpeg
-from lit_loaders.options import DecodeOptions
 
 # After these warnings libjpeg carries on and invents pixels.
 _DAMAGE = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst", "inconsistent progression")

@@ -4,7 +4,7 @@ import re
 import struct
 from dataclasses import dataclass, field
 
-from lit_loaders.errors import ImageError
+from lit_loaders._base.errors import ImageError
 from lit_loaders.images.lazy import Buffer
 
 START, END = b"\xff\xd8", b"\xff\xd9"

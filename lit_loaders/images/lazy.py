@@ -5,10 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lit_loaders.errors import ImageError
+from lit_loaders._base.errors import ImageError
+from lit_loaders._base.notices import Notice
+from lit_loaders._base.options import DecodeOptions
 from lit_loaders.kernel.renderer import Array as Array
 from lit_loaders.kernel.renderer import Jpeg
-from lit_loaders.options import DecodeOptions
 
 Buffer = bytes | bytearray | memoryview
 
@@ -26,14 +27,14 @@ class LazyImage(ABC):
     """An image whose size is known, and whose pixels are decoded when a region is asked for.
 
     `height` and `width` are those of the upright image. `seconds` adds up the time spent decoding, and in the native
-    kernel. `warnings` are for the user, and whoever knows the sample's name shows them. `jpeg` is the file, if the
+    kernel. `notices` are for the user, and whoever knows the sample's name shows them. `jpeg` is the file, if the
     kernel may be able to decode it, and `is_declined` says that the kernel leaves this JPEG to another decoder.
     """
 
     height: int
     width: int
     seconds = 0.0
-    warnings: Sequence[str] = ()
+    notices: Sequence[Notice] = ()
     jpeg: Jpeg | None = None
     is_declined = False
 
@@ -62,9 +63,9 @@ class LazyImage(ABC):
 class DecodedImage(LazyImage):
     """A LazyImage whose pixels are in memory already."""
 
-    def __init__(self, pixels: Array, warnings: Sequence[str] = ()) -> None:
+    def __init__(self, pixels: Array, notices: Sequence[Notice] = ()) -> None:
         self._pixels = pixels
-        self.warnings = warnings
+        self.notices = notices
         self.height, self.width = pixels.shape[:2]
 
     def _decode(self, box: Box, shrink: int) -> Array:

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from lit_loaders.errors import ImageError
+from lit_loaders._base.errors import ImageError
+from lit_loaders._base.options import DecodeOptions
 from lit_loaders.images.bands import NPY_START, from_array, read_npy, read_with_reader
 from lit_loaders.images.jpeg import JpegImage, check_scan
 from lit_loaders.images.jpeg_header import START, read_header
@@ -16,7 +17,6 @@ from lit_loaders.images.pillow import decode_with_pillow, from_pil
 from lit_loaders.images.tiff import TIFF_STARTS, open_tiff
 from lit_loaders.images.tiles import TiledJpegImage
 from lit_loaders.kernel.library import kernel
-from lit_loaders.options import DecodeOptions
 
 _RAW_HEADER = re.compile(rb"P([56])\n(\d{1,9}) (\d{1,9})\n255\n")
 _PAM = b"P7\nWIDTH %d\nHEIGHT %d\nDEPTH %d\nMAXVAL 255\nENDHDR\n"

@@ -9,11 +9,12 @@ from contextlib import contextmanager
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
-from lit_loaders.errors import ImageError, import_extra
+from lit_loaders._base.errors import ImageError, import_extra
+from lit_loaders._base.notices import Notice
+from lit_loaders._base.options import DecodeOptions
 from lit_loaders.images import png
 from lit_loaders.images.depth import is_deep, to_8_bits
 from lit_loaders.images.lazy import Array, Buffer, DecodedImage, check_size
-from lit_loaders.options import DecodeOptions
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -94,7 +95,7 @@ def orientation_of(image: Image.Image) -> int:
 
 def from_pil(image: Image.Image, options: DecodeOptions, data: Buffer = b"") -> DecodedImage:
     """A PIL image made upright and 8 bits deep, and composited on white. `data` is its file, if it has one."""
-    notes: list[str] = []
+    notes: list[Notice] = []
     if image.format == "TIFF" and not options.exif_orientation and data:
         image = _load_tiff_as_stored(image)
     deep = is_deep(image, data)

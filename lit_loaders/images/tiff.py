@@ -10,19 +10,24 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from lit_loaders.errors import ImageError, SetupError, import_extra
+from lit_loaders._base.errors import ImageError, SetupError, import_extra
+from lit_loaders._base.notices import Notice
+from lit_loaders._base.options import DecodeOptions
 from lit_loaders.images.bands import from_array
 from lit_loaders.images.lazy import Buffer, DecodedImage, check_size
 from lit_loaders.images.pillow import UnknownFormatError, from_pil, opened, orientation_of
-from lit_loaders.options import DecodeOptions
 
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _BITS_PER_SAMPLE, _DESCRIPTION, _SAMPLES_PER_PIXEL = 258, 270, 277
 # How tifffile, ImageJ and OME say in a description that the pages are the bands of one image.
 _STACK = re.compile(r'"shape": \[\d+, \d+, \d+|channels=|SizeC="[^1]')
-_MORE_BANDS = "The TIFF has more bands or pages than are read. To keep them all, pass decode={'channels': N}."
-_CUT_TO_8_BITS = (
-    "The TIFF's 16-bit colours are cut to 8 bits before value_range applies. Install tifffile and imagecodecs."
+_MORE_BANDS = Notice.warning(
+    "tiff-bands-unread",
+    "The TIFF has more bands or pages than are read. To keep them all, pass decode={'channels': N}.",
+)
+_CUT_TO_8_BITS = Notice.warning(
+    "tiff-cut-to-8-bits",
+    "The TIFF's 16-bit colours are cut to 8 bits before value_range applies. Install tifffile and imagecodecs.",
 )
 
 
@@ -62,7 +67,7 @@ def _with_pillow(image: Image.Image, data: Buffer, options: DecodeOptions) -> De
                 return from_array(_read_bands(data, options), options)
         notes.append(_CUT_TO_8_BITS)
     decoded = from_pil(image, options, data)
-    decoded.warnings = [*decoded.warnings, *notes]
+    decoded.notices = [*decoded.notices, *notes]
     return decoded
 
 

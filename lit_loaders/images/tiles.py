@@ -12,12 +12,12 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, ImageFile, JpegImagePlugin
 
-from lit_loaders.errors import ImageError
+from lit_loaders._base.errors import ImageError
+from lit_loaders._base.options import DecodeOptions
 from lit_loaders.images.jpeg import MARGIN, JpegImage, check_scan, decompress, shrunk
 from lit_loaders.images.jpeg_header import END, START, TILE_MARKER, TILE_TAG, Header, read_header
 from lit_loaders.images.lazy import Array, Box, Buffer
 from lit_loaders.kernel.renderer import Jpeg
-from lit_loaders.options import DecodeOptions
 
 TILE_WIDTH = 32
 _FIELDS = struct.Struct("<BBH")  # layout version, orientation, true width

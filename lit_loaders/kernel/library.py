@@ -6,7 +6,7 @@ import os
 import threading
 import weakref
 
-from lit_loaders.errors import SetupError
+from lit_loaders._base.errors import SetupError
 from lit_loaders.kernel import build
 
 VARIABLE = "LIT_LOADERS_KERNEL"

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from lit_loaders._base.errors import UsageError, UsageTypeError
 from lit_loaders.images.lazy import Array
 from lit_loaders.transforms.steps import Pixels, pixels_of
 
@@ -76,12 +77,12 @@ def _collate(
     samples: Sequence[Any], as_pixels: Callable[[Any], Array | None], stack: Callable[[Unstacked], Any]
 ) -> Any:
     if not len(samples):
-        raise ValueError("There are no samples to collate.")
+        raise UsageError("There are no samples to collate.")
     first = samples[0]
     if isinstance(first, int | float | np.number | np.bool_):
         numbers = np.array(samples)
         if numbers.dtype.kind not in "iufbc":
-            raise TypeError(f"Samples hold numbers beside other things, such as None: {samples[:8]}.")
+            raise UsageTypeError(f"Samples hold numbers beside other things, such as None: {samples[:8]}.")
         return torch.from_numpy(numbers.astype(np.int64, copy=False) if numbers.dtype.kind in "iu" else numbers)
     if (first_pixels := as_pixels(first)) is not None:
         return stack(_rows_of([first_pixels, *map(as_pixels, samples[1:])], is_pixels=True))
@@ -97,22 +98,22 @@ def _collate(
         return stack(_rows_of(samples))
     if isinstance(first, Mapping):
         if any(sample.keys() != first.keys() for sample in samples):
-            raise ValueError(f"Samples have different keys: {list({tuple(sample) for sample in samples})}.")
+            raise UsageError(f"Samples have different keys: {list({tuple(sample) for sample in samples})}.")
         return {key: _collate([sample[key] for sample in samples], as_pixels, stack) for key in first}
     if isinstance(first, tuple | list):
         if any(len(sample) != len(first) for sample in samples):
-            raise ValueError(f"Samples have different lengths: {sorted(set(map(len, samples)))}. Pass a collate_fn.")
+            raise UsageError(f"Samples have different lengths: {sorted(set(map(len, samples)))}. Pass a collate_fn.")
         members = [_collate(column, as_pixels, stack) for column in zip(*samples, strict=True)]
         return type(first)(*members) if hasattr(first, "_fields") else type(first)(members)
     if isinstance(first, str | bytes) or hasattr(first, "__fspath__") or all(sample is None for sample in samples):
         return list(samples)
-    raise TypeError(f"A {type(first).__name__} cannot be stacked into a batch. Pass a collate_fn that handles it.")
+    raise UsageTypeError(f"A {type(first).__name__} cannot be stacked into a batch. Pass a collate_fn that handles it.")
 
 
 def _check_shapes(values: Sequence[Any]) -> None:
     shapes = dict.fromkeys(tuple(getattr(value, "shape", ())) for value in values)
     if len(shapes) > 1:
-        raise ValueError(
+        raise UsageError(
             f"The samples of a batch have different shapes: {list(shapes)[:4]}. "
             "Let the transform give them one size, or pass a collate_fn."
         )

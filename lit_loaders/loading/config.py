@@ -8,11 +8,13 @@ from typing import Annotated, Any
 
 import torch
 
-from lit_loaders.checks import flag, integer, number, one_of, optional, texts
-from lit_loaders.errors import check_integer, check_range, suggestion
-from lit_loaders.options import PoolOptions, Shard, as_options
+from lit_loaders._base.checks import check_integer, check_range, flag, integer, number, one_of, optional, texts
+from lit_loaders._base.errors import UsageError
+from lit_loaders._base.options import PoolOptions, Shard, as_options
+from lit_loaders._base.splits import SPLITS
+from lit_loaders._base.text import suggestion
+from lit_loaders.discovery.vocabulary import split_named
 from lit_loaders.pool.arena import MOST_WORKERS
-from lit_loaders.splits import SPLITS, split_named
 
 
 def _worker_counts(name: str, value: Any) -> dict[str, int | None]:
@@ -20,7 +22,7 @@ def _worker_counts(name: str, value: Any) -> dict[str, int | None]:
     for key, count in value.items() if isinstance(value, Mapping) else ():
         split = split_named(str(key))
         if split is None:
-            raise ValueError(f"{name} has no split {key!r}. {suggestion(key, SPLITS)}")
+            raise UsageError(f"{name} has no split {key!r}. {suggestion(key, SPLITS)}")
         counts[split] = count
     for split, count in counts.items():
         if count != "auto":
@@ -33,7 +35,7 @@ def _device(name: str, value: Any) -> torch.device | None:
     try:
         return None if value == "auto" else torch.device(value)
     except (RuntimeError, TypeError) as error:
-        raise ValueError(f"{name} must be 'auto' or a torch device, not {value!r}: {error}") from None
+        raise UsageError(f"{name} must be 'auto' or a torch device, not {value!r}: {error}") from None
 
 
 def _shard(name: str, value: Any) -> Shard:
@@ -44,7 +46,7 @@ def _shard(name: str, value: Any) -> Shard:
 def _batch_keys(name: str, value: Any) -> tuple[str, ...]:
     keys = texts(name, value)
     if len(keys) != 2:
-        raise ValueError(f"{name} needs two keys, for the images and the labels, as in ('pixel_values', 'labels').")
+        raise UsageError(f"{name} needs two keys, for the images and the labels, as in ('pixel_values', 'labels').")
     return keys
 
 

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from torch.utils.data._utils.pin_memory import pin_memory
 
+from lit_loaders._base.errors import UsageTypeError
+from lit_loaders._base.seeding import derive, preserved_globals, seed_globals
 from lit_loaders.diagnostics.idle_timer import Event
 from lit_loaders.loading.collate import Unstacked
-from lit_loaders.seeding import derive, preserved_globals, seed_globals
 from lit_loaders.transforms.normalization import Normalization, normalize_into_planes, normalize_on_cpu, scale_and_shift
 
 # Above this size, the allocator takes fresh pages from the system, which cost more than the copy into them.
@@ -97,7 +98,9 @@ class DeviceTransfer:
     def transformed(self, batch: Any, transform: Callable[..., Any], seed: int) -> Any:
         """Applies a batch_transform, with the host's and the device's generators seeded for this batch alone."""
         if not isinstance(batch, tuple | list):
-            raise TypeError(f"batch_transform needs batches such as (images, labels), not a {type(batch).__name__}.")
+            raise UsageTypeError(
+                f"batch_transform needs batches such as (images, labels), not a {type(batch).__name__}."
+            )
         seed = derive(seed, "batch transform")
         with preserved_globals(), contextlib.ExitStack() as stack:
             seed_globals(seed)

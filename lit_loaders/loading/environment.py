@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from lit_loaders.options import Shard
+from lit_loaders._base.options import Shard
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,15 @@
 import contextlib
 import math
 import pickle
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from lit_loaders._base.notices import Notifier
+from lit_loaders._base.text import printable
 from lit_loaders.diagnostics.stats import LoaderStats
-from lit_loaders.errors import printable
 from lit_loaders.images.lazy import Array
 from lit_loaders.loading.collate import Unstacked, collate_marked
 from lit_loaders.loading.config import LoaderConfig
@@ -84,14 +84,14 @@ class _Rows:
 class Fetcher:
     """The trainer's side of one job. It collects batches from the pool, or loads them itself without workers."""
 
-    def __init__(self, job: BatchJob, pool: Pool, config: LoaderConfig, stats: LoaderStats) -> None:
+    def __init__(self, job: BatchJob, pool: Pool, config: LoaderConfig, stats: LoaderStats, notifier: Notifier) -> None:
         self.job = job
         self.job_number = pool.register(job)
         self.stats = stats
         self._pool = pool
         self._skips = SkipPolicy(job.samples, config, stats)
         self._seen_row_bytes: int | None = None
-        self._warned: set[str] = set()
+        self._notifier = notifier
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, job_number=state["_pool"].register(state["job"]))
@@ -173,9 +173,8 @@ class Fetcher:
         else:
             rows.values[start : start + len(result.values)] = result.values
         self.stats.record_task(result, self.job.samples.name)
-        for warning in result.warnings.keys() - self._warned:
-            self._warned.add(warning)
-            warnings.warn(printable(f"{self.job.samples.name(result.warnings[warning])}: {warning}"), stacklevel=1)
+        for notice, index in result.notices.items():
+            self._notifier.show(notice, self.job.samples.name(index))
 
 
 def _only(spec: BatchSpec, rows: list[int]) -> BatchSpec:

@@ -2,10 +2,10 @@
 
 import threading
 import time
-import warnings
 import weakref
 from typing import Any, Protocol
 
+from lit_loaders._base.notices import Notifier
 from lit_loaders.diagnostics.idle_timer import IdleTimer
 from lit_loaders.loading import prefetch
 from lit_loaders.loading.environment import Environment, StepRange
@@ -26,19 +26,19 @@ class Member(Protocol):
 class LoaderGroup:
     """The owner of the pool. It turns its loaders' positions into one list of requests, and stops an unused pool."""
 
-    def __init__(self, environment: Environment, pool: Pool) -> None:
+    def __init__(self, environment: Environment, pool: Pool, notifier: Notifier) -> None:
         self.environment = environment
         self.pool = pool
         self.idle_timer = IdleTimer()
         self.lock = threading.RLock()
         self._members: weakref.WeakSet[Member] = weakref.WeakSet()
         self._delivered_at, self._in_trainer = 0.0, False
-        self._warned: set[str] = set()
+        self.notifier = notifier
         # Requests refer back to the pool, so it would never be collected by itself.
         weakref.finalize(self, pool.stop).atexit = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LoaderGroup, (self.environment, self.pool)
+        return LoaderGroup, (self.environment, self.pool, self.notifier)
 
     def add(self, member: Member) -> None:
         self._members.add(member)
@@ -59,11 +59,6 @@ class LoaderGroup:
         """The times of the previous batch of any split and of this one. Validation is thus no part of a step's time."""
         previous, self._delivered_at = self._delivered_at, time.perf_counter()
         return previous, self._delivered_at
-
-    def warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            warnings.warn(message, stacklevel=1)
 
     def stop_if_unused(self) -> bool:
         with self.lock:

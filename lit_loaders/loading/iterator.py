@@ -73,8 +73,8 @@ class LoaderIterator:
         self._started = True
         if not self._spec.config.persistent_workers:
             weakref.finalize(self, runner.group.stop_if_unused).atexit = False
-        for message in advice.on_pass(self._spec, placement, runner.abandoned_passes):
-            runner.group.warn_once(message)
+        for notice in advice.on_pass(self._spec, placement, runner.abandoned_passes):
+            runner.group.notifier.show(notice)
 
     def _move_to(self, step: int) -> None:
         self._step = step
@@ -120,6 +120,6 @@ class LoaderIterator:
             if as_it_is:
                 return _Staged((batch, None), indices, ready)
             if self._spec.expectation and not self._delivered and (warning := self._spec.expectation.warning(batch)):
-                self._runner.group.warn_once(warning)
+                self._runner.group.notifier.show(warning)
             extras = self._spec.extras(indices) if self._spec.extras else None
             return _Staged(self._transfer.stage((batch, extras)), indices, ready)

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.utils.data import BatchSampler, SequentialSampler
 
-from lit_loaders.errors import check_integer
+from lit_loaders._base.checks import check_integer
 from lit_loaders.loading.iterator import LoaderIterator
 from lit_loaders.loading.runner import LoaderRunner, worker_count
 from lit_loaders.loading.state import check_version

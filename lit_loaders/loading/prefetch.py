@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from typing_extensions import NamedTuple
 
-from lit_loaders.options import PoolOptions
+from lit_loaders._base.options import PoolOptions
 
 P = TypeVar("P")
 _DEFAULT_BATCHES = 8

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sized
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
+from lit_loaders._base.notices import Notice
+from lit_loaders.labels.multi_hot import array_digest
 from lit_loaders.loading import prefetch
 from lit_loaders.loading.config import LoaderConfig
 from lit_loaders.loading.device import DeviceTransfer, PixelFormat
@@ -19,7 +21,6 @@ from lit_loaders.pool import cores
 from lit_loaders.samplers.plan import EpochPlan
 from lit_loaders.samplers.planner import Planner
 from lit_loaders.sources.extras import Extras
-from lit_loaders.sources.targets import array_digest
 
 # An iterator that has made none of a loader's latest steps is taken to be abandoned, and gets no look-ahead.
 _RECENT_STEPS = 32
@@ -148,7 +149,12 @@ class LoaderRunner:
         if saved != self.state.saved:  # Lightning passes it both to the loader and to the DataModule
             check_resumable(saved, self.state_dict(), strict and config.strict_resume)
             if config.seed not in (None, saved["seed"]):
-                self.group.warn_once(f"The seed is {config.seed}, but the run resumes with the saved {saved['seed']}.")
+                self.group.notifier.show(
+                    Notice.warning(
+                        "seed-from-checkpoint",
+                        f"The seed is {config.seed}, but the run resumes with the saved {saved['seed']}.",
+                    )
+                )
         self.state.restore(saved)
         self._expected = self._expected and self._own_range()
 

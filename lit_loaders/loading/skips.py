@@ -2,8 +2,9 @@
 
 import math
 
+from lit_loaders._base.errors import SampleError
+from lit_loaders._base.text import printable
 from lit_loaders.diagnostics.stats import LoaderStats
-from lit_loaders.errors import SampleError, printable
 from lit_loaders.loading.config import LoaderConfig
 from lit_loaders.pool.failures import Failure
 from lit_loaders.sources.samples import ConcatSource

@@ -3,12 +3,14 @@
 import datetime
 import itertools
 import os
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch.distributed as dist
+
+from lit_loaders._base.errors import UsageError
+from lit_loaders._base.notices import Notice
 
 STATE_VERSION = 1
 _agreements = itertools.count()
@@ -79,11 +81,11 @@ class LoaderState:
         """Warns on resume if a user's Sampler keeps state of its own, which no checkpoint holds."""
         self.order_hash, saved = order_hash, self.saved or {}
         if step and saved.get("epoch") == epoch and saved.get("drawn") not in (None, order_hash):
-            warnings.warn(
+            Notice.warning(
+                "sampler-order-differs",
                 "Your Sampler gives another order than before the checkpoint, so the rest of this epoch repeats and "
                 "misses samples. Let its order depend on set_epoch and the global generators alone.",
-                stacklevel=1,
-            )
+            ).emit()
 
 
 def global_seed() -> int | None:
@@ -111,9 +113,9 @@ def _seed_of_rank_zero(own: int) -> int:
 def check_version(state: object) -> None:
     version = state.get("version") if isinstance(state, Mapping) else None
     if not isinstance(version, int):
-        raise ValueError("This state was not saved by lit_loaders.")
+        raise UsageError("This state was not saved by lit_loaders.")
     if version > STATE_VERSION:
-        raise ValueError(
+        raise UsageError(
             f"This state has format version {version}, and only up to {STATE_VERSION} is known. Upgrade lit-loaders."
         )
 
@@ -140,8 +142,8 @@ def check_resumable(saved: Mapping[str, Any], now: Mapping[str, Any], strict: bo
     if not changes:
         return
     if strict and (data_changed or 0 < saved["step"] < saved["steps"]):
-        raise ValueError(
+        raise UsageError(
             f"Cannot resume exactly at epoch {saved['epoch']}, step {saved['step']}. {' '.join(changes)} "
             "Or pass strict_resume=False to carry on; the rest of this epoch may then repeat or miss samples."
         )
-    warnings.warn(f"This run will differ from an unbroken one. {' '.join(changes)}", stacklevel=1)
+    Notice.warning("inexact-resume", f"This run will differ from an unbroken one. {' '.join(changes)}").emit()

@@ -3,8 +3,7 @@
 import contextlib
 import errno
 import shutil
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,21 +11,22 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lit_loaders.cache_folder import digest
-from lit_loaders.errors import DataError, SetupError, log, printable
+from lit_loaders._base.errors import DataError, SetupError
+from lit_loaders._base.notices import Notice, Notifier
+from lit_loaders._base.progress import with_progress
+from lit_loaders._base.seeding import derive, preserved_globals, seed_globals
 from lit_loaders.images.items import is_sample
 from lit_loaders.images.opening import open_image
+from lit_loaders.labels.targets import UNLABELLED, TargetKind
 from lit_loaders.packs import layout
 from lit_loaders.packs.encode import Encoding
 from lit_loaders.packs.writer import PackWriter
 from lit_loaders.pool.failures import Failure
 from lit_loaders.pool.mapping import map_samples
 from lit_loaders.pool.pool import Pool
-from lit_loaders.progress import with_progress
-from lit_loaders.seeding import derive, preserved_globals, seed_globals
-from lit_loaders.sources.base import UNLABELLED
 from lit_loaders.sources.samples import ConcatSource
-from lit_loaders.sources.storage import common_folder
+from lit_loaders.storage.cache_folder import digest
+from lit_loaders.storage.paths import common_folder
 from lit_loaders.version import __version__
 
 _BATCH_ROWS, _BATCH_BYTES = 256, 32 << 20
@@ -56,7 +56,7 @@ class PackContents:
     origin: str = ""
     stores_labels: bool = True
 
-    def __call__(self, index: int) -> tuple[bytes, Any, str]:
+    def __call__(self, index: int) -> tuple[bytes, Any, Sequence[Notice]]:
         part = self.samples.locate(index)[0]
         if part.runs_user_code:
             seed_globals(derive("pack", index))
@@ -67,7 +67,7 @@ class PackContents:
             )
         lazy = open_image(item[0], self.encoding.decode)
         label = self._plain(item[1] if self.stores_labels else None)
-        return self.encoding(item[0], lazy), label, "".join(lazy.warnings[:1])
+        return self.encoding(item[0], lazy), label, lazy.notices[:1]
 
     def _plain(self, label: Any) -> np.ndarray:
         if isinstance(label, dict) and self.heads:
@@ -157,23 +157,25 @@ def _fill(
     results = map_samples(contents, remaining, samples.name, workers, pool)
     images: list[bytes] = []
     labels: list[np.ndarray] = []
-    size, warned = 0, {""}
+    size = 0
+    notifier = Notifier()
     with contextlib.closing(with_progress(results, "Packing", len(samples), writer.rows)) as progress:
         for index, result in zip(remaining, progress, strict=True):
             if isinstance(result, Failure):
                 if not skip or result.fatal or not (result.permanent or is_cache):
                     advice = _UNREAD if skip and not result.fatal else "The pack's build goes on from here next time."
                     raise result.error(samples.name(index), advice)
-                log.warning(printable(f"Skipped {samples.name(index)} while packing: {result.summary}."))
+                Notice.logged(
+                    "sample-skipped", f"Skipped {samples.name(index)} while packing: {result.summary}."
+                ).emit()
                 targets = samples.stored_targets
-                known = contents.stores_labels and targets is not None and targets.dtype.kind != "U"
-                result = b"", np.asarray(targets[index], blank.dtype) if known else blank, ""  # type: ignore[index]
-            image, label, warning = result
+                known = contents.stores_labels and targets.kind not in (TargetKind.NONE, TargetKind.NAMES)
+                result = b"", np.asarray(targets.rows[index], blank.dtype) if known else blank, ()
+            image, label, notices = result
             if (label.shape, label.dtype) != (blank.shape, blank.dtype):
                 raise DataError(f"{samples.name(index)} has the label {label!r}, unlike others such as {blank!r}.")
-            if warning not in warned:
-                warned.add(warning)
-                warnings.warn(printable(f"{samples.name(index)}: {warning}"), stacklevel=1)
+            for notice in notices:
+                notifier.show(notice, samples.name(index))
             images.append(image)
             labels.append(label)
             size += len(image)

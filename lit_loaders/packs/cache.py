@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from lit_loaders import cache_folder
-from lit_loaders.errors import DataError, log
+from lit_loaders._base.errors import DataError, UsageError
+from lit_loaders._base.notices import Notice
+from lit_loaders._base.options import CacheOptions, DecodeOptions
+from lit_loaders._base.seeding import preserved_globals
 from lit_loaders.images.lazy import Buffer
 from lit_loaders.images.opening import open_image
-from lit_loaders.options import CacheOptions, DecodeOptions
+from lit_loaders.labels.multi_hot import array_digest
 from lit_loaders.packs import layout
 from lit_loaders.packs.build import PackContents, build_pack
 from lit_loaders.packs.encode import Encoding
@@ -24,10 +26,9 @@ from lit_loaders.packs.reader import PackSource
 from lit_loaders.pool.failures import Failure
 from lit_loaders.pool.mapping import map_samples
 from lit_loaders.pool.pool import Pool
-from lit_loaders.seeding import preserved_globals
 from lit_loaders.sources.base import SourceTraits
 from lit_loaders.sources.samples import ConcatSource, SourceSubset
-from lit_loaders.sources.targets import MultiHot, array_digest
+from lit_loaders.storage import cache_folder
 from lit_loaders.transforms.pipeline import Pipeline
 
 _READER_PROBES = 5
@@ -93,7 +94,7 @@ class Cache:
         stem = cache_folder.entry("packs", layout.VERSION, identity, repr(encoding))
         path = stem.with_name(f"{stem.name}-{cache_folder.digest(stamp, original.fingerprint())[:16]}.arrow")
         heads = part.traits.heads
-        is_sparse = isinstance(original.source_targets, MultiHot) and not original.runs_user_code
+        is_sparse = original.source_targets.is_sparse and not original.runs_user_code
         contents = PackContents(
             ConcatSource([original]), encoding, stamp, part.source_classes, heads, None, {}, origin, not is_sparse
         )
@@ -107,7 +108,7 @@ class Cache:
         try:
             pack = CachedSource(path, contents)
         except DataError as error:
-            log.warning("%s It is a cache, so it is built again.", error)
+            Notice.logged("cache-rebuilt", f"{error} It is a cache, so it is built again.").emit()
             with cache_folder.locked(stem):
                 build_pack(contents, path, self.workers, self.new_pool, self.skip, is_cache=True)
             pack = CachedSource(path, contents)
@@ -125,7 +126,7 @@ class Cache:
         if own or key:
             return cache_folder.digest(own or label, key)
         if part.traits.is_opaque:
-            raise ValueError(
+            raise UsageError(
                 f"Caching the Dataset {part.origin} would freeze any augmentation in it, and changes to it cannot be "
                 "noticed. If it has none, pass cache={'key': 'v1'}, and a new key whenever it changes."
             )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import JpegImagePlugin
 
+from lit_loaders._base.options import CacheOptions, DecodeOptions
 from lit_loaders.images.depth import is_deep
 from lit_loaders.images.jpeg import JpegImage
 from lit_loaders.images.jpeg_header import START, read_header
@@ -15,7 +16,6 @@ from lit_loaders.images.opening import encode_raw, open_image
 from lit_loaders.images.pillow import opened, orientation_of, to_pil
 from lit_loaders.images.tiles import TiledJpegImage, encode_tiled, retile
 from lit_loaders.kernel.renderer import Resampling
-from lit_loaders.options import CacheOptions, DecodeOptions
 from lit_loaders.transforms.base import Crop
 from lit_loaders.transforms.resize import resample
 

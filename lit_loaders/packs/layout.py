@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from lit_loaders.cache_folder import digest
-from lit_loaders.errors import DataError
+from lit_loaders._base.errors import DataError
+from lit_loaders.storage.cache_folder import digest
 
 VERSION = 1
 MAGIC = b"ARROW1"

@@ -1,24 +1,38 @@
 """A pack as a source."""
 
 import contextlib
+import dataclasses
 import mmap
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from lit_loaders.errors import DataError, SampleError
-from lit_loaders.mapped_files import MappedFile
+from lit_loaders._base.errors import DataError, SampleError
+from lit_loaders.labels.multi_hot import array_digest
+from lit_loaders.labels.targets import Targets
 from lit_loaders.packs import layout
-from lit_loaders.sources.base import StringArray
 from lit_loaders.sources.files import NamedSource, missing
-from lit_loaders.sources.saved_index import Index, saved_index
-from lit_loaders.sources.storage import Storage, as_location, is_url
-from lit_loaders.sources.targets import array_digest
-from lit_loaders.stamps import FileVersion
+from lit_loaders.sources.listing import Listing
+from lit_loaders.storage.files import Storage
+from lit_loaders.storage.mapped_files import MappedFile
+from lit_loaders.storage.paths import as_location, is_url
+from lit_loaders.storage.saved_index import Index, saved_index
+from lit_loaders.storage.stamps import FileVersion
+from lit_loaders.storage.strings import StringArray
+
+
+@dataclass(kw_only=True)
+class PackListing(Listing):
+    """The listing of a pack: the `bounds` of each image in the file, its checksum, and the original's fingerprint."""
+
+    bounds: np.ndarray
+    checksums: np.ndarray
+    fingerprint: str | None
 
 
 class PackSource(NamedSource):
@@ -36,11 +50,10 @@ class PackSource(NamedSource):
             raise missing(self.root, Storage())
         version = FileVersion(self.root)
         index = saved_index(self.root, "pack", self._scan)
-        self.use_index(index)
-        self.targets, self.groups, self.split_codes = map(index.arrays.get, ("label", "group", "split"))
-        self.folds = index.arrays.get("fold")
-        self._bounds, self._checksums = index.arrays["bounds"], index.arrays["checksum"]
-        self._fingerprint = index.facts["fingerprint"]
+        self.use_listing(index)
+        self._bounds = index.bounds
+        self._checksums = index.checksums
+        self._fingerprint = index.fingerprint
         self._file = MappedFile(self.root, version)
         self._open()
 
@@ -48,7 +61,7 @@ class PackSource(NamedSource):
         return {name: value for name, value in vars(self).items() if name not in ("_bytes", "_checked")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        super().__setstate__(state)
         self._open()
 
     def __getitem__(self, index: int) -> tuple[memoryview, Any]:
@@ -87,25 +100,24 @@ class PackSource(NamedSource):
         # The hints say exactly what is needed; the system's own guesses would read the neighbours too.
         self._file.advise("MADV_RANDOM")
 
-    def _scan(self, _: Path | None) -> Index:
+    def _scan(self, _: Path | None) -> PackListing:
         index = Index()
         index.watch(self.root)
         try:
             with pa.memory_map(self.root) as file:
                 whole = file.read_buffer()
                 reader = pa.ipc.open_file(whole, options=pa.ipc.IpcReadOptions(use_threads=False))
-                index.facts = layout.facts_of(self.root, reader.schema)
-                _read_columns(reader, whole.address, index)
+                listing = _read_listing(reader, whole.address, layout.facts_of(self.root, reader.schema))
         except DataError:
             raise
         except (pa.ArrowException, OSError, ValueError, KeyError, TypeError, IndexError, AttributeError) as error:
             raise DataError(
                 f"{self.root} is not a whole pack: it is cut off or damaged ({error}). Build or copy it again."
             ) from None
-        return index
+        return dataclasses.replace(listing, watched=index.watched)
 
 
-def _read_columns(reader: Any, address: int, index: Index) -> None:
+def _read_listing(reader: Any, address: int, header: dict[str, Any]) -> PackListing:
     pieces: dict[str, list[np.ndarray]] = {name: [] for name in reader.schema.names if name not in ("name", "image")}
     bounds, batches = [], []
     for number in range(reader.num_record_batches):
@@ -119,12 +131,22 @@ def _read_columns(reader: Any, address: int, index: Index) -> None:
         for name, arrays in pieces.items():
             column = batch.column(name)
             arrays.append(np.array(column.to_pylist()) if name == "group" else layout.to_numpy(column))
-    index.arrays = {name: np.concatenate(arrays) for name, arrays in pieces.items()} | {
-        "bounds": np.concatenate(bounds)
-    }
-    index.put_strings("names", StringArray.of(name for batch in batches for name in batch.column("name").to_pylist()))
-    if len(index.arrays["bounds"]) != index.facts["samples"]:
-        raise ValueError(f"it has {len(index.arrays['bounds'])} of {index.facts['samples']} samples")
+    columns = {name: np.concatenate(arrays) for name, arrays in pieces.items()}
+    names = StringArray.of(name for batch in batches for name in batch.column("name").to_pylist())
+    if len(names) != header["samples"]:
+        raise ValueError(f"it has {len(names)} of {header['samples']} samples")
+    return PackListing(
+        names=names,
+        targets=Targets(columns.get("label")),
+        classes=header.get("classes"),
+        heads=header.get("heads"),
+        groups=columns.get("group"),
+        split_codes=columns.get("split"),
+        folds=columns.get("fold"),
+        bounds=np.concatenate(bounds),
+        checksums=columns["checksum"],
+        fingerprint=header["fingerprint"],
+    )
 
 
 def _memory() -> int:

@@ -5,7 +5,8 @@ import pickle
 import traceback
 from typing import NamedTuple
 
-from lit_loaders.errors import DataChangedError, SampleError, SetupError, printable
+from lit_loaders._base.errors import DataChangedError, SampleError, SetupError
+from lit_loaders._base.text import printable
 from lit_loaders.pool.messages import FailedRow
 from lit_loaders.pool.scheduler import TRIES
 

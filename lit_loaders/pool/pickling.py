@@ -10,9 +10,10 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from lit_loaders.mapped_files import MappedFile, file_behind
+from lit_loaders._base.errors import UsageTypeError
 from lit_loaders.pool.messages import Job
-from lit_loaders.stamps import stamp
+from lit_loaders.storage.mapped_files import MappedFile, file_behind
+from lit_loaders.storage.stamps import stamp
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -49,7 +50,7 @@ def pickle_jobs(jobs: Mapping[int, Job], start_method: str) -> bytes:
     try:
         _Pickler(stream).dump(dict(jobs))
     except Exception as error:
-        raise TypeError(
+        raise UsageTypeError(
             f"The start method {start_method!r} has to pickle the data and transforms, and could not: {error}. "
             "Open files and locks on first use instead of in __init__, or pass pool={'start_method': 'fork'}."
         ) from error

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
-from lit_loaders.errors import log
+from lit_loaders._base.notices import log
 from lit_loaders.pool.arena import Arena, ProgressTable
 from lit_loaders.pool.channel import Channel
 from lit_loaders.pool.launch import ChildProcess, default_start_method

@@ -13,13 +13,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from lit_loaders._base.startup import long_lived_imports
 from lit_loaders.pool import worker as worker_module
 from lit_loaders.pool.arena import ProgressTable, nameless_file
 from lit_loaders.pool.channel import Channel, ChannelSet
 from lit_loaders.pool.launch import ChildProcess
 from lit_loaders.pool.messages import NO_ROW, Job, RequestUpdate, StartupFailed, TaskReport, WorkerRestarted
 from lit_loaders.pool.scheduler import Scheduler
-from lit_loaders.startup import long_lived_imports
 
 TICK = 0.1
 # Importing torch from a cold network disk can take this long, whatever the timeout.

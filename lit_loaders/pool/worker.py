@@ -13,12 +13,12 @@ import traceback
 from collections import deque
 from collections.abc import Mapping
 
+from lit_loaders._base.startup import long_lived_imports
 from lit_loaders.pool.arena import Arena, ProgressTable
 from lit_loaders.pool.channel import Channel
 from lit_loaders.pool.launch import die_with_parent
 from lit_loaders.pool.messages import NO_ROW, Job, Task, TaskReport
 from lit_loaders.pool.threads import limit_torch_threads
-from lit_loaders.startup import long_lived_imports
 
 STACK_SIGNAL = getattr(signal, "SIGVTALRM", None)
 READY = "ready"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sized
 import torch.distributed as dist
 from torch.utils.data import DistributedSampler
 
-from lit_loaders.options import Shard
+from lit_loaders._base.options import Shard
 from lit_loaders.samplers.orders import Sampling, SeededOrdering
 from lit_loaders.samplers.plan import BatchLayout, EpochPlan
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from lit_loaders._base.seeding import generator
 from lit_loaders.samplers.plan import Indices
-from lit_loaders.seeding import generator
 
 
 def held_out(

@@ -9,10 +9,11 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from lit_loaders.errors import check_integer
-from lit_loaders.plain import savable
+from lit_loaders._base.checks import check_integer
+from lit_loaders._base.errors import UsageError
+from lit_loaders._base.seeding import generator
+from lit_loaders._base.serialization import savable
 from lit_loaders.samplers.plan import Indices
-from lit_loaders.seeding import generator
 
 _CHUNK = 1 << 18
 
@@ -48,13 +49,13 @@ class Sampling:
         if self.samples_per_epoch is not None:
             check_integer("samples_per_epoch", self.samples_per_epoch, 1)
         if not self.shuffle and (self.balanced or self.weights is not None or self.source_weights is not None):
-            raise ValueError("Weighted sampling is random, so it cannot go with shuffle=False.")
+            raise UsageError("Weighted sampling is random, so it cannot go with shuffle=False.")
         if self.per_class is not None:
             check_integer("per_class", self.per_class, 1)
             others = {"shuffle=False": not self.shuffle, "repeats": self.repeats > 1}
             others |= {"weights": self.weights is not None, "source_weights": self.source_weights is not None}
             if other := next((name for name, is_given in others.items() if is_given), None):
-                raise ValueError(f"per_class chooses each batch's samples itself, so it cannot go with {other}.")
+                raise UsageError(f"per_class chooses each batch's samples itself, so it cannot go with {other}.")
 
 
 class Ordering(ABC):
@@ -141,7 +142,7 @@ class SeededOrdering(Ordering):
 def checked_weights(name: str, values: Any, count: int, unit: str) -> npt.NDArray[np.float64]:
     weights = np.array(values.detach().cpu().double().numpy() if hasattr(values, "detach") else values, np.float64)
     if weights.shape != (count,):
-        raise ValueError(f"{name} has the shape {weights.shape}, but it needs one value for each of {count} {unit}.")
+        raise UsageError(f"{name} has the shape {weights.shape}, but it needs one value for each of {count} {unit}.")
     if not np.isfinite(weights).all() or weights.min() < 0 or not weights.any():
-        raise ValueError(f"{name} must be finite, not negative, and not all zero.")
+        raise UsageError(f"{name} must be finite, not negative, and not all zero.")
     return weights

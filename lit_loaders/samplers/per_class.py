@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from lit_loaders._base.errors import UsageError
+from lit_loaders._base.seeding import generator
 from lit_loaders.samplers.orders import Ordering, Sampling
 from lit_loaders.samplers.plan import Indices
-from lit_loaders.seeding import generator
 
 
 class PerClassOrdering(Ordering):
@@ -24,7 +25,7 @@ class PerClassOrdering(Ordering):
         self._slots = batch_size // self._per_class
         self._batches = max(1, (sampling.samples_per_epoch or len(classes)) // batch_size)
         if self._slots > len(self._sizes):
-            raise ValueError(
+            raise UsageError(
                 f"batch_size={batch_size} with sampling's per_class={self._per_class} needs {self._slots} classes in "
                 f"each batch, and the training data has {len(self._sizes)}. Lower the one, or raise the other."
             )

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from lit_loaders.options import Shard
-from lit_loaders.seeding import Seeds, derive, seeds_at
+from lit_loaders._base.options import Shard
+from lit_loaders._base.seeding import Seeds, derive, seeds_at
 
 Indices = npt.NDArray[np.integer[Any]]
 

@@ -4,7 +4,7 @@ import weakref
 
 import numpy as np
 
-from lit_loaders.options import Shard
+from lit_loaders._base.options import Shard
 from lit_loaders.samplers.orders import Ordering
 from lit_loaders.samplers.plan import BatchLayout, EpochPlan
 

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch.utils.data import Sampler
 
+from lit_loaders._base.errors import UsageError, UsageTypeError
+from lit_loaders._base.seeding import derive, preserved_globals, seed_globals
 from lit_loaders.samplers.orders import Ordering
 from lit_loaders.samplers.plan import Indices
-from lit_loaders.seeding import derive, preserved_globals, seed_globals
 
 _STATEFUL = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
 
@@ -23,7 +24,9 @@ class SamplerOrdering(Ordering):
 
     def __init__(self, sampler: Any, size: int) -> None:
         if not isinstance(sampler, Sized):
-            raise TypeError(f"The sampler {type(sampler).__name__} needs a __len__, which sets the epoch's length.")
+            raise UsageTypeError(
+                f"The sampler {type(sampler).__name__} needs a __len__, which sets the epoch's length."
+            )
         self._sampler: Any = sampler
         self._size = size
         self.presharded = _shards_itself(sampler)
@@ -59,10 +62,10 @@ class SamplerOrdering(Ordering):
                 own.set_state(own_state)
         name = type(sampler).__name__
         if order.ndim != 1 or not len(order) or order.dtype.kind not in "iu":
-            raise ValueError(f"The sampler {name} must yield single whole numbers, at least one; batches are cut here.")
+            raise UsageError(f"The sampler {name} must yield single whole numbers, at least one; batches are cut here.")
         if order.min() < 0 or order.max() >= self._size:
             worst = order.min() if order.min() < 0 else order.max()
-            raise ValueError(f"The sampler {name} gave the index {worst}, but there are {self._size} training samples.")
+            raise UsageError(f"The sampler {name} gave the index {worst}, but there are {self._size} training samples.")
         return order
 
 

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from lit_loaders.cache_folder import digest
-from lit_loaders.errors import DataError, listing
-from lit_loaders.mapped_files import MappedFile, file_behind
+from lit_loaders._base.errors import DataError
+from lit_loaders._base.text import listing
+from lit_loaders.labels.cells import read_labels
+from lit_loaders.labels.multi_hot import array_digest
 from lit_loaders.sources.base import BuiltInSource, Indexable
-from lit_loaders.sources.manifest.labels import read_labels
-from lit_loaders.sources.targets import array_digest
+from lit_loaders.storage.cache_folder import digest
+from lit_loaders.storage.mapped_files import MappedFile, file_behind
 
 # An array, a tensor, a list, or the path of a .npy file.
 Values = Sequence[Any] | str | Path | Indexable
@@ -65,7 +66,8 @@ class ArraySource(BuiltInSource):
         return vars(self) | {"_file": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _file=_file_of(state["images"]))
+        super().__setstate__(state)
+        self._file = _file_of(self.images)
 
     def __len__(self) -> int:
         return len(self.images)
@@ -92,7 +94,7 @@ class ArraySource(BuiltInSource):
             found, self.classes = read.classes or [], self.classes or read.classes or []
             if unknown := [name for name in found if name not in self.classes]:
                 raise DataError(f"The labels {listing(unknown)} are not among the classes {listing(self.classes)}.")
-            return np.take([self.classes.index(name) for name in found], np.asarray(read.targets))
+            return np.take([self.classes.index(name) for name in found], read.targets.array)
         if labels.dtype.kind in "iub" and labels.shape[1:] in ((), (1,)):
             return labels.reshape(-1).astype(np.int64)
         return labels.astype(np.float32)

@@ -1,21 +1,20 @@
 """The interface of a source, and what the package can ask about one."""
 
-import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
-import xxhash
 from torch.utils.data import Dataset
 
+from lit_loaders import _compat
+from lit_loaders._base.notices import Notice
+from lit_loaders.labels.multi_hot import MultiHot
+from lit_loaders.labels.targets import UNLABELLED, Targets
 from lit_loaders.sources.datasets import is_hugging_face
-from lit_loaders.sources.targets import MultiHot, Targets, array_digest
-from lit_loaders.stamps import Stamp, stamp
-
-UNLABELLED = -1
+from lit_loaders.storage.stamps import Stamp, has_changed
 
 
 @runtime_checkable
@@ -85,7 +84,8 @@ class SourceTraits:
     has_fixed_classes = False  # `classes` is a given list, and not whichever names occur
     split_codes: np.ndarray | None = None  # each sample's position in SPLITS
     heads: dict[str, list[str] | None] | None = None  # the class names of each of several target columns
-    notes: Sequence[str] = ()  # warnings about how the labels were read
+    notices: Sequence[Notice] = ()  # warnings about how the labels were read
+    labels_are_folders = False  # the labels are the names of class folders
     labels_from = ""  # where the labels were read, for `describe`
     guesses: Sequence[str] = ()  # what was decided without being told, for `describe`
     columns: Sequence[str] = ()  # the names of a manifest's columns
@@ -97,7 +97,7 @@ class SourceTraits:
 
     def is_outdated(self) -> bool:
         """Whether opening the source again could give other samples."""
-        return any(stamp(path) != before for path, before in self.watched.items())
+        return has_changed(self.watched)
 
     def check_unchanged(self) -> None:
         """Raises a DataChangedError if a file that `is_mapped` has been written to. It runs around every task."""
@@ -123,22 +123,25 @@ class BuiltInSource(SourceTraits, Source):
 
     _multi_hot: MultiHot | None = None
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(_compat.upgrade_source_state(state))
+
     @cached_property
     def targets(self) -> Any:
         """Every sample's label, as an array. Sparse labels become dense only if the user asks for this."""
         return None if self._multi_hot is None else np.asarray(self._multi_hot)
 
     @property
-    def stored_targets(self) -> Any:
+    def target_values(self) -> Any:
         """The labels as they are held. Once the user has `targets`, and so may have changed them, they count."""
         return self.targets if self._multi_hot is None or "targets" in vars(self) else self._multi_hot
 
-    def store_targets(self, targets: Targets | None) -> None:
+    def store_targets(self, targets: Targets) -> None:
         vars(self).pop("targets", None)
-        setattr(self, "_multi_hot" if isinstance(targets, MultiHot) else "targets", targets)
+        setattr(self, "_multi_hot" if targets.is_sparse else "targets", targets.values)
 
     def label(self, index: int) -> Any:
-        if (targets := self.stored_targets) is None:
+        if (targets := self.target_values) is None:
             return UNLABELLED
         if self.heads:
             return {head: targets[head][index] for head in self.heads}
@@ -162,44 +165,4 @@ def traits_of(source: object) -> SourceTraits:
     return source if isinstance(source, SourceTraits) else _UserTraits(source)
 
 
-class StringArray:
-    """A list of texts that is held in two arrays. Forked workers share these, where each would copy a Python list."""
-
-    def __init__(self, blob: np.ndarray, ends: np.ndarray) -> None:
-        self.blob = blob
-        self.ends = ends
-
-    @classmethod
-    def of(cls, texts: Iterable[str | bytes]) -> "StringArray":
-        blob, ends = bytearray(), bytearray()
-        for text in texts:
-            blob += text if isinstance(text, bytes) else text.encode(errors="surrogateescape")
-            ends += len(blob).to_bytes(8, "little")
-        return cls(np.frombuffer(blob, np.uint8), np.frombuffer(ends, "<i8"))
-
-    def __len__(self) -> int:
-        return len(self.ends)
-
-    def raw(self, index: int) -> bytes:
-        index = range(len(self.ends))[index]
-        return bytes(self.blob.data[self.ends.item(index - 1) if index else 0 : self.ends.item(index)])
-
-    def __getitem__(self, index: int) -> str:
-        return self.raw(index).decode(errors="surrogateescape")
-
-    def tolist(self) -> list[str]:
-        blob, ends = self.blob.tobytes(), self.ends.tolist()
-        return [blob[start:end].decode(errors="surrogateescape") for start, end in zip([0, *ends], ends, strict=False)]
-
-    def digest(self) -> str:
-        if self.blob.max(initial=0) < 128:
-            return array_digest(self.blob)
-        return xxhash.xxh3_128_hexdigest(composed(self.blob.tobytes().decode(errors="replace")).encode())
-
-
-Strings = StringArray  # its name in sources that were pickled with the first release
-
-
-def composed(text: str) -> str:
-    """A text with its accents composed. macOS spells an accent as a character of its own, and other systems do not."""
-    return text if text.isascii() else unicodedata.normalize("NFC", text)
+_compat.serve_old_names(__name__)

@@ -12,20 +12,21 @@ from PIL import Image, ImageFile
 from torch.utils.data import ConcatDataset, Subset
 
 from lit_loaders.images.jpeg_header import START, read_header
+from lit_loaders.labels.multi_hot import array_digest
+from lit_loaders.labels.targets import UNLABELLED, TargetKind, Targets
 from lit_loaders.sources import datasets
-from lit_loaders.sources.base import UNLABELLED, StringArray
 from lit_loaders.sources.files import FileSource
-from lit_loaders.sources.storage import Storage
-from lit_loaders.sources.targets import array_digest
+from lit_loaders.storage.files import Storage
+from lit_loaders.storage.strings import StringArray
 
-Listing = tuple[Sequence[Any], Sequence[Any]]
+_FilesAndLabels = tuple[Sequence[Any], Sequence[Any]]
 
 
 class OpaqueError(Exception):
     """An error for a Dataset that has to be read through its `__getitem__`. It says why."""
 
 
-def _pairs(samples: Sequence[Any]) -> Listing:
+def _pairs(samples: Sequence[Any]) -> _FilesAndLabels:
     return [path for path, _ in samples], [label for _, label in samples]
 
 
@@ -35,11 +36,11 @@ def _only(kinds: Sequence[str]) -> str:
     return kinds[0]
 
 
-def _pets(data: Any) -> Listing:
+def _pets(data: Any) -> _FilesAndLabels:
     return data._images, data._labels if _only(data._target_types) == "category" else data._bin_labels
 
 
-def _caltech(data: Any) -> Listing:
+def _caltech(data: Any) -> _FilesAndLabels:
     is_101 = hasattr(data, "target_type") and _only(data.target_type)
     folder = os.path.join(data.root, "101_ObjectCategories" if is_101 else "256_ObjectCategories")
     names = [
@@ -49,14 +50,14 @@ def _caltech(data: Any) -> Listing:
     return [os.path.join(folder, name) for name in names], data.y
 
 
-def _inaturalist(data: Any) -> Listing:
+def _inaturalist(data: Any) -> _FilesAndLabels:
     rank = _only(data.target_type)
     paths = [os.path.join(data.root, data.all_categories[category], name) for category, name in data.index]
     return paths, [category if rank == "full" else data.categories_map[category][rank] for category, _ in data.index]
 
 
 # How to list a Dataset's paths and labels, by the class that defines its __getitem__.
-_LISTINGS: dict[str, Callable[[Any], Listing]] = {
+_LISTINGS: dict[str, Callable[[Any], _FilesAndLabels]] = {
     "DatasetFolder": lambda data: _pairs(data.samples),
     "Places365": lambda data: _pairs(data.imgs),
     "LFWPeople": lambda data: (data.data, data.targets),
@@ -85,7 +86,7 @@ class DatasetFiles(FileSource):
         paths, labels, self._owners = self._list(dataset)
         self.names = StringArray.of(paths)
         self.targets = np.array([UNLABELLED if label is None else label for label in labels])
-        if self.targets.dtype.kind not in "iu" or self.targets.ndim != 1:
+        if Targets(self.targets).kind is not TargetKind.CLASSES:
             raise OpaqueError("its labels are not class indices")
         first = datasets.leaves(dataset)[0]
         is_binary = list(getattr(first, "_target_types", ())) == ["binary-category"]

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
-from lit_loaders.sources.targets import MultiHot, Targets, concatenate
+from lit_loaders.labels.multi_hot import MultiHot
+from lit_loaders.labels.targets import TargetArray, Targets
 
 
 def is_hugging_face(value: object) -> bool:
@@ -18,28 +19,44 @@ def is_hugging_face(value: object) -> bool:
     return type(value).__module__.startswith("datasets.")
 
 
-def targets_of(dataset: Any) -> Targets | None:
+def targets_of(dataset: Any) -> Targets:
+    """The labels that a Dataset or Source exposes, also through Subset and ConcatDataset."""
     if isinstance(dataset, Subset) and not hasattr(dataset, "targets"):
         inner = targets_of(dataset.dataset)
-        return None if inner is None else inner[np.asarray(dataset.indices, np.int64)]
+        if not inner.is_known:
+            return inner
+        return inner.subset(np.asarray(dataset.indices, np.int64))
     if isinstance(dataset, ConcatDataset) and not hasattr(dataset, "targets"):
-        pieces = [targets for targets in map(targets_of, dataset.datasets) if targets is not None]
-        alike = len(pieces) == len(dataset.datasets) and len({piece.shape[1:] for piece in pieces}) == 1
-        return concatenate(pieces) if alike else None
-    values = getattr(dataset, "stored_targets" if hasattr(type(dataset), "stored_targets") else "targets", None)
-    if isinstance(values, MultiHot):
-        return values if len(values) == len(dataset) else None
+        return Targets.concatenate([targets_of(member) for member in dataset.datasets])
+    values = _target_values(dataset)
+    if values is None or len(values) != len(dataset):
+        return Targets()
+    return Targets(values)
+
+
+def _target_values(dataset: Any) -> TargetArray | None:
+    values: Any
     if type(dataset) is TensorDataset and len(dataset.tensors) == 2 and dataset.tensors[1].dtype == torch.int64:
         values = dataset.tensors[1]
+    elif hasattr(type(dataset), "target_values"):  # one of our sources, whose `targets` would be made dense
+        values = dataset.target_values
+    else:
+        values = getattr(dataset, "targets", None)
     if values is None or callable(values):
         return None
-    with contextlib.suppress(ValueError, TypeError):  # ragged annotations are no class labels
-        targets = values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asanyarray(values)
-        if targets.dtype.kind == "O" and all(isinstance(value, str) for value in targets.flat):
-            targets = targets.astype(str)
-        if targets.ndim and targets.dtype.kind != "O" and len(targets) == len(dataset):
-            return targets[:, 0] if targets.shape[1:] == (1,) and targets.dtype.kind in "iu" else targets
-    return None
+    if isinstance(values, MultiHot):
+        return values
+    try:
+        array = values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asanyarray(values)
+    except (ValueError, TypeError):  # ragged annotations are no class labels
+        return None
+    if array.dtype.kind == "O" and all(isinstance(value, str) for value in array.flat):
+        array = array.astype(str)
+    if array.ndim == 0 or array.dtype.kind == "O":
+        return None
+    if array.shape[1:] == (1,) and array.dtype.kind in "iu":
+        return array[:, 0]
+    return array
 
 
 def classes_of(dataset: Any) -> list[str] | None:

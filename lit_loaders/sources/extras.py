@@ -1,7 +1,6 @@
 """What a batch can hold beside images and labels: each sample's index and name, and the other columns of its table."""
 
 import contextlib
-import warnings
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -9,10 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from lit_loaders.errors import DataError, listing
-from lit_loaders.sources.base import StringArray
-from lit_loaders.sources.manifest.labels import as_number, as_text
+from lit_loaders._base.errors import DataError
+from lit_loaders._base.notices import Notice
+from lit_loaders._base.text import listing
+from lit_loaders.labels.cells import as_number, as_text
 from lit_loaders.sources.samples import ConcatSource, SourceSubset
+from lit_loaders.storage.strings import StringArray
 
 Column = np.ndarray | StringArray
 _BUILT_IN = ("index", "name")
@@ -83,8 +84,6 @@ def _typed(cells: list[Any], title: str) -> Column:
     exact = np.array([np.nan if numbers[text] is None else numbers[text] for text in texts], np.float64)
     rounded = exact.astype(np.float32)
     if ((np.abs(exact) > _LARGEST_EXACT_INTEGER) & (exact % 1 == 0) & (rounded != exact)).any():
-        warnings.warn(
-            f"{title} has whole numbers that float32 rounds. If they are ids, look them up by 'index' or 'name'.",
-            stacklevel=1,
-        )
+        text = f"{title} has whole numbers that float32 rounds. If they are ids, look them up by 'index' or 'name'."
+        Notice.warning("extras-rounded", text).emit()
     return rounded

@@ -1,5 +1,6 @@
 """Samples that are files of their own, and folders of these."""
 
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,14 +8,24 @@ from typing import Any
 
 import xxhash
 
-from lit_loaders.cache_folder import digest
-from lit_loaders.checks import texts
-from lit_loaders.sources.archive_storage import ArchiveStorage
-from lit_loaders.sources.base import BuiltInSource, StringArray
-from lit_loaders.sources.saved_index import Index, saved_index
-from lit_loaders.sources.storage import Storage, as_location, is_url, join
-from lit_loaders.sources.targets import array_digest
-from lit_loaders.sources.tree import ARRAY_SUFFIXES, FileTree, is_clutter, is_image_name, left_out, no_images
+from lit_loaders._base.checks import texts
+from lit_loaders.labels.multi_hot import array_digest
+from lit_loaders.sources.base import BuiltInSource
+from lit_loaders.sources.listing import Listing
+from lit_loaders.sources.tree import (
+    ARRAY_SUFFIXES,
+    FROM_CLASS_FOLDERS,
+    FileTree,
+    FolderListing,
+    is_clutter,
+    is_image_name,
+)
+from lit_loaders.storage.archives import ArchiveStorage
+from lit_loaders.storage.cache_folder import digest
+from lit_loaders.storage.files import Storage
+from lit_loaders.storage.paths import as_location, is_url, join
+from lit_loaders.storage.saved_index import Index, saved_index
+from lit_loaders.storage.strings import StringArray
 
 
 class NamedSource(BuiltInSource):
@@ -23,15 +34,19 @@ class NamedSource(BuiltInSource):
     root: str
     names: StringArray
 
-    def use_index(self, index: Index) -> None:
-        """Takes the names from an index, and whichever labels, groups, splits and notes it has."""
-        self.names, self.watched = index.strings("names"), index.watched
-        self.store_targets(index.targets())
-        self.groups, self.split_codes = index.arrays.get("groups"), index.arrays.get("splits")
-        self.classes, self.heads = index.facts.get("classes") or None, index.facts.get("heads")
-        self.notes, self.left_out = index.facts.get("notes", ()), index.facts.get("left_out", "")
-        self.guesses, self.folds = index.facts.get("guesses", ()), index.arrays.get("folds")
-        self.labels_from = index.facts.get("labels_from", self.labels_from)
+    def use_listing(self, listing: Listing) -> None:
+        self.names = listing.names
+        self.store_targets(listing.targets)
+        self.classes = listing.classes or None
+        self.heads = listing.heads
+        self.groups = listing.groups
+        self.split_codes = listing.split_codes
+        self.folds = listing.folds
+        self.notices = listing.notices
+        self.guesses = listing.guesses
+        self.labels_from = listing.labels_from
+        self.left_out = listing.left_out
+        self.watched = listing.watched
 
     def __len__(self) -> int:
         return len(self.names)
@@ -40,7 +55,7 @@ class NamedSource(BuiltInSource):
         return join(self.root, self.names[index])
 
     def fingerprint(self) -> str:
-        return digest(self.names.digest(), array_digest(self.stored_targets), self.classes, self.heads)
+        return digest(self.names.digest(), array_digest(self.target_values), self.classes, self.heads)
 
 
 class FileSource(NamedSource):
@@ -71,7 +86,8 @@ class FolderSource(FileSource):
     """
 
     has_class_folders = True
-    labels_from = "the names of the class folders"
+    labels_are_folders = True
+    labels_from = FROM_CLASS_FOLDERS
 
     def __init__(
         self,
@@ -92,25 +108,22 @@ class FolderSource(FileSource):
         if ignore:
             self.variant = [suffixes, ignore]
         index = self._index(storage, suffixes, ignore)
-        if suffixes is None and not len(index.strings("names")) and index.facts["others"][0]:
+        if suffixes is None and not len(index.names) and index.ignored.count:
             arrays = self._index(storage, ARRAY_SUFFIXES, ignore)
-            index = arrays if len(arrays.strings("names")) else index
-        self.use_index(index)
+            index = arrays if len(arrays.names) else index
+        self.use_listing(index)
         if not len(self.names):
-            raise no_images(self.root, index.facts)
-        self.left_out = left_out(index.facts)
+            raise index.ignored.no_images_error(self.root)
 
-    def _index(self, storage: ArchiveStorage, suffixes: Sequence[str] | None, ignore: Sequence[str]) -> Index:
-        def scan(_: Path | None) -> Index:
+    def _index(self, storage: ArchiveStorage, suffixes: Sequence[str] | None, ignore: Sequence[str]) -> FolderListing:
+        def scan(_: Path | None) -> FolderListing:
             index, tree = Index(), FileTree(suffixes, ignore)
             if self.remote or storage.within(self.root):
                 index.watch(self.root)
                 tree = FileTree.of(storage.files_under(self.root), suffixes, ignore)
             else:
                 tree = _walk(self.root, index, tree)
-            names, index.arrays["targets"], index.facts = tree.finish()
-            index.put_strings("names", names)
-            return index
+            return dataclasses.replace(tree.finish(), watched=index.watched)
 
         # An object store has no folder times to check a saved listing against.
         return scan(None) if self.remote else saved_index(self.root, ["folder", suffixes, ignore], scan)

@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from lit_loaders.cache_folder import digest
-from lit_loaders.plain import is_users_class
+from lit_loaders._base.serialization import is_users_class
+from lit_loaders.labels.multi_hot import MultiHot, array_digest
+from lit_loaders.labels.targets import UNLABELLED, TargetKind, Targets
 from lit_loaders.sources import datasets
-from lit_loaders.sources.base import UNLABELLED, BuiltInSource, SourceTraits, traits_of
-from lit_loaders.sources.choices import Part
+from lit_loaders.sources.base import BuiltInSource, SourceTraits, traits_of
+from lit_loaders.sources.calls import Part
 from lit_loaders.sources.dataset_files import DatasetFiles
-from lit_loaders.sources.targets import MultiHot, Targets, array_digest, concatenate
+from lit_loaders.storage.cache_folder import digest
 
 
 @dataclass(frozen=True)
@@ -35,24 +36,29 @@ class LabelMap:
             return UNLABELLED
         if type(label) is int and self.width is None:
             return UNLABELLED if label < 0 else self.table.item(label)
-        renumbered = self.all(np.asarray(label)[None])[0]
+        renumbered = self.all(Targets(np.asarray(label)[None])).rows[0]
         return renumbered if renumbered.ndim else int(renumbered)
 
     def all(self, targets: Targets) -> Targets:
-        if isinstance(targets, MultiHot):
-            return self._multi_hot(len(targets), targets.nonzero()[0], self.table[targets.columns])
-        if targets.dtype.kind == "U":
-            return np.array([self.names[name] for name in targets.tolist()])
-        if targets.ndim == 1:
-            numbers = np.where(targets < 0, UNLABELLED, self.table[np.maximum(targets, 0)])
-            return numbers if self.width is None else self._multi_hot(len(numbers), np.arange(len(numbers)), numbers)
-        multi_hot = np.zeros((len(targets), self.width or len(self.names)), np.float32)
-        known = self.table >= 0
-        multi_hot[:, self.table[known]] = targets[:, known]
-        return multi_hot
+        values = targets.values
+        if values is None:
+            return targets
+        if isinstance(values, MultiHot):
+            return self._multi_hot(len(values), values.nonzero()[0], self.table[values.columns])
+        if targets.kind is TargetKind.NAMES:
+            return Targets(np.array([self.names[name] for name in values.tolist()]))
+        if targets.kind is TargetKind.MULTI_LABEL:
+            multi_hot = np.zeros((len(values), self.width or len(self.names)), np.float32)
+            known = self.table >= 0
+            multi_hot[:, self.table[known]] = values[:, known]
+            return Targets(multi_hot)
+        numbers = np.where(values < 0, UNLABELLED, self.table[np.maximum(values, 0)])
+        if self.width is None:
+            return Targets(numbers)
+        return self._multi_hot(len(numbers), np.arange(len(numbers)), numbers)
 
-    def _multi_hot(self, count: int, rows: np.ndarray, numbers: np.ndarray) -> MultiHot:
-        return MultiHot.of(rows[numbers >= 0], numbers[numbers >= 0], (count, self.width or len(self.names)))
+    def _multi_hot(self, count: int, rows: np.ndarray, numbers: np.ndarray) -> Targets:
+        return Targets(MultiHot.of(rows[numbers >= 0], numbers[numbers >= 0], (count, self.width or len(self.names))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,37 +130,38 @@ class SourceSubset:
         return [step for step in steps if step is not None]
 
     @cached_property
-    def source_targets(self) -> Targets | None:
+    def source_targets(self) -> Targets:
         """The labels of these rows, in the source's own numbers."""
-        targets = None if self.unlabelled else datasets.targets_of(self.unwrapped)
-        return targets if targets is None or self.rows is None else targets[self.rows]
+        if self.unlabelled:
+            return Targets()
+        targets = datasets.targets_of(self.unwrapped)
+        return targets if self.rows is None else targets.subset(self.rows)
 
     @property
     def has_no_labels(self) -> bool:
         """Whether we read the labels, and found none."""
-        if (targets := self.source_targets) is None:
+        if not self.source_targets.is_known:
             return self.traits.reads_labels and not self.traits.runs_user_code
-        is_numbered = targets.ndim == 1 and targets.dtype.kind == "i"
-        return self.traits.reads_labels and is_numbered and bool(np.all(targets == UNLABELLED))
+        return self.traits.reads_labels and self.source_targets.are_all_unlabelled()
 
     @cached_property
     def source_classes(self) -> list[str] | None:
         """The names of the source's own numbers."""
         classes = datasets.classes_of(self.unwrapped)
-        targets = datasets.targets_of(self.unwrapped) if classes is None else None
-        if targets is not None and targets.dtype.kind == "U":
-            return sorted(set(np.asarray(targets).tolist()))
-        return classes
+        if classes is not None:
+            return classes
+        targets = datasets.targets_of(self.unwrapped)
+        if targets.kind is TargetKind.NAMES:
+            return sorted(set(targets.array.tolist()))
+        return None
 
     @property
-    def targets(self) -> Targets | None:
-        if isinstance(self.label_map, LabelMap) and self.source_targets is not None:
+    def targets(self) -> Targets:
+        if isinstance(self.label_map, LabelMap):
             return self.label_map.all(self.source_targets)
-        return (
-            np.asarray(self.source_targets, np.float32)
-            if self.as_floats and self.source_targets is not None
-            else self.source_targets
-        )
+        if self.as_floats and self.source_targets.is_known:
+            return Targets(self.source_targets.array.astype(np.float32))
+        return self.source_targets
 
     def of_rows(self, values: Any) -> np.ndarray | None:
         if values is None:
@@ -183,7 +190,7 @@ class SourceSubset:
 
     def identity(self) -> list[object]:
         """Values that are equal for two subsets of a source on disk only if both give the same samples and labels."""
-        targets = self.source_targets
+        targets = self.source_targets.values
         content = targets.digest if isinstance(targets, MultiHot) else array_digest(targets)
         labels = content, pickle.dumps(self.label_map), self.unlabelled, self.as_floats
         return [self.source, self.reader_traits.watched, array_digest(self.rows), labels]
@@ -194,7 +201,7 @@ class SourceSubset:
         return None if own is None else str(own)
 
     def fingerprint(self) -> str:
-        own = self.source_fingerprint() or digest(len(self.source), array_digest(datasets.targets_of(self.source)))
+        own = self.source_fingerprint() or digest(len(self.source), datasets.targets_of(self.source).digest())
         return digest(own, array_digest(self.rows))
 
 
@@ -266,14 +273,14 @@ class ConcatSource:
         return datasets.name_in(part.unwrapped, part.source_index(row))
 
     @cached_property
-    def stored_targets(self) -> Targets | None:
+    def stored_targets(self) -> Targets:
         """Every sample's label, in the numbers that all splits share."""
-        return _joined([part.targets for part in self.parts])
+        return Targets.concatenate([part.targets for part in self.parts])
 
     @cached_property
     def targets(self) -> np.ndarray | None:
         """The same as an array, for users."""
-        return None if self.stored_targets is None else np.asanyarray(self.stored_targets)
+        return self.stored_targets.array if self.stored_targets.is_known else None
 
     @cached_property
     def fingerprint(self) -> str:
@@ -298,10 +305,3 @@ class ConcatSource:
     def select(self, mask: np.ndarray) -> "ConcatSource":
         masks = np.split(mask, self._ends[:-1])
         return ConcatSource([part.select(piece) for part, piece in zip(self.parts, masks, strict=True)])
-
-
-def _joined(pieces: list[Targets | None]) -> Targets | None:
-    arrays = [piece for piece in pieces if piece is not None]
-    if len(arrays) < len(pieces) or len({(array.shape[1:], array.dtype.names) for array in arrays}) > 1:
-        return None
-    return arrays[0] if len(arrays) == 1 else concatenate(arrays)

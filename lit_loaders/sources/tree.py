@@ -4,13 +4,15 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from lit_loaders.errors import DataError, listing
-from lit_loaders.sources.base import UNLABELLED, StringArray, composed
-from lit_loaders.splits import split_named
+from lit_loaders._base.errors import DataError
+from lit_loaders._base.text import composed, listing
+from lit_loaders.labels.targets import UNLABELLED, Targets
+from lit_loaders.sources.listing import Listing
+from lit_loaders.storage.strings import StringArray
 
 IMAGE_SUFFIXES = frozenset(
     "." + suffix
@@ -57,17 +59,50 @@ def image_test(suffixes: Collection[str] | None) -> Callable[[str], bool]:
     return lambda name: name.lower().endswith(endings) or ("" in suffixes and not suffix_of(name))
 
 
-def split_folders(origin: str, folders: Iterable[str]) -> dict[str, str]:
-    """The folder of each split among `folders`."""
-    found: dict[str, str] = {}
-    for folder in sorted(folders):
-        split = split_named(folder)
-        if split and found.setdefault(split, folder) != folder:
-            raise DataError(
-                f"{origin} has two folders for the {split} split: {found[split]!r} and {folder!r}. "
-                f"Remove one, or name it with {split}=..."
+FROM_CLASS_FOLDERS = "the names of the class folders"
+
+
+@dataclass(frozen=True)
+class IgnoredFiles:
+    """The entries of a tree that are no images: `count` files such as the `examples`, folders, and broken links."""
+
+    count: int
+    examples: list[str]
+    empty_folders: list[str]
+    dangling_links: list[str]
+
+    def describe(self) -> str:
+        """A phrase for messages, which is empty if nothing was ignored."""
+        phrases = []
+        if self.count:
+            phrases.append(f"{self.count} file(s) that are not images, such as {listing(self.examples)}")
+        if self.empty_folders:
+            phrases.append(f"{len(self.empty_folders)} folder(s) without images: {listing(self.empty_folders)}")
+        if self.dangling_links:
+            links = listing(self.dangling_links)
+            phrases.append(f"{len(self.dangling_links)} link(s) whose target is missing: {links}")
+        return " and ".join(phrases)
+
+    def no_images_error(self, origin: str) -> DataError:
+        example = os.path.join(origin, "cat", "1.jpg")
+        message = (
+            f"{origin} holds no images; it has {self.describe() or 'nothing at all'}. Expected a folder per class, as "
+            f"in {example}, or train, valid and test folders that hold those."
+        )
+        if any(name.lower().endswith((".zip", ".tar", ".parquet", ".gz")) for name in self.examples):
+            message += " Archives and Parquet files cannot be read from within another archive, so unpack that first."
+        elif self.count:
+            message += (
+                " For files of another format, pass decode={'reader': FUNCTION}, or FolderSource(path, suffixes=[...])."
             )
-    return found
+        return DataError(message)
+
+
+@dataclass(kw_only=True)
+class FolderListing(Listing):
+    """The listing of a tree of class folders."""
+
+    ignored: IgnoredFiles
 
 
 class FileTree:
@@ -111,8 +146,8 @@ class FileTree:
         if images:
             self._folders[folder] = StringArray.of(prefix + name for name in sorted(images, key=composed))
 
-    def finish(self) -> tuple[StringArray, np.ndarray, dict[str, Any]]:
-        """The image names; the number of each one's top folder (UNLABELLED for none); and facts for messages."""
+    def finish(self) -> FolderListing:
+        """The images, each labelled with the number of its top folder, or UNLABELLED if it has none."""
         folders = sorted(self._folders, key=lambda folder: (_top(folder), composed(folder)))
         classes = sorted({_top(folder) for folder in folders} - {""})
         numbers = {name: number for number, name in enumerate(classes)} | {"": UNLABELLED}
@@ -125,32 +160,16 @@ class FileTree:
         codes = np.array([numbers[_top(folder)] for folder in folders], np.int32)
         targets = np.repeat(codes, [len(self._folders[folder]) for folder in folders])
         empty = sorted(self._top_folders - numbers.keys())
-        facts = {"classes": classes, "empty": empty, "dangling": sorted(self.dangling)}
-        return names, targets, facts | {"others": [self._other_count, self._others]}
+        ignored = IgnoredFiles(self._other_count, self._others, empty, sorted(self.dangling))
+        return FolderListing(
+            names=names,
+            targets=Targets(targets),
+            classes=classes,
+            labels_from=FROM_CLASS_FOLDERS,
+            left_out=ignored.describe(),
+            ignored=ignored,
+        )
 
 
 def _top(folder: str) -> str:
     return composed(folder.partition("/")[0])
-
-
-def left_out(facts: dict[str, Any]) -> str:
-    """What a listing held beside images; empty if nothing."""
-    count, examples = facts["others"]
-    parts = [f"{count} file(s) that are not images, such as {listing(examples)}"] if count else []
-    if facts["empty"]:
-        parts.append(f"{len(facts['empty'])} folder(s) without images: {listing(facts['empty'])}")
-    if facts["dangling"]:
-        parts.append(f"{len(facts['dangling'])} link(s) whose target is missing: {listing(facts['dangling'])}")
-    return " and ".join(parts)
-
-
-def no_images(origin: str, facts: dict[str, Any]) -> DataError:
-    count, examples = facts["others"]
-    example = os.path.join(origin, "cat", "1.jpg")
-    advice = " For files of another format, pass decode={'reader': FUNCTION}, or FolderSource(path, suffixes=[...])."
-    if any(name.lower().endswith((".zip", ".tar", ".parquet", ".gz")) for name in examples):
-        advice = " Archives and Parquet files cannot be read from within another archive, so unpack that first."
-    return DataError(
-        f"{origin} holds no images; it has {left_out(facts) or 'nothing at all'}. Expected a folder per class, as in "
-        f"{example}, or train, valid and test folders that hold those.{advice * bool(count)}"
-    )

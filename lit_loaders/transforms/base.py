@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from PIL import Image
 
-from lit_loaders.errors import check_integer
+from lit_loaders._base.checks import check_integer
+from lit_loaders._base.errors import UsageError, UsageTypeError
+from lit_loaders._base.seeding import Seeds
+from lit_loaders._base.serialization import is_users_class, savable, to_plain
 from lit_loaders.images.lazy import Array, DecodedImage, LazyImage
 from lit_loaders.kernel.library import kernel
 from lit_loaders.kernel.renderer import Resampling
-from lit_loaders.plain import is_users_class, savable, to_plain
-from lit_loaders.seeding import Seeds
 from lit_loaders.transforms.resize import OPENCV_INTERPOLATIONS, resample
 from lit_loaders.transforms.steps import pixels_of, run_steps
 
@@ -30,7 +31,7 @@ _LARGE_PIXELS, _KERNEL_LARGE_PIXELS, _KERNEL_HEADROOM = 500_000, 4_000_000, 3
 def as_size(name: str, value: Any) -> Size:
     sides = tuple(value) if isinstance(value, list | tuple) else (value,)
     if len(sides) not in (1, 2):
-        raise ValueError(f"{name} must be a whole number or (height, width), not {value!r}.")
+        raise UsageError(f"{name} must be a whole number or (height, width), not {value!r}.")
     for side in sides:
         check_integer(name, side, 1)
     return int(sides[0]), int(sides[-1])
@@ -66,9 +67,11 @@ class Crop(ABC):
         """
         name = type(self).__name__
         if self.size is None:
-            raise ValueError(f"{name} needs a size to be called on an image, as in {name}(size=224).")
+            raise UsageError(f"{name} needs a size to be called on an image, as in {name}(size=224).")
         if not isinstance(image, Image.Image):
-            raise TypeError(f"{name} takes a PIL image, not a {type(image).__name__}. Put it first in the transform.")
+            raise UsageTypeError(
+                f"{name} takes a PIL image, not a {type(image).__name__}. Put it first in the transform."
+            )
         whole = pixels_of(image)
         pixels = np.empty((*as_size("size", self.size), whole.shape[2]), np.uint8)
         self.render(DecodedImage(whole), int(torch.randint(1 << 62, ())) if self.is_random else 0, pixels)

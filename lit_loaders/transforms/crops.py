@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from torchvision import transforms
 
-from lit_loaders.errors import ImageError, SetupError, check_choice, check_integer, check_range
+from lit_loaders._base.checks import check_choice, check_integer, check_range
+from lit_loaders._base.errors import ImageError, SetupError, UsageError
+from lit_loaders._base.seeding import Seeds, seeds_at
+from lit_loaders._base.serialization import TARGET
 from lit_loaders.images.lazy import Array, Box, LazyImage
 from lit_loaders.kernel.renderer import Resampling
-from lit_loaders.plain import TARGET
-from lit_loaders.seeding import Seeds, seeds_at
 from lit_loaders.transforms.base import Crop, ResizingCrop, Size, Step, as_size, draws, shrink_factor
 from lit_loaders.transforms.resize import INTERPOLATIONS, OPENCV_INTERPOLATIONS
 from lit_loaders.transforms.torch_resize import mirror
@@ -47,7 +48,7 @@ class TrainCrop(ResizingCrop):
         for name in ("scale", "ratio"):
             bounds = tuple(getattr(self, name))
             if len(bounds) != 2 or not 0 <= bounds[0] <= bounds[1] or not bounds[name == "scale"]:
-                raise ValueError(f"{name} must be (low, high) with 0 < low <= high, not {bounds}.")
+                raise UsageError(f"{name} must be (low, high) with 0 < low <= high, not {bounds}.")
             object.__setattr__(self, name, (float(bounds[0]), float(bounds[1])))
 
     def choose(self, height: int, width: int, seed: int) -> tuple[Box, bool]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from lit_loaders._base.errors import UsageError
 from lit_loaders.transforms.base import Size, as_size
 from lit_loaders.transforms.crops import EvalCrop, RoundedDownCrop
 from lit_loaders.transforms.normalization import Normalization, as_normalization
@@ -25,7 +26,7 @@ def read_processor(processor: Any) -> tuple[EvalCrop, Size, Normalization]:
     for crop, size in _meanings(settings):
         if all(_agrees(processor, crop, size, normalization, shape) for shape in ((301, 407), (411, 290))):
             return crop, size, normalization
-    raise ValueError(
+    raise UsageError(
         f"{type(processor).__name__} does more than resize, crop the centre and normalise, so it has no fused twin. "
         "Pass it as eval_transform=lambda image: processor(image, return_tensors='pt')['pixel_values'][0]"
     )

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import torch
 from torchvision.transforms import v2
 
-from lit_loaders.errors import check_range
-from lit_loaders.plain import savable
+from lit_loaders._base.checks import check_range
+from lit_loaders._base.errors import UsageTypeError
+from lit_loaders._base.serialization import savable
 
 # The defaults of torchvision's RandomErasing.
 _ERASED_AREA, _ERASED_ASPECT, _ERASE_TRIES = (0.02, 0.33), (0.3, 3.3), 10
@@ -48,7 +49,7 @@ class Mix:
         if not self.mixes:
             return images, labels
         if not isinstance(labels, torch.Tensor) or (labels.ndim == 1 and labels.is_floating_point()):
-            raise TypeError("Mixup and CutMix need class indices, or one value per class, as labels.")
+            raise UsageTypeError("Mixup and CutMix need class indices, or one value per class, as labels.")
         targets = (
             torch.nn.functional.one_hot(labels.long(), num_classes).float() if labels.ndim == 1 else labels.float()
         )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from lit_loaders._base.errors import UsageError
 from lit_loaders.images.lazy import Array
 
 # (mean, std), on a scale of 0 to 1. Each has one value, or one for each channel.
@@ -25,11 +26,11 @@ def as_normalization(mean: Any, std: Any) -> Normalization:
     try:
         means, stds = as_floats(mean), as_floats(std)
     except (TypeError, ValueError, RuntimeError):
-        raise ValueError(f"mean and std must be numbers, one for each channel, not {given}.") from None
+        raise UsageError(f"mean and std must be numbers, one for each channel, not {given}.") from None
     if not (means and stds) or min(stds) <= 0:
-        raise ValueError(f"mean and std need one value for each channel, and std above 0: {given}.")
+        raise UsageError(f"mean and std need one value for each channel, and std above 0: {given}.")
     if max(*means, *stds) > 2:
-        raise ValueError(f"mean and std are on a scale of 0 to 1, so divide {given} by 255.")
+        raise UsageError(f"mean and std are on a scale of 0 to 1, so divide {given} by 255.")
     return means, stds
 
 
@@ -37,7 +38,7 @@ def per_channel(values: tuple[float, ...], channels: int) -> np.ndarray:
     if channels != 3 and values in (IMAGENET_MEAN, IMAGENET_STD):
         return np.full(channels, np.mean(values))
     if len(values) not in (1, channels):
-        raise ValueError(f"mean and std need one value, or one for each of the {channels} channel(s), not {values}.")
+        raise UsageError(f"mean and std need one value, or one for each of the {channels} channel(s), not {values}.")
     return np.broadcast_to(np.array(values), channels)
 
 

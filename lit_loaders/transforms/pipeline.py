@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from lit_loaders.errors import check_integer
+from lit_loaders._base.checks import check_integer
+from lit_loaders._base.errors import UsageError
+from lit_loaders._base.notices import Notice
+from lit_loaders._base.options import DecodeOptions
+from lit_loaders._base.seeding import seeds_at
 from lit_loaders.images.lazy import Array, LazyImage
 from lit_loaders.kernel.renderer import Resampling
-from lit_loaders.options import DecodeOptions
-from lit_loaders.seeding import seeds_at
 from lit_loaders.transforms.base import Crop, Size, as_size
 from lit_loaders.transforms.crops import EvalCrop
 from lit_loaders.transforms.recipes.recognise import Recipe, recognise
@@ -29,7 +31,7 @@ def as_schedule(name: str, value: Any) -> dict[int, Size]:
     for epoch in epochs:
         check_integer(f"Each epoch of {name}", epoch, 0)
     if 0 not in epochs:
-        raise ValueError(f"{name} maps epochs to sizes and must start at epoch 0, as in {{0: 128, 10: 224}}.")
+        raise UsageError(f"{name} maps epochs to sizes and must start at epoch 0, as in {{0: 128, 10: 224}}.")
     return {epoch: as_size(name, epochs[epoch]) for epoch in sorted(epochs)}
 
 
@@ -87,7 +89,7 @@ class Pipeline:
         self.normalization = first if collates and not others else None
         self.views = [self._view(recipe, sizes) for recipe in self.recipes]
         if len(sizes) > 1 and not any(view.crop and view.sizes is sizes for view in self.views):
-            raise ValueError(
+            raise UsageError(
                 "train_size changes by epoch, so train_transform must start with a crop such as TrainCrop or "
                 "RandomResizedCrop, or be Views of which one has no size."
             )
@@ -164,7 +166,7 @@ class Pipeline:
         return pixels
 
 
-def unapplied_settings(pipeline: Pipeline, has_collate_fn: bool) -> str:
+def unapplied_settings(pipeline: Pipeline, has_collate_fn: bool) -> Notice | None:
     """The warning for a Dataset's item that the pipeline was not applied to, if the user asked for anything of it."""
     asked = []
     if pipeline.is_explicit and (pipeline.crops or pipeline.steps):
@@ -172,12 +174,15 @@ def unapplied_settings(pipeline: Pipeline, has_collate_fn: bool) -> str:
     if pipeline.decode.value_range is not None:
         asked.append("decode's value_range")
     if not asked:
-        return ""
+        return None
     if has_collate_fn:
-        return (
-            f"collate_fn gets a Dataset's own items, so {' and '.join(asked)} is not applied. Move it into the Dataset."
+        return Notice.warning(
+            "transform-not-applied",
+            f"collate_fn gets a Dataset's own items, so {' and '.join(asked)} is not applied. "
+            "Move it into the Dataset.",
         )
-    return (
+    return Notice.warning(
+        "transform-not-applied",
         f"The Dataset gives no 8-bit image, so {' and '.join(asked)} is not applied, and floats or 16-bit values are "
-        "delivered as they are. Let it return encoded bytes, a PIL image or uint8 pixels."
+        "delivered as they are. Let it return encoded bytes, a PIL image or uint8 pixels.",
     )

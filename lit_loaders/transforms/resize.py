@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lit_loaders.errors import import_extra
+from lit_loaders._base.errors import import_extra
 from lit_loaders.images.jpeg import shrunk
 from lit_loaders.images.lazy import Array, Box, LazyImage
 from lit_loaders.kernel.library import kernel

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torchvision.transforms import InterpolationMode
 
-from lit_loaders.plain import TARGET, NotPlainError, from_plain, to_plain
+from lit_loaders._base.errors import UsageError
+from lit_loaders._base.serialization import TARGET, NotPlainError, from_plain, to_plain
 from lit_loaders.transforms.base import Crop
 
 # A checkpoint loads weights-only so that it cannot run code. So it may name the transforms of these modules alone.
@@ -42,7 +43,7 @@ def restored_step(saved: Mapping[str, Any]) -> Any:
     library = module.partition(".")[0]
     kind = getattr(importlib.import_module(module), name, None) if module in _MODULES.get(library, ()) else None
     if not (isinstance(kind, type) and kind.__module__.startswith(f"{library}.")):
-        raise ValueError(f"The checkpoint has a step that this release does not know: {saved[TARGET]}.")
+        raise UsageError(f"The checkpoint has a step that this release does not know: {saved[TARGET]}.")
     arguments = {
         name: _CONSTANTS[value[_CONSTANT]] if isinstance(value, dict) and _CONSTANT in value else value
         for name, value in saved.items()

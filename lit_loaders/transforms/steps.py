@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from PIL import Image
 
+from lit_loaders._base.options import DecodeOptions
 from lit_loaders.images.lazy import Array
 from lit_loaders.images.pillow import from_pil, to_pil
-from lit_loaders.options import DecodeOptions
 
 
 @dataclasses.dataclass

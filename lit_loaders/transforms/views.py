@@ -6,10 +6,11 @@ from typing import Any
 
 from PIL import Image
 
+from lit_loaders._base.errors import UsageError, UsageTypeError
+from lit_loaders._base.serialization import ARGUMENTS, savable
 from lit_loaders.images.jpeg import shrunk
 from lit_loaders.images.lazy import Array, Box, LazyImage
 from lit_loaders.kernel.renderer import Resampling
-from lit_loaders.plain import ARGUMENTS, savable
 from lit_loaders.transforms.resize import box_pixels
 from lit_loaders.transforms.steps import run_step
 
@@ -27,10 +28,12 @@ class Views:
 
     def __init__(self, *crops: Any) -> None:
         if not crops:
-            raise ValueError("Views needs a crop for each view, as in Views(TrainCrop(), TrainCrop()).")
+            raise UsageError("Views needs a crop for each view, as in Views(TrainCrop(), TrainCrop()).")
         for crop in crops:
             if isinstance(crop, Views) or not (callable(crop) or isinstance(crop, list | tuple)):
-                raise TypeError(f"Each view must be a crop, a callable on PIL images or a list of these, not {crop!r}.")
+                raise UsageTypeError(
+                    f"Each view must be a crop, a callable on PIL images or a list of these, not {crop!r}."
+                )
         object.__setattr__(self, ARGUMENTS, crops)
 
     def __repr__(self) -> str:

@@ -6,7 +6,8 @@ import numpy as np
 from PIL import ImageOps
 from torchvision import transforms
 
-from lit_loaders.errors import SetupError, check_choice, check_integer, check_range
+from lit_loaders._base.checks import check_choice, check_integer, check_range
+from lit_loaders._base.errors import SetupError
 from lit_loaders.images.lazy import Array, LazyImage
 from lit_loaders.kernel.renderer import Resampling
 from lit_loaders.transforms.base import Crop, Size, Step, draws, shrink_factor

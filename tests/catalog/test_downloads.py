@@ -15,8 +15,8 @@ import lit_loaders
 from lit_loaders import ArchiveSource, DataError, FolderSource, ImageDataModule
 from lit_loaders.cli.config import instantiate
 from lit_loaders.cli.opening import data_config
-from lit_loaders.sources.layouts.rules import RULES
-from lit_loaders.sources.storage import kept_listings
+from lit_loaders.discovery.layouts.rules import RULES
+from lit_loaders.storage.files import kept_listings
 from tests.support import CLASSES, PROJECT, build, check_labels, joined, module, printed_calls, write_tar, write_zip
 
 

@@ -14,9 +14,8 @@ from omegaconf import OmegaConf
 from PIL import Image
 
 import lit_loaders
+from lit_loaders import _compat
 from lit_loaders.cli.config import compose, instantiate, prepared
-from lit_loaders.datamodules.defaults import FROM_CONFIG
-from lit_loaders.datamodules.image import builder_of
 from lit_loaders.kernel.build import system_compiler, zig_compiler
 from tests.support import (
     KINDS,
@@ -59,9 +58,9 @@ assert not {"torch", "numpy"} & set(sys.modules)
 
 
 def settings_of(data):
-    config = builder_of(data).snapshot.config
+    config = data.loader_engine.snapshot.config
     shown = {name: value for name, value in vars(config).items() if name not in ("mean", "std", "_given")}
-    return repr(shown | {"defaulted": sorted(config.defaulted - {FROM_CONFIG})})
+    return repr(shown | {"defaulted": sorted(config.defaulted - {_compat.FROM_OLD_CONFIG})})
 
 
 def test_every_argument_is_a_hydra_key_with_its_default():

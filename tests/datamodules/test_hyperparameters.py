@@ -36,7 +36,7 @@ def logged():
     return yaml.safe_load(Path("log/hparams.yaml").read_text())
 
 
-@pytest.mark.filterwarnings("error::UserWarning:tests")
+@pytest.mark.filterwarnings("error::lit_loaders.LoaderWarning")
 def test_plain_arguments_are_shown_logged_and_restored(pets):
     settings = {
         "image_size": 64,

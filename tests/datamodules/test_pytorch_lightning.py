@@ -7,7 +7,6 @@ from pytorch_lightning.callbacks import BasePredictionWriter, ModelCheckpoint
 from pytorch_lightning.loggers import CSVLogger
 
 from lit_loaders import ImageDataModule, LoaderMonitor
-from lit_loaders.datamodules.image import builder_of
 from tests.support import QUIET, OldRecorder, Recorder, module, same, trainer
 
 
@@ -24,7 +23,7 @@ def test_it_gives_the_same_batches_resumes_exactly_logs_and_ends_the_workers(pet
     fitter = old_trainer(enable_checkpointing=True, callbacks=callbacks, logger=CSVLogger(tmp_path, "log", ""))
     fitter.fit(model := OldRecorder(), data := make())
     assert same([model.seen, model.validated], [expected.seen, expected.validated])
-    assert not builder_of(data).group.pool.is_running
+    assert not data.loader_engine.group.pool.is_running
     assert "loader/train/waiting_share" in (tmp_path / "log/metrics.csv").read_text()
     assert "batch_size: 4" in (tmp_path / "log/hparams.yaml").read_text()
     again = ImageDataModule.load_from_checkpoint(tmp_path / "step=9.ckpt", weights_only=True)

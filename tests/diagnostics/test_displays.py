@@ -6,7 +6,8 @@ import pytest
 import torch
 from PIL import Image
 
-from lit_loaders import EvalCrop, Mix, progress
+from lit_loaders import EvalCrop, Mix
+from lit_loaders._base import progress
 from lit_loaders.datamodules.image import preview_tiles
 from lit_loaders.diagnostics.confusion import _shown_classes
 from lit_loaders.diagnostics.pictures import Tile, draw_grid

@@ -99,8 +99,8 @@ def test_our_group_may_be_named_anywhere_in_the_defaults(compose, app, overrides
 def test_a_program_that_imports_us_or_has_no_config_can_add_a_group(compose, monkeypatch):
     with hydra.initialize(None, version_base="1.3"):
         assert hydra.compose(overrides=["+data=mnist"]).data.image_size == 28
-    monkeypatch.setitem(sys.modules, "lit_loaders", sys.modules["lit_loaders.errors"])
-    monkeypatch.setattr("importlib.util.find_spec", lambda _: sys.modules["lit_loaders.errors"].__spec__)
+    monkeypatch.setitem(sys.modules, "lit_loaders", sys.modules["lit_loaders.version"])
+    monkeypatch.setattr("importlib.util.find_spec", lambda _: sys.modules["lit_loaders.version"].__spec__)
     assert compose("other: 1", "+data=mnist")["data"]["image_size"] == 28
 
 

@@ -111,7 +111,7 @@ def test_a_npy_file_is_never_unpickled():
 def test_floats_are_scaled_by_value_range_or_with_a_warning():
     data = npy(bands(0, 6) / 255 * 3 - 1)
     assert np.array_equal(open_image(data, DecodeOptions(6, value_range=(-1, 2))).whole(), bands(0, 6))
-    assert "value_range" in open_image(data, DecodeOptions(6)).warnings[0]
+    assert "value_range" in open_image(data, DecodeOptions(6)).notices[0].text
 
 
 def test_arrays_beside_photos_are_not_samples(pets):

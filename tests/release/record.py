@@ -63,7 +63,7 @@ def signatures():
         found[name] = None if is_error else parameters(export)
     for owner in ("ImageDataModule", "Source", "DistributedEpochSampler"):
         for name, member in vars(getattr(lit_loaders, owner)).items():
-            if not name.startswith("_"):
+            if not name.startswith("_") and name != "loader_engine":
                 found[f"{owner}.{name}"] = parameters(member) if inspect.isfunction(member) else None
     loader = module(train=Draws(4)).train_dataloader()
     for name in (*LOADER_MEMBERS, "set_epoch", "state_dict"):

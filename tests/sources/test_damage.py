@@ -52,7 +52,7 @@ def original(kind, folder, command):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "pq", "tar", "shard", "deflated zip", "arrow", "parquet"])
 def test_a_mutated_file_gives_data_or_one_of_our_errors(kind, tmp_path, command, monkeypatch):
-    monkeypatch.setattr("lit_loaders.stamps.time.sleep", lambda _: None)  # each mutant is a new file
+    monkeypatch.setattr("lit_loaders.storage.stamps.time.sleep", lambda _: None)  # each mutant is a new file
     path, refused = original(kind, tmp_path, command), 0
     for seed in range(150):
         mutant = path.with_stem(f"mutant{seed}")

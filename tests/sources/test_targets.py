@@ -5,9 +5,9 @@ import pytest
 from PIL import Image
 
 from lit_loaders import ImageDataModule, ManifestSource
-from lit_loaders.cache_folder import cache_root
+from lit_loaders.labels.multi_hot import MultiHot, array_digest
 from lit_loaders.packs.reader import PackSource
-from lit_loaders.sources.targets import MultiHot, array_digest, concatenate
+from lit_loaders.storage.cache_folder import cache_root
 
 
 def random_matrix(seed):
@@ -34,7 +34,7 @@ def test_a_sparse_matrix_answers_as_the_dense_one_does():
             assert np.array_equal(sparse.sum(axis=axis), dense.sum(axis=axis))
         assert sparse.min() == dense.min()
         assert np.array_equal(sparse.largest(weights), [(dense * weights).max(1), (dense * weights).argmax(1)])
-        assert np.array_equal(concatenate([sparse, sparse[picks]]), np.concatenate([dense, dense[picks]]))
+        assert np.array_equal(MultiHot.concatenate([sparse, sparse[picks]]), np.concatenate([dense, dense[picks]]))
         assert array_digest(sparse) == array_digest(dense)
 
 
@@ -47,8 +47,8 @@ def test_the_digest_of_many_blocks_is_that_of_the_dense_array():
 def test_sparse_labels_give_the_batches_and_state_that_dense_ones_do(tmp_path, sampling):
     sparse, dense = (ManifestSource(manifest(tmp_path, 200, 30)) for _ in range(2))
     assert type(dense.targets) is np.ndarray
-    assert isinstance(sparse.stored_targets, MultiHot)
-    assert dense.stored_targets is dense.targets
+    assert isinstance(sparse.target_values, MultiHot)
+    assert dense.target_values is dense.targets
     results = []
     for source in (sparse, dense):
         options = {"valid_fraction": 0.3, "sampling": sampling, "classes": source.classes[::-1]}

@@ -1,6 +1,6 @@
 """All that the tests share. Tests import from here, and never from each other."""
 
-from lit_loaders.startup import long_lived_imports
+from lit_loaders._base.startup import long_lived_imports
 
 with long_lived_imports():
     from tests.support.batches import error_between, evaluated, joined, module, same

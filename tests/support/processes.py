@@ -8,8 +8,6 @@ from pathlib import Path
 
 import psutil
 
-from lit_loaders.datamodules.image import builder_of
-
 PROJECT = Path(__file__).parents[2]
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1"}
 
@@ -58,7 +56,7 @@ def wait_until(condition, seconds=10):
 
 
 def supervisor_of(data):
-    session = builder_of(data).group.pool._session
+    session = data.loader_engine.group.pool._session
     return session and psutil.Process(session.child.pid)
 
 

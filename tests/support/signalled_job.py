@@ -12,7 +12,7 @@ import sys
 import time
 from pathlib import Path
 
-from lit_loaders.startup import long_lived_imports
+from lit_loaders._base.startup import long_lived_imports
 
 with long_lived_imports():
     import s3fs  # noqa: F401  # Lightning would import it in each run

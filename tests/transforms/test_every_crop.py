@@ -3,7 +3,7 @@
 import pytest
 
 import lit_loaders
-from lit_loaders.datamodules.saved_preprocessing import preprocessing_arguments
+from lit_loaders.engine.saved_preprocessing import preprocessing_arguments
 from lit_loaders.transforms.base import Crop
 from tests.support import encoded, evaluated, module, photo, rendered, same
 

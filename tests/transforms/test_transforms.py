@@ -10,9 +10,8 @@ from torchvision.models import ResNet50_Weights
 from torchvision.transforms import v2
 
 from lit_loaders import EvalCrop, Mix, PadCrop, TrainCrop, preprocessing_from
-from lit_loaders.datamodules.image import builder_of
+from lit_loaders._base.seeding import seeds_at
 from lit_loaders.loading.worker.modes import ArrayJob
-from lit_loaders.seeding import seeds_at
 from tests.support import Draws, encoded, error_between, evaluated, joined, module, photo, rendered, same, workers_of
 
 
@@ -102,7 +101,7 @@ def test_a_compose_is_fused_with_the_same_meaning_and_normalised_once(pets, libr
         data = module(valid=pets, eval_transform=recipe, normalize=True)
         expected = torch.stack([recipe(Image.open(name)) for name in data.sample_names("valid")])
         assert (joined(data.val_dataloader())[0] - expected).abs().mean() < 0.002
-        assert isinstance(builder_of(data).refresh().rules.of_evaluation().pipeline.crop, EvalCrop)
+        assert isinstance(data.loader_engine.refresh().rules.of_evaluation().pipeline.crop, EvalCrop)
     recipe = library.Compose([library.RandomResizedCrop(20, (0.3, 1)), library.RandomHorizontalFlip(0.2)])
     fused = TrainCrop(size=20, scale=(0.3, 1), flip=0.2)
     assert same(*(joined(module(pets, train_transform=form).train_dataloader()) for form in (recipe, fused)))
@@ -161,7 +160,7 @@ def test_pad_crop_on_whole_batches_equals_it_on_single_images():
     )
     crops = joined(whole.train_dataloader())[0]
     assert same(crops, joined(single.train_dataloader())[0])
-    assert isinstance(builder_of(whole).refresh().jobs("train")[0], ArrayJob)
+    assert isinstance(whole.loader_engine.refresh().jobs("train")[0], ArrayJob)
     padded, found = np.pad(images, [(0, 0), (1, 1), (1, 1), (0, 0)]), set()
     for crop, image in zip(crops.permute(0, 2, 3, 1).numpy(), padded, strict=True):
         (match,) = [

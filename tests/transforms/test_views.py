@@ -9,10 +9,10 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from lit_loaders import EvalCrop, ImageDataModule, Mix, PadCrop, TrainCrop, Views, WholeImage
-from lit_loaders.datamodules.saved_preprocessing import preprocessing_arguments
+from lit_loaders._base.seeding import derive, seeds_at
+from lit_loaders.engine.saved_preprocessing import preprocessing_arguments
 from lit_loaders.images.jpeg import JpegImage
 from lit_loaders.kernel.renderer import Jpeg, Renderer
-from lit_loaders.seeding import derive, seeds_at
 from tests.support import Recorder, encoded, error_between, evaluated, module, photo, rendered, same, saving
 
 DINO = Views(TrainCrop(), TrainCrop(interpolation="bicubic"), *[TrainCrop(size=8, scale=(0.05, 0.4))] * 3)

@@ -1,3 +1,4 @@
+# Saved configs have this name. `_compat.py` maps it to the class in `classifier/module.py`.
 _target_: lit_loaders.cli.classifier.Classifier
 # A torchvision model, or timm/NAME.
 name: resnet18

@@ -11,16 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lit_loaders._base.errors import UsageTypeError
+from lit_loaders._base.notices import Notice
+from lit_loaders._base.seeding import preserved_globals
 from lit_loaders.diagnostics.stats import TaskTimes
 from lit_loaders.images.items import is_sample, map_images
 from lit_loaders.images.lazy import Array, LazyImage
 from lit_loaders.images.opening import open_image
+from lit_loaders.labels.targets import UNLABELLED
 from lit_loaders.loading.worker.user_code import UserCode
 from lit_loaders.pool import transport
 from lit_loaders.pool.failures import Failure
 from lit_loaders.pool.messages import NO_ROW, Task, WorkItem
-from lit_loaders.seeding import preserved_globals
-from lit_loaders.sources.base import UNLABELLED
 from lit_loaders.sources.reading import Reader
 from lit_loaders.sources.samples import ConcatSource, SourceSubset
 from lit_loaders.transforms.pipeline import Pipeline, recipes_of, unapplied_settings
@@ -61,7 +63,7 @@ class TaskResult(TaskTimes):
 
     values: Any = field(default_factory=list)
     failures: dict[int, Failure] = field(default_factory=dict)
-    warnings: dict[str, int] = field(default_factory=dict)  # each with the first sample that gave it
+    notices: dict[Notice, int] = field(default_factory=dict)  # each with the first sample that gave it
 
 
 @dataclass
@@ -238,7 +240,7 @@ class BatchJob:
             if part.runs_own_transform or not is_pair:
                 return self._transform_item(task, row, item)
         if not isinstance(item, (tuple, list)) or len(item) != 2:
-            raise TypeError(f"a Source must return (image, label), not this {type(item).__name__}")
+            raise UsageTypeError(f"a Source must return (image, label), not this {type(item).__name__}")
         image, label = self._transform_image(task, row, item[0]), UNLABELLED if item[1] is None else item[1]
         return (image, label) if task.pixels is None else label
 
@@ -259,8 +261,8 @@ class BatchJob:
         item, is_applied = (
             (item, False) if self.collates else map_images(item, transform, self.pipeline.decode.channels)
         )
-        if not is_applied and (message := unapplied_settings(self.pipeline, self.collates)):
-            task.result.warnings.setdefault(message, task.spec.indices[row])
+        if not is_applied and (notice := unapplied_settings(self.pipeline, self.collates)):
+            task.result.notices.setdefault(notice, task.spec.indices[row])
         return item
 
     def _transform_image(self, task: RowTask, row: int, image: object) -> Any:
@@ -272,5 +274,5 @@ class BatchJob:
     def _record(self, task: RowTask, row: int, image: LazyImage) -> None:
         task.result.decoding += image.seconds
         task.result.declined += image.is_declined
-        for warning in image.warnings:
-            task.result.warnings.setdefault(warning, task.spec.indices[row])
+        for notice in image.notices:
+            task.result.notices.setdefault(notice, task.spec.indices[row])

@@ -10,10 +10,10 @@ import numpy as np
 
 from lit_loaders.images.lazy import LazyImage
 from lit_loaders.images.opening import open_image
+from lit_loaders.labels.targets import UNLABELLED, TargetKind, Targets
 from lit_loaders.loading.worker.job import BatchJob, RowTask
 from lit_loaders.pool.failures import Failure
 from lit_loaders.pool.messages import NO_ROW
-from lit_loaders.sources.base import UNLABELLED
 from lit_loaders.sources.datasets import reads_in_batches
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.transforms.pipeline import Pipeline
@@ -98,8 +98,8 @@ class ArrayJob(BatchJob):
             task.pixels[:] = images
         else:
             self.pipeline.crop.render_batch(images, np.array(task.spec.seeds, np.uint64), task.pixels)
-        labels = np.full(len(indices), UNLABELLED) if targets is None else np.asarray(targets[indices])
-        task.result.values = labels.tolist() if labels.dtype.kind in "iu" else list(labels)
+        labels = targets.subset(indices).array if targets.is_known else np.full(len(indices), UNLABELLED)
+        task.result.values = labels.tolist() if Targets(labels).kind is TargetKind.CLASSES else list(labels)
 
 
 class GetItemsJob(BatchJob):

@@ -10,7 +10,7 @@ import torch
 from torch.utils.data._utils import collate as torch_collate
 from torch.utils.data._utils import worker as torch_worker
 
-from lit_loaders.seeding import derive, seed_globals
+from lit_loaders._base.seeding import derive, seed_globals
 from lit_loaders.sources.datasets import with_own_generator, with_set_epoch
 from lit_loaders.sources.samples import ConcatSource
 

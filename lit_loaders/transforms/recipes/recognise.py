@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torchvision import transforms
 
+from lit_loaders._base.errors import UsageTypeError
 from lit_loaders.transforms.base import Crop, Size, as_size
 from lit_loaders.transforms.crops import EvalCrop, KeepRatioCrop, ResizeRandomCrop, TrainCrop
 from lit_loaders.transforms.normalization import Normalization
@@ -167,7 +168,7 @@ def _read(callables: list[Any]) -> list[_Step]:
     steps: list[_Step] = []
     for place, run in enumerate(callables):
         if not callable(run) or (place and isinstance(run, Crop) and run.size is None):
-            raise TypeError(
+            raise UsageTypeError(
                 f"A transform must be a crop (first, unless it has a size), a callable on PIL images or False, not "
                 f"{run!r}."
                 + (" For several crops of one image, use Views(crop, crop)." if isinstance(run, Crop) else "")

@@ -1,0 +1,1 @@
+"""Errors, notices, argument checks, options, seeds and serialisation, which every other package uses."""

@@ -1,0 +1,130 @@
+"""Small typed groups of settings. Each can also be given as a mapping, which is how Hydra passes it."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from lit_loaders._base.checks import check_choice, check_integer, check_range
+from lit_loaders._base.errors import UsageError, UsageTypeError
+from lit_loaders._base.serialization import savable
+from lit_loaders._base.text import suggestion
+
+T = TypeVar("T")
+
+
+@savable
+@dataclass(frozen=True)
+class PoolOptions:
+    """How workers are started, and how far each split is loaded ahead.
+
+    Args:
+        start_method: "fork", "forkserver" or "spawn". By default it is fork on Linux, and spawn elsewhere.
+        look_ahead: How many batches of a split are loaded ahead. By default 8, or enough to use every worker.
+        look_ahead_bytes: The most memory that those batches may take, for each split.
+    """
+
+    start_method: str | None = None
+    look_ahead: int | None = None
+    look_ahead_bytes: int = 1 << 30
+
+    def __post_init__(self) -> None:
+        if self.start_method is not None:
+            check_choice("start_method", self.start_method, ["fork", "forkserver", "spawn"])
+        if self.look_ahead is not None:
+            check_integer("look_ahead", self.look_ahead, 0)
+        check_integer("look_ahead_bytes", self.look_ahead_bytes, 0)
+
+
+@savable
+@dataclass(frozen=True)
+class Shard:
+    """This process's place among the processes that share the data.
+
+    Args:
+        rank: The number of this process, counted from 0.
+        world_size: The number of processes.
+    """
+
+    rank: int = 0
+    world_size: int = 1
+
+    def __post_init__(self) -> None:
+        check_integer("rank", self.rank, 0)
+        check_integer("world_size", self.world_size, self.rank + 1)
+        vars(self).update(rank=int(self.rank), world_size=int(self.world_size))
+
+
+@savable
+@dataclass(frozen=True)
+class DecodeOptions:
+    """How image files become 8-bit pixels.
+
+    Args:
+        channels: 3 for RGB, 1 for grey, or any other number to keep that many bands as they are.
+        exif_orientation: Whether images are turned upright by their EXIF tag.
+        value_range: The values of black and white in 16-bit and float images, such as (0, 4095).
+        max_pixels: An image that claims more pixels than this is refused before it is decoded.
+        reader: A function from a file's bytes to its pixels, as an array or a PIL image, for formats such as DICOM.
+    """
+
+    channels: int = 3
+    exif_orientation: bool = True
+    value_range: tuple[float, float] | None = None
+    max_pixels: int = 150_000_000
+    # The repr is part of cache keys, where a function's address would be new in every run.
+    reader: Callable[[bytes], Any] | None = dataclasses.field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        check_integer("channels", self.channels, 1)
+        if self.reader is not None and not callable(self.reader):
+            raise UsageTypeError(f"reader must be a function from bytes to pixels, not {self.reader!r}.")
+        check_integer("max_pixels", self.max_pixels, 1)
+        if self.value_range is not None:
+            bounds = tuple(self.value_range) if isinstance(self.value_range, list | tuple) else ()
+            if len(bounds) != 2 or not bounds[0] < bounds[1]:
+                raise UsageError(f"value_range must be (black, white) with black < white, not {self.value_range!r}.")
+            object.__setattr__(self, "value_range", bounds)
+
+
+@savable
+@dataclass(frozen=True)
+class CacheOptions:
+    """What the cache stores in place of the original images.
+
+    Args:
+        mode: "disk" stores JPEGs that decode faster. "raw" stores decoded pixels, which take about five times the room.
+        max_side: Images whose longer side is above this are shrunk to it.
+        quality: Encodes every image as a JPEG of this quality, from 1 to 100.
+        key: A name for the present contents of a Dataset, which cannot be inspected. Change it when they change.
+    """
+
+    mode: str = "disk"
+    max_side: int | None = None
+    quality: int | None = None
+    key: str | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("cache", self.mode, ["disk", "raw"])
+        if self.max_side is not None:
+            check_integer("max_side", self.max_side, 1)
+        if self.quality is not None:
+            check_integer("quality", self.quality, 1)
+            check_range("quality", self.quality, 1, 100)
+            if self.mode == "raw":
+                raise UsageError("quality applies to JPEG, and raw packs store pixels. Leave one of them out.")
+
+
+def as_options(kind: type[T], name: str, value: object) -> T:
+    """`value` as a `kind`: None gives the defaults, and a mapping gives fields."""
+    if isinstance(value, kind):
+        return value
+    if value is None:
+        return kind()
+    if not isinstance(value, Mapping):
+        raise UsageTypeError(f"{name} must be a {kind.__name__} or a mapping of its fields, not {value!r}.")
+    fields = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+    for key in value:
+        if key not in fields:
+            raise UsageError(f"{name} has no setting {key!r}. {suggestion(key, fields)}")
+    return kind(**value)

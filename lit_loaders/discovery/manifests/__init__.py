@@ -1,0 +1,1 @@
+"""Finds the header, the columns and the image files of a manifest, which is a table of files and labels."""

@@ -1,0 +1,1 @@
+"""Makes loaders, checkpoint state and `preprocess` from settings, data and transforms, without Lightning or Hydra."""

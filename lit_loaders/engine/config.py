@@ -1,0 +1,147 @@
+"""The DataModule's arguments, checked and converted to the form in which they are used."""
+
+import dataclasses
+import operator
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Annotated, Any
+
+from lit_loaders._base.checks import check_choice, flag, function, integer, number, optional, texts, unchecked
+from lit_loaders._base.errors import UsageError, UsageTypeError
+from lit_loaders._base.options import CacheOptions, DecodeOptions, as_options
+from lit_loaders._base.text import composed, listing
+from lit_loaders.catalog.holdout import HoldOut
+from lit_loaders.catalog.selection import Selection
+from lit_loaders.loading.config import LoaderConfig
+from lit_loaders.samplers.orders import Sampling
+from lit_loaders.sources.base import Indexable
+from lit_loaders.transforms.base import Size, as_size
+from lit_loaders.transforms.mix import Mix
+from lit_loaders.transforms.normalization import Normalization, as_normalization
+from lit_loaders.transforms.pipeline import as_schedule
+
+_SAMPLINGS = {"shuffle": Sampling(), "sequential": Sampling(shuffle=False), "balanced": Sampling(balanced=True)}
+
+
+def _classes(name: str, value: Any) -> list[str]:
+    if isinstance(value, str | os.PathLike | set | Mapping) or not hasattr(value, "__iter__"):
+        raise UsageTypeError(f"{name} must be a list of names, in order, not {value!r}.")
+    names = [composed(str(member)) for member in value]
+    if not names or len(set(names)) < len(names):
+        raise UsageError(f"{name} must list each class once: {listing(names, 20)}.")
+    return names
+
+
+def _sampling(name: str, value: Any) -> Any:
+    if isinstance(value, str):
+        check_choice(name, value, _SAMPLINGS)
+        return _SAMPLINGS[value]
+    if isinstance(value, Mapping | Sampling):
+        return as_options(Sampling, name, value)
+    if not hasattr(value, "__iter__"):
+        raise UsageTypeError(f"{name} must be {listing(_SAMPLINGS)}, a Sampling or a torch Sampler, not {value!r}.")
+    return value
+
+
+def _cache(name: str, value: object) -> CacheOptions | None:
+    if value is None or value is False:
+        return None
+    return CacheOptions(value) if isinstance(value, str) else as_options(CacheOptions, name, value)
+
+
+def _batch_transform(name: str, value: object) -> object:
+    return value if callable(value) else as_options(Mix, name, value)
+
+
+@dataclass(frozen=True, eq=False)
+class DataConfig(LoaderConfig):
+    """Every setting of a DataModule at one moment. Each field names the function that checks and converts it.
+
+    The data and the transforms have no fields, since they are only ever read through the hooks.
+    """
+
+    classes: Annotated[list[str] | None, optional(_classes)]
+    batch_size: Annotated[int, integer(1)]
+    eval_batch_size: Annotated[int | None, optional(integer(1))]
+    drop_last: Annotated[bool, flag]
+    image_size: Annotated[Size, as_size]
+    train_size: Annotated[dict[int, Size] | None, optional(as_schedule)]
+    batch_transform: Annotated[Callable[..., Any] | None, optional(_batch_transform)]
+    normalize: Annotated[bool, flag]
+    mean: Annotated[Any, unchecked]
+    std: Annotated[Any, unchecked]
+    channels_last: Annotated[bool, flag]
+    extras: Annotated[tuple[str, ...] | None, optional(texts)]
+    select: Annotated[Selection, partial(as_options, Selection)]
+    valid_fraction: Annotated[float, number(0, 0.999)]
+    split_seed: Annotated[int, integer(0)]
+    fold: Annotated[int | None, optional(integer(0))]
+    num_folds: Annotated[int, integer(2)]
+    groups: Annotated[str | Indexable | None, unchecked]
+    sampling: Annotated[Sampling | Iterable[int], _sampling]
+    cache: Annotated[CacheOptions | None, _cache]
+    collate_fn: Annotated[Callable[[list[Any]], Any] | None, optional(function)]
+    worker_init_fn: Annotated[Callable[[int], None] | None, optional(function)]
+    decode: Annotated[DecodeOptions, partial(as_options, DecodeOptions)]
+    storage_options: Annotated[Mapping[str, Any] | None, unchecked]
+    # No argument, but the names of those that the user left at their defaults, as far as defaults.py tracks them.
+    defaulted: Annotated[frozenset[str], unchecked]
+    # Each argument and all that its lists and dicts held, so that changes in place are noticed.
+    _given: dict[str, list[object]] = dataclasses.field(repr=False)
+
+    @classmethod
+    def check(cls, name: str, value: Any, normalize: bool = False) -> Any:
+        """Checks one argument by itself, and converts it. `check_together` does the rest."""
+        if name in ("train_transform", "eval_transform") and (isinstance(value, str | Mapping) or value is True):
+            raise UsageTypeError(f"{name} must be a crop, a callable on PIL images, or False, not {value!r}.")
+        if name in ("mean", "std") and normalize:
+            as_normalization(**{"mean": 0, "std": 1, name: value})
+        field: Any = cls.__dataclass_fields__.get(name)
+        return value if field is None else field.type.__metadata__[0](name, value)
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> "DataConfig":
+        checked = {name: cls.check(name, value, arguments["normalize"]) for name, value in arguments.items()}
+        given = {name: list(_contents(value)) for name, value in arguments.items()}
+        return cls(**{name: checked[name] for name in checked.keys() & cls.__dataclass_fields__.keys()}, _given=given)
+
+    def changed(self, arguments: Mapping[str, Any]) -> set[str]:
+        """The names of the arguments that are no longer what this was made from."""
+        pairs = ((name, list(_contents(value)), self._given.get(name, [None])) for name, value in arguments.items())
+        return {name for name, now, then in pairs if len(now) != len(then) or not all(map(operator.is_, now, then))}
+
+    def check_together(self) -> None:
+        if isinstance(self.batch_transform, Mix) and self.batch_transform.mixes and not self.normalize:
+            raise UsageError("Mixup and CutMix need float images, so they cannot go with normalize=False.")
+        for name in ("extras", "batch_keys") if self.collate_fn is not None else ():
+            if getattr(self, name):
+                raise UsageError(f"{name} cannot go with collate_fn, which makes the whole batch itself.")
+        if shared := set(self.extras or ()) & set(self.batch_keys or ()):
+            raise UsageError(f"extras and batch_keys both have {listing(shared)}, and they share one dict.")
+        if not isinstance(self.sampling, Sampling) and not self.select.is_empty:
+            raise UsageError("select cannot go with your own Sampler in sampling, whose indices are into all the data.")
+        per_class = self.sampling.per_class if isinstance(self.sampling, Sampling) else None
+        if per_class and self.batch_size % per_class:
+            raise UsageError(f"batch_size={self.batch_size} must be a multiple of sampling's per_class={per_class}.")
+
+    def batch_size_of(self, split: str) -> int:
+        return self.batch_size if split == "train" else self.eval_batch_size or self.batch_size
+
+    @property
+    def hold_out(self) -> HoldOut:
+        return HoldOut(self.valid_fraction, self.split_seed, self.fold, self.num_folds, self.groups)
+
+    @cached_property
+    def normalization(self) -> Normalization | None:
+        return as_normalization(self.mean, self.std) if self.normalize else None
+
+
+def _contents(value: object) -> Iterator[object]:
+    yield value
+    if isinstance(value, dict):
+        for key, member in value.items():
+            yield from (key, *_contents(member))
+    elif isinstance(value, list):
+        yield from value

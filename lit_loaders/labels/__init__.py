@@ -1,0 +1,1 @@
+"""Targets and class names, and parsers for the cells that hold labels."""
