@@ -19,9 +19,17 @@ from lit_loaders.samplers.orders import Sampling
 from lit_loaders.sources.base import Indexable
 from lit_loaders.transforms.base import Size, as_size
 from lit_loaders.transforms.mix import Mix
-from lit_loaders.transforms.normalization import Normalization, as_normalization
+from lit_loaders.transforms.normalization import IMAGENET_MEAN, IMAGENET_STD, Normalization, as_normalization
 from lit_loaders.transforms.pipeline import as_schedule
 
+DEFAULT_IMAGE_SIZE = 224
+# These arguments follow the training transform unless they are given. Otherwise they have these values.
+USUAL_VALUES: Mapping[str, Any] = {
+    "image_size": DEFAULT_IMAGE_SIZE,
+    "mean": IMAGENET_MEAN,
+    "std": IMAGENET_STD,
+    "channels_last": True,
+}
 _SAMPLINGS = {"shuffle": Sampling(), "sequential": Sampling(shuffle=False), "balanced": Sampling(balanced=True)}
 
 

@@ -1,8 +1,10 @@
 """`data.describe()`: what was understood of the data and the transforms."""
 
 import contextlib
+from collections.abc import Mapping, Sequence
 
 from lit_loaders._base.errors import DataError
+from lit_loaders._base.notices import Notice
 from lit_loaders._base.splits import SPLITS
 from lit_loaders._base.text import listing, printable
 from lit_loaders.catalog.catalog import Catalog, Stream
@@ -17,15 +19,19 @@ from lit_loaders.transforms.pipeline import View
 
 
 class Description(str):
-    """A text that a prompt or a notebook shows as it is, without quotes."""
+    """A text that a prompt or a notebook shows as it is, without quotes. It includes the `notices`."""
+
+    notices: Sequence[Notice] = ()
 
     def __repr__(self) -> str:
         return str(self)
 
 
-def describe(snapshot: DataSnapshot) -> Description:
+def describe(snapshot: DataSnapshot, titles: Mapping[str, str] | None = None) -> Description:
     lines, catalog, faults = [], snapshot.catalog, []
+    notices: list[Notice] = []
     for split in SPLITS:
+        name = (titles or {}).get(split, split)
         try:
             sets = list(zip(catalog.sets(split), snapshot.rules.of_sets(split), strict=False))
             odd = catalog.suspicions(split)
@@ -38,13 +44,19 @@ def describe(snapshot: DataSnapshot) -> Description:
             held_out = split == "valid" and catalog.held_out is not None
             details = _origins(data, catalog) if isinstance(data, ConcatSource) and not held_out else []
             details += _transform(data, preprocessing)
-            lines += [f"{split}: {_samples(data, held_out)}", *(f"  {line}" for line in details)]
+            notices += [preprocessing.warning] if preprocessing.warning else []
+            for part in data.parts if isinstance(data, ConcatSource) and not held_out else ():
+                notices += [*(part.layout.notices if part.layout else ()), *catalog.label_notices(part)]
+            lines += [f"{name}: {_samples(data, held_out)}", *(f"  {line}" for line in details)]
         lines += [f"  Warning: {suspicion.text}" for suspicion in odd]
+        notices += odd
     with contextlib.suppress(DataError, FileNotFoundError):
         for head, names in (catalog.class_map.heads or {"": catalog.class_map.names}).items():
             title = f"{len(names or ()):,} class{'es' * (len(names or ()) > 1)}" + (f" in {head!r}" if head else "")
             lines += [f"{title}: {listing(names, 10)}"] if lines and names else []
-    return Description("\n".join(map(printable, lines)) or "There is no data.")
+    description = Description("\n".join(map(printable, lines)) or "There is no data.")
+    description.notices = notices
+    return description
 
 
 def why_not_fused(data: ConcatSource | Stream, preprocessing: Preprocessing) -> str:
