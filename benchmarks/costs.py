@@ -18,7 +18,7 @@ from PIL import Image
 from benchmarks import datasets
 from benchmarks.race import in_child
 from lit_loaders import ImageDataModule, Source
-from lit_loaders.loading.worker.job import BatchSpec
+from lit_loaders.loading.worker.records import BatchSpec
 from lit_loaders.pool.messages import WorkItem
 from lit_loaders.pool.pool import Pool
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from lit_loaders._base.notices import Notice
 
@@ -19,6 +19,7 @@ MOVED = {
     "datamodules.preprocessor": "engine.preprocessor",
     "datamodules.snapshot": "engine.snapshot",
     "errors": "_base.errors",
+    "loading.device:PixelFormat": "_compat:PixelFormat",
     "mapped_files": "storage.mapped_files",
     "options": "_base.options",
     "sources.archive_storage": "storage.archives",
@@ -106,6 +107,28 @@ def upgrade_datamodule_state(state: dict[str, Any]) -> dict[str, Any]:
     seed = importlib.import_module("lit_loaders.loading.state").Seed(state["seed"], state["_default_seed"])
     saved = _find_moved("datamodules.snapshot", "FromCheckpoint")(state["_saved_classes"])
     return state | {"classes": state["_given_classes"], "_lifecycle": (seed, saved), "_initial": {}, "_call": {}}
+
+
+class PixelFormat(NamedTuple):
+    """The forerunner of OutputSpec in the second release's Preprocessor."""
+
+    normalization: Any
+    channels_last: bool = True
+
+
+def upgrade_preprocessor_state(state: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of a served model's `preprocess`, from a pickle of any release."""
+    if "_pixel_format" not in state:
+        return state
+    output_spec = importlib.import_module("lit_loaders.transforms.output").OutputSpec
+    return {
+        "_pipeline": state["_pipeline"],
+        "_storage_options": state["_storage_options"],
+        "_output": output_spec(uint8_normalization=state["_pixel_format"].normalization, channels_last=False),
+        "_dataset_transforms": state["_own_transforms"],
+        "_reads_as_torchvision": state["_is_torchvisions"],
+        "_ignores_exif": state["_reads_as_stored"],
+    }
 
 
 # Configs of release 0.1

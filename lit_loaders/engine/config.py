@@ -1,4 +1,4 @@
-"""The DataModule's arguments, checked and converted to the form in which they are used."""
+"""The engine's settings, checked and converted to the form in which they are used."""
 
 import dataclasses
 import operator
@@ -30,6 +30,24 @@ USUAL_VALUES: Mapping[str, Any] = {
     "std": IMAGENET_STD,
     "channels_last": True,
 }
+# The other settings that have a default other than None. A test keeps them equal to ImageDataModule's.
+_DEFAULTS: Mapping[str, Any] = {
+    "batch_size": 64,
+    "drop_last": True,
+    "num_workers": "auto",
+    "persistent_workers": True,
+    "pin_memory": True,
+    "normalize": True,
+    "device": "auto",
+    "valid_fraction": 0.1,
+    "split_seed": 0,
+    "num_folds": 5,
+    "sampling": "shuffle",
+    "strict_resume": True,
+    "on_error": "raise",
+    "skip_budget": 0.5,
+    "timeout": 120,
+}
 _SAMPLINGS = {"shuffle": Sampling(), "sequential": Sampling(shuffle=False), "balanced": Sampling(balanced=True)}
 
 
@@ -56,18 +74,23 @@ def _sampling(name: str, value: Any) -> Any:
 def _cache(name: str, value: object) -> CacheOptions | None:
     if value is None or value is False:
         return None
-    return CacheOptions(value) if isinstance(value, str) else as_options(CacheOptions, name, value)
+    if isinstance(value, str):
+        return CacheOptions(value)
+    return as_options(CacheOptions, name, value)
 
 
 def _batch_transform(name: str, value: object) -> object:
-    return value if callable(value) else as_options(Mix, name, value)
+    if callable(value):
+        return value
+    return as_options(Mix, name, value)
 
 
 @dataclass(frozen=True, eq=False)
 class DataConfig(LoaderConfig):
-    """Every setting of a DataModule at one moment. Each field names the function that checks and converts it.
+    """The settings of an Engine at one moment. They mean the same as ImageDataModule's arguments.
 
-    The data and the transforms have no fields, since they are only ever read through the hooks.
+    Each field is annotated with the function that checks and converts its argument. The data and the transforms have
+    no fields, since they come from the hooks.
     """
 
     classes: Annotated[list[str] | None, optional(_classes)]
@@ -94,48 +117,74 @@ class DataConfig(LoaderConfig):
     worker_init_fn: Annotated[Callable[[int], None] | None, optional(function)]
     decode: Annotated[DecodeOptions, partial(as_options, DecodeOptions)]
     storage_options: Annotated[Mapping[str, Any] | None, unchecked]
-    # No argument, but the names of those that the user left at their defaults, as far as defaults.py tracks them.
+    # The names in USUAL_VALUES that the user did not give.
     defaulted: Annotated[frozenset[str], unchecked]
-    # Each argument and all that its lists and dicts held, so that changes in place are noticed.
+    # Each argument and the members of its lists and dicts, so that `changed` notices changes in place.
     _given: dict[str, list[object]] = dataclasses.field(repr=False)
 
     @classmethod
-    def check(cls, name: str, value: Any, normalize: bool = False) -> Any:
-        """Checks one argument by itself, and converts it. `check_together` does the rest."""
-        if name in ("train_transform", "eval_transform") and (isinstance(value, str | Mapping) or value is True):
-            raise UsageTypeError(f"{name} must be a crop, a callable on PIL images, or False, not {value!r}.")
-        if name in ("mean", "std") and normalize:
-            as_normalization(**{"mean": 0, "std": 1, name: value})
-        field: Any = cls.__dataclass_fields__.get(name)
-        return value if field is None else field.type.__metadata__[0](name, value)
+    def of(cls, arguments: Mapping[str, Any]) -> "DataConfig":
+        """The config for some arguments. Those that are left out have their defaults."""
+        fields = [field.name for field in dataclasses.fields(cls) if field.name != "_given"]
+        values: dict[str, Any] = dict.fromkeys(fields) | {**_DEFAULTS, **USUAL_VALUES}
+        values["defaulted"] = frozenset(USUAL_VALUES.keys() - arguments.keys())
+        values.update(arguments)
+        checked = {name: cls.check(name, value, values["normalize"]) for name, value in values.items()}
+        given = {name: list(_with_members(value)) for name, value in arguments.items()}
+        return cls(**{name: checked[name] for name in fields}, _given=given)
 
     @classmethod
-    def of(cls, arguments: Mapping[str, Any]) -> "DataConfig":
-        checked = {name: cls.check(name, value, arguments["normalize"]) for name, value in arguments.items()}
-        given = {name: list(_contents(value)) for name, value in arguments.items()}
-        return cls(**{name: checked[name] for name in checked.keys() & cls.__dataclass_fields__.keys()}, _given=given)
+    def check(cls, name: str, value: Any, normalize: bool = False) -> Any:
+        """Checks and converts one argument. `check_together` checks the rules that involve several."""
+        if name in ("train_transform", "eval_transform") and (isinstance(value, str | Mapping) or value is True):
+            raise UsageTypeError(f"{name} must be a crop, a callable on PIL images, or False, not {value!r}.")
+        if name == "mean" and normalize:
+            as_normalization(mean=value, std=1)
+        if name == "std" and normalize:
+            as_normalization(mean=0, std=value)
+        field: Any = cls.__dataclass_fields__.get(name)
+        if field is None:
+            return value
+        convert = field.type.__metadata__[0]
+        return convert(name, value)
 
     def changed(self, arguments: Mapping[str, Any]) -> set[str]:
-        """The names of the arguments that are no longer what this was made from."""
-        pairs = ((name, list(_contents(value)), self._given.get(name, [None])) for name, value in arguments.items())
-        return {name for name, now, then in pairs if len(now) != len(then) or not all(map(operator.is_, now, then))}
+        """The names of the arguments that are other objects than this config was made from, or hold other objects."""
+        names = set()
+        for name, value in arguments.items():
+            now = list(_with_members(value))
+            before = self._given.get(name, [None])
+            if len(now) != len(before) or not all(map(operator.is_, now, before)):
+                names.add(name)
+        return names
 
     def check_together(self) -> None:
+        """Raises if two settings contradict each other."""
         if isinstance(self.batch_transform, Mix) and self.batch_transform.mixes and not self.normalize:
             raise UsageError("Mixup and CutMix need float images, so they cannot go with normalize=False.")
-        for name in ("extras", "batch_keys") if self.collate_fn is not None else ():
-            if getattr(self, name):
+        for name in ("extras", "batch_keys"):
+            if self.collate_fn is not None and getattr(self, name):
                 raise UsageError(f"{name} cannot go with collate_fn, which makes the whole batch itself.")
-        if shared := set(self.extras or ()) & set(self.batch_keys or ()):
-            raise UsageError(f"extras and batch_keys both have {listing(shared)}, and they share one dict.")
-        if not isinstance(self.sampling, Sampling) and not self.select.is_empty:
+        shared_keys = set(self.extras or ()) & set(self.batch_keys or ())
+        if shared_keys:
+            raise UsageError(f"extras and batch_keys both have {listing(shared_keys)}, and they share one dict.")
+        if isinstance(self.sampling, Sampling):
+            per_class = self.sampling.per_class
+            if per_class and self.batch_size % per_class:
+                raise UsageError(
+                    f"batch_size={self.batch_size} must be a multiple of sampling's per_class={per_class}."
+                )
+        elif not self.select.is_empty:
             raise UsageError("select cannot go with your own Sampler in sampling, whose indices are into all the data.")
-        per_class = self.sampling.per_class if isinstance(self.sampling, Sampling) else None
-        if per_class and self.batch_size % per_class:
-            raise UsageError(f"batch_size={self.batch_size} must be a multiple of sampling's per_class={per_class}.")
 
     def batch_size_of(self, split: str) -> int:
-        return self.batch_size if split == "train" else self.eval_batch_size or self.batch_size
+        if split == "train" or self.eval_batch_size is None:
+            return self.batch_size
+        return self.eval_batch_size
+
+    @property
+    def has_user_sampler(self) -> bool:
+        return not isinstance(self.sampling, Sampling)
 
     @property
     def hold_out(self) -> HoldOut:
@@ -143,13 +192,17 @@ class DataConfig(LoaderConfig):
 
     @cached_property
     def normalization(self) -> Normalization | None:
-        return as_normalization(self.mean, self.std) if self.normalize else None
+        if not self.normalize:
+            return None
+        return as_normalization(self.mean, self.std)
 
 
-def _contents(value: object) -> Iterator[object]:
+def _with_members(value: object) -> Iterator[object]:
+    """The value, and then the members of a list, or the keys and members of a dict at any depth."""
     yield value
     if isinstance(value, dict):
         for key, member in value.items():
-            yield from (key, *_contents(member))
+            yield key
+            yield from _with_members(member)
     elif isinstance(value, list):
         yield from value

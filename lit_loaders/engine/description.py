@@ -1,6 +1,5 @@
-"""`data.describe()`: what was understood of the data and the transforms."""
+"""The text of `data.describe()`: each split's samples, labels and transform, and every guess about them."""
 
-import contextlib
 from collections.abc import Mapping, Sequence
 
 from lit_loaders._base.errors import DataError
@@ -17,9 +16,15 @@ from lit_loaders.sources.samples import ConcatSource, SourceSubset
 from lit_loaders.transforms.normalization import describe_normalization
 from lit_loaders.transforms.pipeline import View
 
+_MOST_ORIGINS = 3
+_MOST_CLASS_NAMES = 10
+
+# One indented line below a data set's heading. A Notice is shown as a warning.
+_Detail = str | Notice
+
 
 class Description(str):
-    """A text that a prompt or a notebook shows as it is, without quotes. It includes the `notices`."""
+    """A text that a prompt or a notebook shows without quotes. `notices` lists the warnings that it includes."""
 
     notices: Sequence[Notice] = ()
 
@@ -27,104 +32,173 @@ class Description(str):
         return str(self)
 
 
+class _Writer:
+    """Collects the lines of a Description, and the notices among them."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._notices: list[Notice] = []
+
+    def add_details(self, details: Sequence[_Detail]) -> None:
+        for detail in details:
+            if isinstance(detail, Notice):
+                self._notices.append(detail)
+                self.lines.append(f"  Warning: {detail.text}")
+            else:
+                self.lines.append(f"  {detail}")
+
+    def finish(self) -> Description:
+        text = "\n".join(printable(line) for line in self.lines)
+        description = Description(text or "There is no data.")
+        description.notices = self._notices
+        return description
+
+
 def describe(snapshot: DataSnapshot, titles: Mapping[str, str] | None = None) -> Description:
-    lines, catalog, faults = [], snapshot.catalog, []
-    notices: list[Notice] = []
+    """Describes every split. `titles` gives some of them other headings than their names."""
+    catalog = snapshot.catalog
+    writer = _Writer()
+    # Every split takes its classes from the training data, so one error may come up in all of them.
+    shown_errors = set()
     for split in SPLITS:
-        name = (titles or {}).get(split, split)
         try:
             sets = list(zip(catalog.sets(split), snapshot.rules.of_sets(split), strict=False))
-            odd = catalog.suspicions(split)
+            label_notices = catalog.suspicions(split)
         except (DataError, FileNotFoundError) as error:
-            if str(error) not in faults:
-                lines += f"{split}: cannot be used: {error}".split("\n")
-            faults.append(str(error))
+            if str(error) not in shown_errors:
+                shown_errors.add(str(error))
+                writer.lines += f"{split}: cannot be used: {error}".split("\n")
             continue
+        title = (titles or {}).get(split, split)
         for data, preprocessing in sets:
-            held_out = split == "valid" and catalog.held_out is not None
-            details = _origins(data, catalog) if isinstance(data, ConcatSource) and not held_out else []
-            details += _transform(data, preprocessing)
-            notices += [preprocessing.warning] if preprocessing.warning else []
-            for part in data.parts if isinstance(data, ConcatSource) and not held_out else ():
-                notices += [*(part.layout.notices if part.layout else ()), *catalog.label_notices(part)]
-            lines += [f"{name}: {_samples(data, held_out)}", *(f"  {line}" for line in details)]
-        lines += [f"  Warning: {suspicion.text}" for suspicion in odd]
-        notices += odd
-    with contextlib.suppress(DataError, FileNotFoundError):
-        for head, names in (catalog.class_map.heads or {"": catalog.class_map.names}).items():
-            title = f"{len(names or ()):,} class{'es' * (len(names or ()) > 1)}" + (f" in {head!r}" if head else "")
-            lines += [f"{title}: {listing(names, 10)}"] if lines and names else []
-    description = Description("\n".join(map(printable, lines)) or "There is no data.")
-    description.notices = notices
-    return description
+            is_held_out = split == "valid" and catalog.held_out is not None
+            writer.lines.append(f"{title}: {_heading(data, is_held_out)}")
+            if isinstance(data, ConcatSource) and not is_held_out:
+                writer.add_details(_label_details(data, catalog))
+            writer.add_details(_transform_details(data, preprocessing))
+        writer.add_details(label_notices)
+    if writer.lines:
+        writer.lines += _class_lines(catalog)
+    return writer.finish()
 
 
 def why_not_fused(data: ConcatSource | Stream, preprocessing: Preprocessing) -> str:
-    """Why a set's crop is not fused with decoding, and what to change. It is empty if it is fused."""
+    """The reason why a data set's crop is not fused with decoding, and the remedy. It is empty if the crop is fused."""
     if not isinstance(data, ConcatSource):
         return "an IterableDataset runs on a stock DataLoader. Pass its files instead"
     for part in data.parts:
         if part.reader_traits.is_opaque:
             return (
-                f"{why_opaque(part.source)}, so decoding is up to it. Let it return (encoded bytes, label), and pass "
-                "its transform as train_transform"
+                f"{why_opaque(part.source)}, so it decodes the images itself. Let it return (encoded bytes, label), "
+                "and pass its transform as train_transform"
             )
-    if preprocessing.choice.own_transforms:
-        reason = next((recipe.why_not_fused for recipe in preprocessing.earlier_recipes if not recipe.is_known), "")
-        return reason or (
-            "the Dataset's own transform runs on each whole image, since it is no whole recipe, differs between "
+    if preprocessing.selected.dataset_transforms:
+        unrecognised = [recipe for recipe in preprocessing.dataset_recipes if not recipe.is_known]
+        if unrecognised and unrecognised[0].why_not_fused:
+            return unrecognised[0].why_not_fused
+        return (
+            "the Dataset's own transform runs on each whole image, since it is not a complete recipe, differs between "
             "Datasets, or feeds collate_fn. Pass it as train_transform or eval_transform instead"
         )
-    return next((recipe.why_not_fused for recipe in preprocessing.pipeline.recipes if recipe.why_not_fused), "")
+    for recipe in preprocessing.pipeline.recipes:
+        if recipe.why_not_fused:
+            return recipe.why_not_fused
+    return ""
 
 
-def _samples(data: ConcatSource | Stream, held_out: bool) -> str:
+def _heading(data: ConcatSource | Stream, is_held_out: bool) -> str:
     if not isinstance(data, ConcatSource):
         return f"a stream from {type(data).__name__}"
-    origins = list(map(_origin, data.parts))
-    more = f" and {len(origins) - 3} more" if len(origins) > 3 else ""
-    return f"{len(data):,} samples {'held out of' if held_out else 'from'} {', '.join(origins[:3])}{more}"
+    origins = ", ".join(_origin(part) for part in data.parts[:_MOST_ORIGINS])
+    if len(data.parts) > _MOST_ORIGINS:
+        origins += f" and {len(data.parts) - _MOST_ORIGINS} more"
+    relation = "held out of" if is_held_out else "from"
+    return f"{len(data):,} samples {relation} {origins}"
 
 
 def _origin(part: SourceSubset) -> str:
     if part.files:
         return f"{part.origin} (the files in {part.files.origin})"
-    is_list = isinstance(part.source, ManifestSource) and part.source.root
-    return f"{part.origin} (the files in {part.source.root})" if is_list else part.origin
+    if isinstance(part.source, ManifestSource) and part.source.root:
+        return f"{part.origin} (the files in {part.source.root})"
+    return part.origin
 
 
-def _origins(data: ConcatSource, catalog: Catalog) -> list[str]:
-    """Where the labels came from, what was guessed, and what was left out."""
-    kind = _label_kind(data)
-    places = " and ".join(list(dict.fromkeys(filter(None, (part.traits.labels_from for part in data.parts))))[:3])
-    lines = [f"labels: {kind}" + (f", from {places}" if places and kind != "none" else "")]
+def _label_details(data: ConcatSource, catalog: Catalog) -> list[_Detail]:
+    """The kind and the origin of the labels, and each source's guesses, ignored files and warnings."""
+    details: list[_Detail] = [_label_line(data)]
     for part in data.parts:
-        lines += [f"guess: {guess}" for guess in (*(part.layout.guesses if part.layout else ()), *part.traits.guesses)]
-        lines += [f"left out: {listing(part.layout.left_out)}"] if part.layout and part.layout.left_out else []
-        lines += [f"left out: {part.traits.left_out}"] if part.traits.left_out else []
-        notes = [*(part.layout.notices if part.layout else ()), *catalog.label_notices(part)]
-        lines += [f"Warning: {note.text}" for note in notes]
-    return list(dict.fromkeys(lines))
+        layout = part.layout
+        guesses = list(part.traits.guesses)
+        left_out = [part.traits.left_out]
+        notices = catalog.label_notices(part)
+        if layout is not None:
+            guesses = layout.guesses + guesses
+            left_out.insert(0, listing(layout.left_out))
+            notices = layout.notices + notices
+        details += [f"guess: {guess}" for guess in guesses]
+        details += [f"left out: {files}" for files in left_out if files]
+        details += notices
+    return list(dict.fromkeys(details))
 
 
-def _transform(data: ConcatSource | Stream, preprocessing: Preprocessing) -> list[str]:
-    lines = []
-    pipeline, reason = preprocessing.pipeline, why_not_fused(data, preprocessing)
-    own = ["the Dataset's own"] if preprocessing.uses_datasets_transform else []
-    steps = "; ".join(map(_view, pipeline.views))
-    steps = f"{len(pipeline.views)} views: {steps}" if pipeline.has_views else steps
-    lines.append(f"transform: {(', then ' if preprocessing.choice.own_transforms else ': ').join([*own, steps])}")
-    lines.append(
-        f"The crop is not fused: {reason}." if reason else "The crop is fused with decoding, which is the fast path."
-    )
-    if pipeline.normalization or not any(recipe.makes_floats for recipe in pipeline.recipes):
-        lines.append(
-            f"8-bit images are delivered with {describe_normalization(preprocessing.pixel_format.normalization)}."
-        )
-    return lines + ([f"Warning: {preprocessing.warning.text}"] if preprocessing.warning else [])
+def _label_line(data: ConcatSource) -> str:
+    kind = _label_kind(data)
+    if kind is None:
+        return "labels: none"
+    origins = dict.fromkeys(part.traits.labels_from for part in data.parts if part.traits.labels_from)
+    if not origins:
+        return f"labels: {kind}"
+    return f"labels: {kind}, from {' and '.join(list(origins)[:_MOST_ORIGINS])}"
 
 
-def _view(view: View) -> str:
+def _label_kind(data: ConcatSource) -> str | None:
+    """A phrase for the kind of the labels, or None if there are none."""
+    targets = data.stored_targets
+    match targets.kind:
+        case TargetKind.NONE if any(part.runs_user_code for part in data.parts):
+            return "whatever the data returns"
+        case TargetKind.NONE:
+            return None
+        case TargetKind.CLASSES if targets.are_all_unlabelled():
+            return None
+        case TargetKind.HEADS:
+            return f"the columns {listing(targets.head_names)}"
+        case TargetKind.MULTI_LABEL:
+            return f"{targets.width:,} values for each sample"
+        case TargetKind.FLOATS:
+            return "a number for each sample"
+    return "one class for each sample"
+
+
+def _transform_details(data: ConcatSource | Stream, preprocessing: Preprocessing) -> list[_Detail]:
+    details: list[_Detail] = [f"transform: {_transform_line(preprocessing)}"]
+    reason = why_not_fused(data, preprocessing)
+    if reason:
+        details.append(f"The crop is not fused: {reason}.")
+    else:
+        details.append("The crop is fused with decoding, which is the fast path.")
+    output = preprocessing.output
+    if not output.workers_make_floats:
+        details.append(f"8-bit images are delivered with {describe_normalization(output.uint8_normalization)}.")
+    if preprocessing.warning:
+        details.append(preprocessing.warning)
+    return details
+
+
+def _transform_line(preprocessing: Preprocessing) -> str:
+    pipeline = preprocessing.pipeline
+    steps = "; ".join(_view_steps(view) for view in pipeline.views)
+    if pipeline.has_views:
+        steps = f"{len(pipeline.views)} views: {steps}"
+    if preprocessing.selected.dataset_transforms:
+        return f"the Dataset's own, then {steps}"
+    if preprocessing.selected.is_from_dataset:
+        return f"the Dataset's own: {steps}"
+    return steps
+
+
+def _view_steps(view: View) -> str:
     names = [getattr(step, "__name__", type(step).__name__) for step in view.steps]
     if view.crop:
         sizes = " and later ".join(f"{height} x {width}" for height, width in view.sizes.values())
@@ -132,19 +206,18 @@ def _view(view: View) -> str:
     return ", ".join(names) or "none"
 
 
-def _label_kind(samples: ConcatSource) -> str:
-    targets = samples.stored_targets
-    match targets.kind:
-        case TargetKind.NONE if any(part.runs_user_code for part in samples.parts):
-            return "whatever the data returns"
-        case TargetKind.NONE:
-            return "none"
-        case TargetKind.HEADS:
-            return f"the columns {listing(targets.head_names)}"
-        case TargetKind.MULTI_LABEL:
-            return f"{targets.width:,} values for each sample"
-        case TargetKind.FLOATS:
-            return "a number for each sample"
-        case TargetKind.CLASSES if targets.are_all_unlabelled():
-            return "none"
-    return "one class for each sample"
+def _class_lines(catalog: Catalog) -> list[str]:
+    """A line with the class names, or one for each head."""
+    try:
+        class_map = catalog.class_map
+    except (DataError, FileNotFoundError):  # the splits' lines have shown this error
+        return []
+    lines = []
+    for head, names in (class_map.heads or {"": class_map.names}).items():
+        if not names:
+            continue
+        title = "1 class" if len(names) == 1 else f"{len(names):,} classes"
+        if head:
+            title += f" in {head!r}"
+        lines.append(f"{title}: {listing(names, _MOST_CLASS_NAMES)}")
+    return lines

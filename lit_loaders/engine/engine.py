@@ -1,9 +1,9 @@
-"""Makes a DataModule's loaders from its config and hooks, and decides when they are made afresh."""
+"""The Engine, which makes the loaders of all splits and keeps them up to date."""
 
 import functools
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader
 
@@ -34,27 +34,44 @@ from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.transforms.mix import Mix
 
 AnyLoader = Loader | DataLoader[Any]
+# A split, and the number of one of its data sets.
+SetKey = tuple[str, int]
+
+
+class _LoaderEntry(NamedTuple):
+    """A loader that has been handed out, its runner, and the job that it was last given."""
+
+    loader: Loader
+    runner: LoaderRunner
+    job: BatchJob
 
 
 class Engine:
-    """The owner of a DataModule's snapshot, seed, loaders and statistics.
+    """Makes loaders from settings and from two hooks, which give each split's data and transform.
 
-    A loader stays the same object until a setting changes. When its split has been invalidated, the hooks are asked
-    again, and the loader is given what they return.
+    A split's loader stays the same object until a setting changes. After `invalidate`, the hooks are called again on
+    the split's next use, and its loader is updated with their results.
+
+    Attributes:
+        snapshot: The hooks' latest results. Use `refresh()` to get them without the invalidated splits.
+        seed: The seed that all loaders share.
+        group: The owner of the worker pool that all loaders share.
+        stats: The statistics of each loader.
+        training: The runner of the latest training loader. The next one continues from its position.
     """
 
     def __init__(self, hooks: Hooks, snapshot: DataSnapshot, environment: Environment, seed: Seed) -> None:
-        self.snapshot, self.seed = snapshot, seed
-        self.group = LoaderGroup(
-            environment, Pool(snapshot.config.pool.start_method, snapshot.config.timeout), snapshot.notifier
-        )
-        self.stats: dict[tuple[str, int], LoaderStats] = {}
-        # The latest training loader, even of earlier settings: the next one goes on from its position.
+        self.snapshot = snapshot
+        self.seed = seed
+        pool = Pool(snapshot.config.pool.start_method, snapshot.config.timeout)
+        self.group = LoaderGroup(environment, pool, snapshot.notifier)
+        self.stats: dict[SetKey, LoaderStats] = {}
         self.training: LoaderRunner | None = None
         self._hooks = weakref.ref(hooks)
-        self._loaders: dict[tuple[str, int], tuple[Loader, LoaderRunner, BatchJob]] = {}
-        self._invalid: set[str] = set()
-        self._registered_all = False
+        self._entries: dict[SetKey, _LoaderEntry] = {}
+        self._invalid_splits: set[str] = set()
+        self._has_registered_all = False
+        # The fingerprint of the held-out samples when the training loader was last made.
         self._trained_hold_out: str | None = None
 
     @property
@@ -62,144 +79,193 @@ class Engine:
         return self.snapshot.notifier
 
     def configure(self, arguments: Mapping[str, Any]) -> None:
-        """Takes the arguments as they are now. Loaders that were made under other settings keep those."""
-        old, hooks = self.snapshot, self._hooks()
-        if not (changed := old.config.changed(arguments)) or hooks is None:
+        """Applies any arguments that have changed. Loaders that were made before keep their settings."""
+        old = self.snapshot
+        changed = old.config.changed(arguments)
+        hooks = self._hooks()
+        if not changed or hooks is None:
             return
         config = DataConfig.of(arguments)
-        for _, runner, _ in self._loaders.values():
-            runner.detach()
-        store = SourceStore(config.storage_options) if "storage_options" in changed else old.store
-        self.snapshot, self._loaders = DataSnapshot(hooks, config, store, old.notifier, old.saved), {}
-        self._registered_all, self._trained_hold_out = False, None
-        self.seed = self.seed if config.seed == old.config.seed else self.seed.replaced(config.seed)
+        for entry in self._entries.values():
+            entry.runner.detach()
+        self._entries = {}
+        self._has_registered_all = False
+        self._trained_hold_out = None
+
+        store = old.store
+        if "storage_options" in changed:
+            store = SourceStore(config.storage_options)
+        self.snapshot = DataSnapshot(hooks, config, store, old.notifier, old.saved)
+        if config.seed != old.config.seed:
+            self.seed = self.seed.replaced(config.seed)
+        # A search for the batch size, such as Lightning's Tuner makes, keeps its workers.
         if changed != {"batch_size"}:
             self.stats = {}
             self.group.pool.configure(config.pool.start_method, config.timeout)
 
     def invalidate(self, *splits: str) -> None:
-        self._invalid.update(splits)
+        """Has the hooks called again before these splits are next used."""
+        self._invalid_splits.update(splits)
 
     def keep(self, split: str) -> None:
-        self._invalid.discard(split)
+        """Undoes `invalidate` for a split."""
+        self._invalid_splits.discard(split)
 
     def refresh(self) -> DataSnapshot:
-        """The snapshot, without whatever has been invalidated."""
-        if self._invalid:
-            self.snapshot.forget(self._invalid, check_files=True)
-            self._invalid.clear()
-            self._registered_all = False
+        """The snapshot, after it has forgotten the invalidated splits."""
+        if self._invalid_splits:
+            self.snapshot.forget(self._invalid_splits, check_files=True)
+            self._invalid_splits.clear()
+            self._has_registered_all = False
         return self.snapshot
 
     def reload(self, split: str) -> None:
+        """Has the hooks called again for one split, without checking every file of a cache."""
         self.refresh().forget({split}, check_files=False)
 
     def use_fingerprint(self, fingerprint: str) -> None:
-        """Takes note of the training samples that a checkpoint was made with, which may decide the hold-out."""
+        """Records the fingerprint of a checkpoint's training samples, and updates the loaders if that affects them."""
         if self.snapshot.use_fingerprint(fingerprint):
-            for split in {split for split, _ in self._loaders}:
+            for split in {split for split, _ in self._entries}:
                 self.loaders(split)
 
     def close(self) -> None:
+        """Ends the workers, and invalidates every split."""
         self.group.close()
         self.invalidate(*SPLITS)
 
     def loaders(self, split: str) -> list[AnyLoader]:
-        if any(isinstance(job, BatchJob) and job.samples.is_changed for job in self.refresh().jobs(split)):
+        """A loader for each data set of a split. The list is empty if the split has no data."""
+        jobs = self.refresh().jobs(split)
+        if any(isinstance(job, BatchJob) and job.samples.is_changed for job in jobs):
             self.invalidate(split)
-        return [self._loader(job, split, number) for number, job in enumerate(self.refresh().jobs(split))]
+            jobs = self.refresh().jobs(split)
+        loaders: list[AnyLoader] = []
+        for set_number, job in enumerate(jobs):
+            if isinstance(job, BatchJob):
+                loaders.append(self._updated_loader(job, split, set_number))
+            else:
+                loaders.append(self._stream_loader(job, split, set_number))
+        return loaders
 
     def loader_of(self, samples: ConcatSource, split: str) -> Loader:
-        """A loader that gives some of a split's samples as one batch, transformed as in that split."""
-        config, preprocessing = self.snapshot.config, self.snapshot.rules.of_sets(split)[0]
+        """A loader that returns some of a split's samples as one batch, with that split's transforms."""
+        config = self.snapshot.config
+        preprocessing = self.snapshot.rules.of_sets(split)[0]
         job = self.snapshot.job(samples, preprocessing, split, 0)
+        batch_transform = self._batch_transform(job) if split == "train" else None
         spec = LoaderSpec(
-            config,
-            Planner(split, len(samples), len(samples), ordering=None, drop_last=False, varies=True),
-            Fetcher(job, self.group.pool, config, LoaderStats(split), self.notifier),
-            preprocessing.pixel_format,
-            self._batch_transform(job) if split == "train" else None,
+            config=config,
+            planner=Planner(split, len(samples), len(samples), ordering=None, drop_last=False, varies=True),
+            fetcher=Fetcher(job, self.group.pool, config, LoaderStats(split), self.notifier),
+            output=preprocessing.output,
+            batch_transform=batch_transform,
         )
         return Loader(LoaderRunner(self.group, spec, LoaderState(self.seed)))
 
     def report(self) -> Report:
-        """The report on the loaders as they last ran, since the Trainer that placed them may have finished."""
-        config, placements = self.snapshot.config, [runner.last_placement for _, runner, _ in self._loaders.values()]
-        share = core_share(max((placement.local_ranks for placement in placements), default=1))
+        """The report on the loaders. It uses their last ranks and devices, since the Trainer may have finished."""
+        config = self.snapshot.config
+        placements = [entry.runner.last_placement for entry in self._entries.values()]
+        local_ranks = max((placement.local_ranks for placement in placements), default=1)
         on_cpu = all(placement.device.type == "cpu" for placement in placements)
-        cache = config.cache.mode if config.cache else None
+        cache_mode = config.cache.mode if config.cache else None
         self.group.idle_timer.collect()
-        return make_report(self.stats.values(), config.num_workers, share, cache, on_cpu)
+        return make_report(self.stats.values(), config.num_workers, core_share(local_ranks), cache_mode, on_cpu)
 
     def register_all_splits(self) -> None:
-        """A pool that starts with every split's job need not restart for one. This also finds a bad test set early."""
-        splits, self._registered_all = () if self._registered_all else SPLITS, True
-        for split in splits:
+        """Gives the pool every split's job, so that it need not restart later. This also finds a bad test set early."""
+        if self._has_registered_all:
+            return
+        self._has_registered_all = True
+        for split in SPLITS:
             try:
-                self.snapshot.catalog.sets(split)
-                for job in () if self.snapshot.config.cache else self.snapshot.jobs(split):
-                    if isinstance(job, BatchJob):
-                        self.group.pool.register(job)
+                self._register(split)
             except (DataError, FileNotFoundError) as error:
                 self.notifier.show(Notice.warning("split-unusable", f"The {split} split cannot be used: {error}"))
-            except Exception:  # the same is raised if that split is ever asked for
+            except Exception:  # it is raised again if the split is ever used
                 continue
 
-    def _loader(self, job: BatchJob | Stream, split: str, number: int) -> AnyLoader:
-        if not isinstance(job, BatchJob):
-            config, preprocessing = self.snapshot.config, self.snapshot.rules.of_sets(split)[number]
-            return stream_loader(job, config, preprocessing, split, self.group.environment.placement())
-        if (split, number) in self._loaders:
-            loader, runner, known = self._loaders[split, number]
-            runner.update(runner.spec if job is known else self._spec(job, split, number))
-        else:
-            runner = LoaderRunner(self.group, self._spec(job, split, number), LoaderState(self.seed), self)
-            loader = Loader(runner)
-            if runner.training:
-                if self.training:
-                    _continue(runner, self.training.state)
-                self.training = runner
-        self._loaders[split, number] = loader, runner, job
-        return loader
+    def _register(self, split: str) -> None:
+        self.snapshot.catalog.sets(split)
+        if self.snapshot.config.cache:  # making the jobs would build a pack that may never be needed
+            return
+        for job in self.snapshot.jobs(split):
+            if isinstance(job, BatchJob):
+                self.group.pool.register(job)
 
-    def _spec(self, job: BatchJob, split: str, number: int) -> LoaderSpec:
+    def _stream_loader(self, dataset: Stream, split: str, set_number: int) -> DataLoader[Any]:
+        preprocessing = self.snapshot.rules.of_sets(split)[set_number]
+        return stream_loader(dataset, self.snapshot.config, preprocessing, split, self.group.environment.placement())
+
+    def _updated_loader(self, job: BatchJob, split: str, set_number: int) -> Loader:
+        """The loader of one data set, which is made or else updated to load this job."""
+        entry = self._entries.get((split, set_number))
+        if entry is None:
+            runner = self._new_runner(self._spec(job, split, set_number))
+            entry = _LoaderEntry(Loader(runner), runner, job)
+        elif entry.job is job:
+            entry.runner.update(entry.runner.spec)  # this reopens a loader that was closed
+        else:
+            entry.runner.update(self._spec(job, split, set_number))
+        self._entries[split, set_number] = entry._replace(job=job)
+        return entry.loader
+
+    def _new_runner(self, spec: LoaderSpec) -> LoaderRunner:
+        runner = LoaderRunner(self.group, spec, LoaderState(self.seed), owner=self)
+        if runner.training:
+            if self.training:
+                _continue_from(runner, self.training.state)
+            self.training = runner
+        return runner
+
+    def _spec(self, job: BatchJob, split: str, set_number: int) -> LoaderSpec:
         self._check_hold_out(split)
-        snapshot, training = self.snapshot, split == "train"
-        config, catalog, preprocessing = snapshot.config, snapshot.catalog, snapshot.rules.of_sets(split)[number]
-        batch_size = config.batch_size_of(split)
-        ordering = ordering_for(config.sampling, job.samples, catalog.trained, batch_size) if training else None
-        varies = job.user_code.present or any(crop.is_random for crop in job.pipeline.crops)
-        planner = Planner(split, len(job.samples), batch_size, ordering, config.drop_last, varies)
-        stats = self.stats.setdefault((split, number), LoaderStats(split))
+        snapshot = self.snapshot
+        config = snapshot.config
+        preprocessing = snapshot.rules.of_sets(split)[set_number]
+        planner = self._planner(job, split)
+        stats = self.stats.setdefault((split, set_number), LoaderStats(split))
         stats.is_opaque = any(part.reader_traits.is_opaque for part in job.samples.parts)
         stats.why_not_fused = why_not_fused(job.samples, preprocessing)
-        return LoaderSpec(
-            config,
-            planner,
-            Fetcher(job, self.group.pool, config, stats, self.notifier),
-            preprocessing.pixel_format,
-            self._batch_transform(job) if training else None,
-            Extras(job.samples, config.extras) if config.extras else None,
-            snapshot.rules.expectation() if training else None,
-        )
+        fetcher = Fetcher(job, self.group.pool, config, stats, self.notifier)
+
+        batch_transform = None
+        evaluation_output = None
+        if split == "train":
+            batch_transform = self._batch_transform(job)
+            evaluation_output = snapshot.rules.output_to_check_against()
+        extras = Extras(job.samples, config.extras) if config.extras else None
+        return LoaderSpec(config, planner, fetcher, preprocessing.output, batch_transform, extras, evaluation_output)
+
+    def _planner(self, job: BatchJob, split: str) -> Planner:
+        config = self.snapshot.config
+        batch_size = config.batch_size_of(split)
+        ordering = None
+        if split == "train":
+            ordering = ordering_for(config.sampling, job.samples, self.snapshot.catalog.trained, batch_size)
+        may_be_random = job.user_code.present or any(crop.is_random for crop in job.pipeline.crops)
+        return Planner(split, len(job.samples), batch_size, ordering, config.drop_last, may_be_random)
 
     def _check_hold_out(self, split: str) -> None:
+        """Warns if other samples are held out now than while the model was training."""
         catalog = self.snapshot.catalog
         if split not in ("train", "valid") or catalog.held_out is None:
             return
-        now, trained = catalog.samples("valid")[0].fingerprint, self.stats.get(("train", 0))
-        if trained and trained.batches and self._trained_hold_out not in (None, now):
-            self.notifier.show(
-                Notice.warning(
-                    "hold-out-changed",
-                    "The training data or its order has changed, so other samples are now held out, and a model that "
-                    "was trained before has seen some of them. Let source() return the same each time, or pass "
-                    "valid=...",
-                )
+        hold_out = catalog.samples("valid")[0].fingerprint
+        train_stats = self.stats.get(("train", 0))
+        has_trained = train_stats is not None and train_stats.batches > 0
+        if has_trained and self._trained_hold_out not in (None, hold_out):
+            text = (
+                "The training data or its order has changed, so other samples are now held out, and a model that was "
+                "trained before has seen some of them. Let source() return the same each time, or pass valid=..."
             )
-        self._trained_hold_out = now if split == "train" else self._trained_hold_out
+            self.notifier.show(Notice.warning("hold-out-changed", text))
+        if split == "train":
+            self._trained_hold_out = hold_out
 
     def _batch_transform(self, job: BatchJob) -> Callable[..., Any] | None:
+        """The `batch_transform`. Mixup and CutMix are given the number of classes."""
         transform = self.snapshot.config.batch_transform
         if not isinstance(transform, Mix) or not transform.mixes:
             return transform
@@ -208,14 +274,14 @@ class Engine:
                 "Mixup and CutMix in batch_transform cannot go with Views in train_transform, since each view would "
                 "get other labels. Pass a function of (views, labels) that mixes the ones you mean."
             )
-        names = self.snapshot.catalog.class_map.names
-        if names is None:
+        classes = self.snapshot.catalog.class_map.names
+        if classes is None:
             raise UsageError("Mixup and CutMix need the number of classes. Pass classes=[...].")
-        return functools.partial(transform, num_classes=len(names))
+        return functools.partial(transform, num_classes=len(classes))
 
 
-def _continue(runner: LoaderRunner, earlier: LoaderState) -> None:
+def _continue_from(runner: LoaderRunner, earlier: LoaderState) -> None:
     """Starts a loader where the one with the earlier settings stopped, so that no epoch is repeated."""
-    runner.set_epoch(earlier.next_start[0])
+    runner.set_epoch(earlier.next_start.epoch)
     if earlier.resuming and earlier.saved and earlier.seed is runner.state.seed:
         runner.restore(earlier.saved)

@@ -1,4 +1,4 @@
-"""One image from a path, bytes or PIL to the tensor that a validation batch would hold for it."""
+"""The function behind `data.preprocess`, which turns one image into the tensor that a validation batch would hold."""
 
 import dataclasses
 import os
@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from PIL import Image, JpegImagePlugin
 
+from lit_loaders import _compat
 from lit_loaders._base.errors import ImageError, SampleError, UsageError
 from lit_loaders._base.options import DecodeOptions
 from lit_loaders._base.seeding import preserved_globals
@@ -26,57 +27,74 @@ from lit_loaders.storage.paths import as_location
 from lit_loaders.transforms.resize import whole_pixels
 from lit_loaders.transforms.steps import run_steps
 
-# Opening sets Pillow's global limits for a moment, and a server calls this from many threads.
+# Opening an image sets Pillow's global limits for a moment, and a server calls this from many threads.
 _OPENING = threading.Lock()
 
 
 class Preprocessor:
-    """The function behind `data.preprocess`. It holds no data, so a model can keep it and be pickled."""
+    """The evaluation transform as a function of one image. It holds no data, so a model can keep it and be pickled."""
 
     def __init__(self, preprocessing: Preprocessing, storage_options: Mapping[str, Any] | None) -> None:
         for part in preprocessing.parts:
-            _check_not_opaque(part, preprocessing.pipeline.decode.channels)
-        self._pipeline, self._storage_options = preprocessing.pipeline, storage_options
-        self._pixel_format = preprocessing.pixel_format._replace(channels_last=False)
-        self._own_transforms = list(preprocessing.choice.own_transforms[:1])
-        self._is_torchvisions = any(part.files for part in preprocessing.parts)
-        self._reads_as_stored = preprocessing.reads_as_stored
+            _check_can_repeat(part, preprocessing.pipeline.decode.channels)
+        self._pipeline = preprocessing.pipeline
+        self._storage_options = storage_options
+        self._output = dataclasses.replace(preprocessing.output, channels_last=False)
+        self._dataset_transforms = list(preprocessing.selected.dataset_transforms[:1])
+        self._reads_as_torchvision = any(part.files for part in preprocessing.parts)
+        self._ignores_exif = preprocessing.ignores_exif
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(_compat.upgrade_preprocessor_state(state))
 
     def __call__(self, image: Any) -> Any:
-        is_path = isinstance(image, str | os.PathLike)
-        name = printable(os.fspath(image)) if is_path else "the image"
-        contents = ArchiveStorage(self._storage_options).read(as_location(image)) if is_path else self._contents(image)
+        if isinstance(image, str | os.PathLike):
+            name = printable(os.fspath(image))
+            image = ArchiveStorage(self._storage_options).read(as_location(image))
+        else:
+            name = "the image"
+            image = self._as_bytes_if_possible(image)
         try:
-            value = self._transform(contents)
+            sample = self._transform(image)
         except ImageError as error:
             raise SampleError(f"Could not load {name}: {error}.") from None
-        transfer = DeviceTransfer(torch.device("cpu"), self._pixel_format, pin=False, may_use_cuda=False)
-        return _only_sample(transfer.stage(collate_marked([value]))[0])
+        transfer = DeviceTransfer(torch.device("cpu"), self._output, pin=False, may_use_cuda=False)
+        return _first_sample(transfer.stage(collate_marked([sample])).batch)
 
-    def _contents(self, image: Any) -> Any:
-        """The image itself, or its file where that gives the very pixels of the loader and the image may not."""
+    def _as_bytes_if_possible(self, image: Any) -> Any:
+        """The bytes of an open file, or of a JPEG that Pillow has opened and not decoded. Anything else is unchanged.
+
+        Our decoder scales a large JPEG, so only its bytes give exactly the loader's pixels.
+        """
         if hasattr(image, "read"):
             return image.read()
-        if not isinstance(image, Image.Image):
-            return image
-        # The decoder scales a large JPEG. Only one that Pillow has not read yet is sure to be the same as its file.
-        is_unread = isinstance(image, JpegImagePlugin.JpegImageFile) and image.tile and not image.decoderconfig
-        if is_unread and (file := getattr(image, "fp", None)) and not (image.tell() or self._pipeline.decode.reader):
+        file = getattr(image, "fp", None)
+        if file and _is_undecoded_jpeg(image) and not self._pipeline.decode.reader:
             file.seek(0)
             return file.read()
         return image
 
     def _transform(self, image: Any) -> Any:
         pipeline = self._pipeline
-        if self._is_torchvisions:
-            is_encoded = isinstance(image, Buffer)
-            image = as_torchvision_reads(bytes(image) if is_encoded else image, self._reads_as_stored)
-        if self._own_transforms:
-            pixels = whole_pixels(_open(image, dataclasses.replace(pipeline.decode, channels=3)), 3)
-            image = run_steps([step for step in self._own_transforms if step is not None], pixels)
-            if not is_image(image, True, pipeline.decode.channels):
+        if self._reads_as_torchvision:
+            if isinstance(image, Buffer):
+                image = bytes(image)
+            image = as_torchvision_reads(image, self._ignores_exif)
+        if self._dataset_transforms:
+            as_rgb = dataclasses.replace(pipeline.decode, channels=3)
+            pixels = whole_pixels(_open(image, as_rgb), 3)
+            steps = [step for step in self._dataset_transforms if step is not None]
+            image = run_steps(steps, pixels)
+            if not is_image(image, True, pipeline.decode.channels):  # the Dataset's transform has made floats
                 return image
         return pipeline.apply(_open(image, pipeline.decode), seed=0, epoch=0)
+
+
+def _is_undecoded_jpeg(image: Image.Image) -> bool:
+    """Whether a PIL image is still sure to equal its file: not loaded, not drafted, and at its first frame."""
+    if not isinstance(image, JpegImagePlugin.JpegImageFile):
+        return False
+    return bool(image.tile) and not image.decoderconfig and image.tell() == 0
 
 
 def _open(image: Any, decode: DecodeOptions) -> LazyImage:
@@ -87,19 +105,24 @@ def _open(image: Any, decode: DecodeOptions) -> LazyImage:
     return lazy
 
 
-def _only_sample(batch: Any) -> Any:
+def _first_sample(batch: Any) -> Any:
     if isinstance(batch, dict):
-        return {key: _only_sample(member) for key, member in batch.items()}
-    return list(map(_only_sample, batch)) if isinstance(batch, list | tuple) else batch[0]
+        return {key: _first_sample(member) for key, member in batch.items()}
+    if isinstance(batch, list | tuple):
+        return [_first_sample(member) for member in batch]
+    return batch[0]
 
 
-def _check_not_opaque(part: SourceSubset, channels: int) -> None:
+def _check_can_repeat(part: SourceSubset, channels: int) -> None:
+    """Raises for a Dataset that transforms its images in `__getitem__`, where no single image can be passed in."""
     if not part.reader_traits.is_opaque:
         return
-    with preserved_globals():
-        leaves_it_to_us = not part.own_transforms and map_images(part.source[0], lambda image: image, channels)[1]
-    if not leaves_it_to_us:
-        raise UsageError(
-            f"{part.origin} transforms its images in its own __getitem__, so preprocess cannot do the same. Call that "
-            "transform yourself, or let the Dataset return (encoded bytes, label) and pass it as eval_transform."
-        )
+    if not part.own_transforms:
+        with preserved_globals():
+            _, returns_raw_image = map_images(part.source[0], lambda image: image, channels)
+        if returns_raw_image:
+            return
+    raise UsageError(
+        f"{part.origin} transforms its images in its own __getitem__, so preprocess cannot do the same. Call that "
+        "transform yourself, or let the Dataset return (encoded bytes, label) and pass it as eval_transform."
+    )

@@ -1,4 +1,4 @@
-"""The evaluation preprocessing as a checkpoint holds it, and the arguments that repeat it."""
+"""Converts the evaluation preprocessing to the plain values that a checkpoint holds, and those back to arguments."""
 
 import contextlib
 import dataclasses
@@ -12,103 +12,145 @@ from lit_loaders._base.serialization import TARGET, NotPlainError, from_plain, i
 from lit_loaders.engine.preprocessing import Preprocessing
 from lit_loaders.sources import datasets
 from lit_loaders.transforms.base import Crop
-from lit_loaders.transforms.normalization import is_same_normalization
+from lit_loaders.transforms.normalization import Normalization, is_same_normalization
 from lit_loaders.transforms.pipeline import Pipeline
 from lit_loaders.transforms.recipes.recognise import flatten
 from lit_loaders.transforms.saved_steps import restored_step, saved_step
 from lit_loaders.transforms.views import Views
 
+# The saved "crop" of a transform that has other steps than our crops.
 CUSTOM = "custom"
 # The arguments that decide the pixels of evaluation.
 PREPROCESSING = ("eval_transform", "image_size", "normalize", "mean", "std", "decode")
 
 
 class UnsavedCodeError(UsageError):
-    """An error for a checkpoint whose preprocessing needs code of the user's, which it cannot hold."""
+    """An error for a checkpoint whose preprocessing needs the user's code, which a checkpoint cannot hold."""
 
     @classmethod
-    def of(cls, what: str, argument: str, override: str) -> "UnsavedCodeError":
+    def of(cls, code: str, argument: str, override: str) -> "UnsavedCodeError":
         return cls(
-            f"The checkpoint was validated with {what} of your own, which it cannot hold. Pass that again.\n"
+            f"The checkpoint was validated with {code} of your own, which it cannot hold. Pass that again.\n"
             f"  In Python: load_classifier(CHECKPOINT, {argument}=...), or the same in preprocessing_from\n"
             f"  To predict and evaluate: '{override}'"
         )
 
 
-def described(preprocessing: Preprocessing) -> dict[str, Any]:
-    """A preprocessing in plain values.
+def to_state(preprocessing: Preprocessing) -> dict[str, Any]:
+    """A Preprocessing as plain values.
 
-    `crop` is "custom" for anything but crops. Then `views` has each view's steps, if they are all a library's.
+    For a transform with other steps than crops, "crop" is CUSTOM. If all of its steps come from torchvision, timm or
+    Albumentations, "views" then lists the steps of each view.
     """
-    pipeline, (mean, std) = preprocessing.pipeline, preprocessing.pixel_format.normalization or (None, None)
-    decode, own = pipeline.decode, preprocessing.choice.own_transforms
-    is_custom = pipeline.steps or own or any(crop.is_users for crop in pipeline.crops)
-    facts = {
+    pipeline = preprocessing.pipeline
+    decode = pipeline.decode
+    dataset_transforms = preprocessing.selected.dataset_transforms
+    is_custom = pipeline.steps or dataset_transforms or any(crop.is_users for crop in pipeline.crops)
+    crop = CUSTOM if is_custom else _saved_crops(pipeline)
+    mean, std = preprocessing.uint8_normalization or (None, None)
+    value_range = None
+    if decode.value_range:
+        value_range = [float(value) for value in decode.value_range]
+    state = {
         "image_size": pipeline.views[0].size(0),
-        "crop": CUSTOM if is_custom else _saved_crops(pipeline),
+        "crop": crop,
         "mean": mean,
         "std": std,
         "channels": decode.channels,
-        "exif_orientation": bool(decode.exif_orientation) and not preprocessing.reads_as_stored,
-        "value_range": decode.value_range and [float(value) for value in decode.value_range],
+        "exif_orientation": bool(decode.exif_orientation) and not preprocessing.ignores_exif,
+        "value_range": value_range,
     }
-    if is_custom and not own:
+    if is_custom and not dataset_transforms:
         with contextlib.suppress(NotPlainError):
-            facts |= {"views": _saved_views(pipeline), "has_views": pipeline.has_views}
-    flags = {"has_reader": decode.reader is not None, "has_dataset_code": _has_dataset_code(preprocessing)}
-    return dict(to_plain(facts | {name: True for name, flag in flags.items() if flag}, list))
+            state["views"] = _saved_views(pipeline)
+            state["has_views"] = pipeline.has_views
+    if decode.reader is not None:
+        state["has_reader"] = True
+    if _has_dataset_code(preprocessing):
+        state["has_dataset_code"] = True
+    return dict(to_plain(state, list))
 
 
-def warn_of_changes(saved: Mapping[str, Any], now: Mapping[str, Any], advice: str = "") -> None:
-    changed = [name for name in saved if saved[name] != now.get(name) and name != "has_dataset_code"]
-    if is_same_normalization(*(one["mean"] and (one["mean"], one["std"]) for one in (saved, now))):
-        changed = [name for name in changed if name not in ("mean", "std")]
-    if changed:
-        changes = "; ".join(f"{name} was {saved[name]} and is now {now.get(name)}" for name in changed)
-        Notice.warning(
-            "preprocessing-differs", f"The preprocessing differs from the checkpoint's: {changes}.{advice}"
-        ).emit()
+def warn_of_changes(saved: Mapping[str, Any], present: Mapping[str, Any], advice: str = "") -> None:
+    """Warns if two results of `to_state` give different pixels."""
+    ignored = {"has_dataset_code"}
+    if is_same_normalization(_normalization_in(saved), _normalization_in(present)):
+        ignored |= {"mean", "std"}
+    changes = []
+    for name, value in saved.items():
+        if name not in ignored and value != present.get(name):
+            changes.append(f"{name} was {value} and is now {present.get(name)}")
+    if changes:
+        text = f"The preprocessing differs from the checkpoint's: {'; '.join(changes)}.{advice}"
+        Notice.warning("preprocessing-differs", text).emit()
 
 
 def preprocessing_arguments(
     saved: Mapping[str, Any], eval_transform: Any = None, reader: Callable[[bytes], Any] | None = None
 ) -> dict[str, Any]:
-    """The ImageDataModule arguments that repeat a saved preprocessing, with the user's code that it lacks."""
+    """The ImageDataModule arguments that repeat a saved preprocessing. The user supplies any code that it lacks."""
     if saved.get("has_reader") and reader is None:
         raise UnsavedCodeError.of("a reader", "reader", "data.decode.reader={_target_:my_module.read,_partial_:true}")
     if saved.get("has_dataset_code") and eval_transform is None:
-        Notice.warning(
-            "dataset-code-not-saved",
-            "The checkpoint was validated on a Dataset with code of its own, and holds only what came after that. "
-            "If the Dataset changes its images, pass the whole transform as eval_transform.",
-        ).emit()
-    normalization = {"normalize": False} if saved["mean"] is None else {"mean": saved["mean"], "std": saved["std"]}
-    return normalization | {
+        text = (
+            "The checkpoint was validated on a Dataset with code of its own, and holds only the steps after that code. "
+            "If the Dataset changes its images, pass the whole transform as eval_transform."
+        )
+        Notice.warning("dataset-code-not-saved", text).emit()
+    if eval_transform is None:
+        eval_transform = _restored_transform(saved)
+    arguments: dict[str, Any] = {"mean": saved["mean"], "std": saved["std"]}
+    if saved["mean"] is None:
+        arguments = {"normalize": False}
+    return arguments | {
         "image_size": tuple(saved["image_size"]),
-        "eval_transform": _restored_transform(saved) if eval_transform is None else eval_transform,
+        "eval_transform": eval_transform,
         "decode": DecodeOptions(saved["channels"], saved["exif_orientation"], saved["value_range"], reader=reader),
     }
 
 
+def _normalization_in(state: Mapping[str, Any]) -> Normalization | None:
+    if not state["mean"]:
+        return None
+    return state["mean"], state["std"]
+
+
 def _saved_crops(pipeline: Pipeline) -> Any:
+    """The crop of a pipeline without other steps, or the Views of its crops."""
     if not pipeline.has_views:
-        return pipeline.crop and pipeline.crop.saved()
-    return Views(*(dataclasses.replace(view.crop, size=view.size(0)) if view.crop else [] for view in pipeline.views))
+        return None if pipeline.crop is None else pipeline.crop.saved()
+    crops: list[Any] = []
+    for view in pipeline.views:
+        if view.crop is None:
+            crops.append([])
+        else:
+            crops.append(dataclasses.replace(view.crop, size=view.size(0)))
+    return Views(*crops)
 
 
 def _saved_views(pipeline: Pipeline) -> list[list[dict[str, Any]]]:
     views = []
     for view in pipeline.views:
-        crop = view.crop and dataclasses.replace(view.crop, size=view.size(0) if pipeline.has_views else None)
-        views.append([saved_step(step) for step in flatten([crop, *view.steps])])
+        steps = list(view.steps)
+        if view.crop is not None:
+            # A single view takes its size from "image_size".
+            size = view.size(0) if pipeline.has_views else None
+            steps.insert(0, dataclasses.replace(view.crop, size=size))
+        views.append([saved_step(step) for step in flatten(steps)])
     return views
 
 
 def _has_dataset_code(preprocessing: Preprocessing) -> bool:
-    opaque = [part for part in preprocessing.parts if part.reader_traits.is_opaque]
-    kinds = {type(leaf) for part in opaque for leaf in datasets.leaves(part.source)}
-    is_unknown = any(is_users_class(kind) and not kind.__module__.startswith("torchvision.") for kind in kinds)
-    return is_unknown or any(part.own_transforms for part in opaque)
+    """Whether a Dataset's own `__getitem__` may change the images before our transform gets them."""
+    for part in preprocessing.parts:
+        if not part.reader_traits.is_opaque:
+            continue
+        if part.own_transforms:
+            return True
+        for dataset in datasets.leaves(part.source):
+            if is_users_class(type(dataset)) and not type(dataset).__module__.startswith("torchvision."):
+                return True
+    return False
 
 
 def _restored_transform(saved: Mapping[str, Any]) -> Any:
@@ -116,10 +158,12 @@ def _restored_transform(saved: Mapping[str, Any]) -> Any:
         views = [list(map(restored_step, steps)) for steps in saved["views"]]
         return Views(*views) if saved["has_views"] else views[0]
     if saved["crop"] == CUSTOM:
-        raise UnsavedCodeError.of(
-            "a transform", "eval_transform", "data.eval_transform={_target_:my_module.make_transform}"
-        )
-    crop = saved["crop"] and from_plain({TARGET: "lit_loaders.EvalCrop"} | saved["crop"])
-    if crop and not isinstance(crop, Crop | Views):
+        override = "data.eval_transform={_target_:my_module.make_transform}"
+        raise UnsavedCodeError.of("a transform", "eval_transform", override)
+    if not saved["crop"]:
+        return False
+    # An EvalCrop is saved without its class name.
+    crop = from_plain({TARGET: "lit_loaders.EvalCrop"} | saved["crop"])
+    if not isinstance(crop, Crop | Views):
         raise UsageError(f"The checkpoint has a crop that this release does not know: {crop}. Upgrade lit-loaders.")
-    return crop or False
+    return crop

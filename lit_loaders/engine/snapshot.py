@@ -1,8 +1,9 @@
-"""What the hooks last returned, and the samples, transforms and jobs that follow from it."""
+"""The results of the user's hooks, and the samples, transforms and worker jobs that are built from them."""
 
 import dataclasses
 import functools
 import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from lit_loaders._base.errors import DataError, UsageError
@@ -11,21 +12,22 @@ from lit_loaders.catalog.catalog import Catalog, Stream
 from lit_loaders.catalog.class_map import ClassMap
 from lit_loaders.catalog.holdout import HoldOut
 from lit_loaders.catalog.store import SourceStore
+from lit_loaders.engine import saved_preprocessing
 from lit_loaders.engine.config import DataConfig
-from lit_loaders.engine.preprocessing import Preprocessing, PreprocessingRules
+from lit_loaders.engine.preprocessing import Preprocessing
+from lit_loaders.engine.preprocessing_rules import PreprocessingRules
 from lit_loaders.engine.preprocessor import Preprocessor
-from lit_loaders.engine.saved_preprocessing import described, warn_of_changes
 from lit_loaders.loading.worker.job import BatchJob
 from lit_loaders.loading.worker.modes import make_job
 from lit_loaders.pool.cores import usable_cores
 from lit_loaders.pool.pool import Pool
-from lit_loaders.samplers.orders import Sampling
 from lit_loaders.sources.base import SourceTraits
 from lit_loaders.sources.samples import ConcatSource
+from lit_loaders.transforms.pipeline import Pipeline
 
 
 class Hooks(Protocol):
-    """The two methods through which a DataModule gives its data and transforms."""
+    """The two methods through which an Engine gets its data and transforms. ImageDataModule documents them."""
 
     def source(self, split: str) -> Any: ...
 
@@ -33,9 +35,12 @@ class Hooks(Protocol):
 
 
 class FromCheckpoint(NamedTuple):
-    """What a loaded checkpoint says of the data: its classes, and the fingerprint of its training samples.
+    """The facts about the data that were loaded from a checkpoint.
 
-    `preprocessing` is the saved one, until that of a DataModule from `load_from_checkpoint` has been compared with it.
+    Attributes:
+        classes: The class names. They take precedence over the data's, unless the config lists or selects classes.
+        fingerprint: The fingerprint of the training samples.
+        preprocessing: The saved preprocessing, until it has been compared with the present one.
     """
 
     classes: list[str] | None = None
@@ -43,143 +48,211 @@ class FromCheckpoint(NamedTuple):
     preprocessing: dict[str, Any] | None = None
 
 
-class DataSnapshot:
-    """The user's data and transforms under one config. Each hook is asked once for a split, until that is forgotten.
+class _CachedHook:
+    """A hook that is called once for each split, until its result is removed from `results`."""
 
-    The `saved` classes outrank the data's own, unless the config lists or selects classes.
+    def __init__(self, call: Callable[[str], Any]) -> None:
+        self._call = call
+        self.results: dict[str, Any] = {}
+
+    def __call__(self, split: str) -> Any:
+        if split not in self.results:
+            self.results[split] = self._call(split)
+        return self.results[split]
+
+
+class DataSnapshot:
+    """The user's data and transforms under one config. Everything in it is built on first use, and kept until `forget`.
+
+    Attributes:
+        config: The settings.
+        store: The opened sources, which outlive the snapshot.
+        notifier: The Engine's Notifier.
+        saved: The facts from a checkpoint that was loaded.
     """
 
     def __init__(
         self, hooks: Hooks, config: DataConfig, store: SourceStore, notifier: Notifier, saved: FromCheckpoint
     ) -> None:
-        self.config, self.store, self.saved = config, store, saved
-        # The DataModule holds this, and a cycle would keep its workers alive until a garbage collection.
-        self._hooks: Hooks = weakref.proxy(hooks)
-        self._sources: dict[str, Any] = {}
-        self._transforms: dict[str, Any] = {}
+        self.config = config
+        self.store = store
         self.notifier = notifier
+        self.saved = saved
+        # The hooks' owner holds this object, and a cycle would keep the workers alive until a garbage collection.
+        weak_hooks: Hooks = weakref.proxy(hooks)
+        self._source = _CachedHook(lambda split: weak_hooks.source(split))
+        self._transform = _CachedHook(lambda split: weak_hooks.transform(split))
+        self._catalog: Catalog | None = None
+        self._rules: PreprocessingRules | None = None
+        self._preprocessor: Preprocessor | None = None
         self._jobs: dict[str, list[BatchJob | Stream]] = {}
-        self._stamps: weakref.WeakKeyDictionary[SourceTraits, str | None] = weakref.WeakKeyDictionary()
-        # A Sampler's indices are into the whole source, so nothing can be held out from under it.
-        self._forgoes_hold_out = not isinstance(config.sampling, Sampling)
+        self._content_stamps: weakref.WeakKeyDictionary[SourceTraits, str | None] = weakref.WeakKeyDictionary()
+
+    @property
+    def catalog(self) -> Catalog:
+        """The samples of each split."""
+        if self._catalog is None:
+            self._catalog = self._make_catalog()
+        return self._catalog
+
+    @property
+    def rules(self) -> PreprocessingRules:
+        """The transforms of each split."""
+        if self._rules is None:
+            self._rules = PreprocessingRules(self.config, self.catalog, self._transform)
+        return self._rules
+
+    @property
+    def preprocessor(self) -> Preprocessor:
+        """The evaluation transform, as a function of one image."""
+        if self._preprocessor is None:
+            self._preprocessor = self._make_preprocessor()
+        return self._preprocessor
+
+    def jobs(self, split: str) -> list[BatchJob | Stream]:
+        """The workers' job for each set of a split. An IterableDataset stands for itself. This builds any cache."""
+        if split not in self._jobs:
+            self._jobs[split] = self._make_jobs(split)
+        return self._jobs[split]
+
+    def job(self, data: ConcatSource, preprocessing: Preprocessing, split: str, set_number: int) -> BatchJob:
+        """A new job that loads these samples."""
+        samples = preprocessing.applied_to(data)
+        pipeline = preprocessing.pipeline
+        if all(part.traits.is_pack for part in samples.parts):
+            pipeline = pipeline.without_reader()
+        if self.config.cache:
+            samples, pipeline = self._through_cache(samples, pipeline, split, set_number)
+        return make_job(samples, pipeline, self.config.worker_init_fn, self.config.collate_fn)
+
+    def may_change_in_place(self) -> bool:
+        """Whether the training samples or their weights are objects that the user can change."""
+        sets = self.catalog.samples("train")
+        if getattr(self.config.sampling, "weights", None) is not None:
+            return True
+        return any(part.traits.in_memory for samples in sets for part in samples.parts)
 
     def forget(self, splits: set[str], check_files: bool) -> None:
-        """Drops the hooks' results for these splits, and all that follows from them.
+        """Drops the hooks' results for these splits, and everything that was built from them.
 
-        With `check_files`, a cache looks at every file's times again, which is too slow to do in each epoch.
+        With `check_files`, a cache reads every file's times again, which is too slow to do in each epoch.
         """
         for split in splits:
-            self._sources.pop(split, None)
-            self._transforms.pop(split, None)
-        # Training's data gives every split its classes, and may give validation its samples.
-        self._jobs = {split: jobs for split, jobs in self._jobs.items() if not splits & {split, "train"}}
+            self._source.results.pop(split, None)
+            self._transform.results.pop(split, None)
+            self._jobs.pop(split, None)
+        # The training data gives every split its classes, and may give validation its samples.
+        if "train" in splits:
+            self._jobs = {}
         self._drop_catalog()
         if check_files:
-            self._stamps.clear()
+            self._content_stamps.clear()
 
     def use_classes(self, names: list[str]) -> None:
-        self.saved, self._jobs = self.saved._replace(classes=names), {}
+        """Numbers the classes as a checkpoint does."""
+        self.saved = self.saved._replace(classes=names)
+        self._jobs = {}
         self._drop_catalog()
 
     def use_fingerprint(self, fingerprint: str) -> bool:
-        """Returns whether the samples have to be worked out again, as they may for the first release's hold-out."""
-        is_new, self.saved = fingerprint != self.saved.fingerprint, self.saved._replace(fingerprint=fingerprint)
-        if not is_new or "catalog" not in vars(self) or not self.catalog.has_earlier_hold_out:
+        """Records the fingerprint of a checkpoint's training samples. Returns True if that may change the hold-out."""
+        is_new = fingerprint != self.saved.fingerprint
+        self.saved = self.saved._replace(fingerprint=fingerprint)
+        if not is_new or self._catalog is None or not self._catalog.has_earlier_hold_out:
             return False
         self._jobs = {}
         self._drop_catalog()
         return True
 
+    def expect_preprocessing(self, saved: dict[str, Any] | None) -> None:
+        """Has the evaluation transform compared with a checkpoint's, when it is first used."""
+        self.saved = self.saved._replace(preprocessing=saved)
+
     def _drop_catalog(self) -> None:
-        for name in ("catalog", "rules", "preprocessor"):
-            vars(self).pop(name, None)
+        self._catalog = None
+        self._rules = None
+        self._preprocessor = None
 
-    @functools.cached_property
-    def catalog(self) -> Catalog:
-        config, hooks, sources = self.config, self._hooks, self._sources
+    def _make_catalog(self) -> Catalog:
+        config = self.config
         config.check_together()
-        if self._forgoes_hold_out and config.fold is not None:
-            raise UsageError("fold cannot go with your own Sampler. Use Sampling(weights=...) instead.")
-
-        def source(split: str) -> Any:
-            return sources[split] if split in sources else sources.setdefault(split, hooks.source(split))
-
-        hold_out = dataclasses.replace(config.hold_out, valid_fraction=0) if self._forgoes_hold_out else config.hold_out
-        saved = None if config.select.classes else self.saved.classes
-        names, owner = config.classes or saved, "classes=[...]" if config.classes else "the checkpoint"
-        fixed = ClassMap(names, owner) if names else None
-        has_reader = config.decode.reader is not None
+        hold_out = config.hold_out
+        if config.has_user_sampler:
+            # A Sampler's indices are into the whole source, so no sample can be held out.
+            if config.fold is not None:
+                raise UsageError("fold cannot go with your own Sampler. Use Sampling(weights=...) instead.")
+            hold_out = dataclasses.replace(hold_out, valid_fraction=0)
         return Catalog(
-            source, self.store, self.notifier, hold_out, fixed, True, config.select, self.saved.fingerprint, has_reader
+            self._source,
+            self.store,
+            self.notifier,
+            hold_out,
+            fixed=self._fixed_classes(),
+            selection=config.select,
+            trained_on=self.saved.fingerprint,
+            has_reader=config.decode.reader is not None,
         )
 
-    @functools.cached_property
-    def rules(self) -> PreprocessingRules:
-        return self._rules_for(self.catalog)
+    def _fixed_classes(self) -> ClassMap | None:
+        if self.config.classes:
+            return ClassMap(self.config.classes, "classes=[...]")
+        if self.saved.classes and not self.config.select.classes:
+            return ClassMap(self.saved.classes, "the checkpoint")
+        return None
 
-    @functools.cached_property
-    def preprocessor(self) -> Preprocessor:
+    def _make_preprocessor(self) -> Preprocessor:
         if self.config.collate_fn is not None:
             raise UsageError("preprocess cannot go with collate_fn, which finishes the images itself.")
         try:
             self.catalog.given("train")
             rules = self.rules
-        except (OSError, DataError):  # a model is served where its training data is not
-            rules = self._rules_for(Catalog(lambda _: None, self.store, self.notifier, HoldOut()))
+        except (OSError, DataError):  # a model is often served on a machine without its training data
+            no_data = Catalog(lambda _: None, self.store, self.notifier, HoldOut())
+            rules = PreprocessingRules(self.config, no_data, self._transform)
         self._compare_with_checkpoint(rules)
         return Preprocessor(rules.of_evaluation(), self.config.storage_options)
 
-    def expect_preprocessing(self, saved: dict[str, Any] | None) -> None:
-        self.saved = self.saved._replace(preprocessing=saved)
-
     def _compare_with_checkpoint(self, rules: PreprocessingRules) -> None:
-        """The arguments alone do not restore what a subclass's hook made of them."""
-        if (saved := self.saved.preprocessing) is not None:
-            self.expect_preprocessing(None)
-            advice = " For the pixels of training's validation, use ImageDataModule(**preprocessing_from(CHECKPOINT))."
-            warn_of_changes(saved, described(rules.of_evaluation()), advice)
+        """Warns if the evaluation transform is not the checkpoint's, as when a subclass's hook returns another."""
+        saved = self.saved.preprocessing
+        if saved is None:
+            return
+        self.expect_preprocessing(None)
+        present = saved_preprocessing.to_state(rules.of_evaluation())
+        advice = " To get the checkpoint's pixels, use ImageDataModule(**preprocessing_from(CHECKPOINT))."
+        saved_preprocessing.warn_of_changes(saved, present, advice)
 
-    def _rules_for(self, catalog: Catalog) -> PreprocessingRules:
-        hooks, known = self._hooks, self._transforms
-
-        def transform(split: str) -> Any:
-            return known[split] if split in known else known.setdefault(split, hooks.transform(split))
-
-        return PreprocessingRules(self.config, catalog, transform)
-
-    def may_change_in_place(self) -> bool:
-        """Whether the training samples or their weights are objects that the user can change."""
-        parts = (part for samples in self.catalog.samples("train") for part in samples.parts)
-        return getattr(self.config.sampling, "weights", None) is not None or any(p.traits.in_memory for p in parts)
-
-    def jobs(self, split: str) -> list[BatchJob | Stream]:
-        """A job for each of the split's sets. This builds the cache, if there is to be one."""
-        if split not in self._jobs:
-            sets = enumerate(zip(self.catalog.sets(split), self.rules.of_sets(split), strict=False))
-            jobs: list[BatchJob | Stream] = []
-            for number, (data, preprocessing) in sets:
-                for notice in filter(None, [preprocessing.warning, preprocessing.note]):
+    def _make_jobs(self, split: str) -> list[BatchJob | Stream]:
+        jobs: list[BatchJob | Stream] = []
+        sets = zip(self.catalog.sets(split), self.rules.of_sets(split), strict=False)
+        for set_number, (data, preprocessing) in enumerate(sets):
+            for notice in (preprocessing.warning, preprocessing.log_line):
+                if notice is not None:
                     self.notifier.show(notice)
-                jobs.append(self.job(data, preprocessing, split, number) if isinstance(data, ConcatSource) else data)
-            if jobs and split != "train":
-                self._compare_with_checkpoint(self.rules)
-            if split == "valid" and not jobs and self._forgoes_hold_out and self.config.valid_fraction:
-                message = "With your own Sampler no samples are held out. Pass valid=..., or valid_fraction=0."
-                self.notifier.show(Notice.warning("no-hold-out-under-sampler", message))
-            self._jobs[split] = jobs
-        return self._jobs[split]
+            if isinstance(data, ConcatSource):
+                jobs.append(self.job(data, preprocessing, split, set_number))
+            else:
+                jobs.append(data)
+        if jobs and split != "train":
+            self._compare_with_checkpoint(self.rules)
+        if split == "valid" and not jobs and self.config.has_user_sampler and self.config.valid_fraction:
+            text = "With your own Sampler no samples are held out. Pass valid=..., or valid_fraction=0."
+            self.notifier.show(Notice.warning("no-hold-out-under-sampler", text))
+        return jobs
 
-    def job(self, data: ConcatSource, preprocessing: Preprocessing, split: str, number: int) -> BatchJob:
-        config, samples, pipeline = self.config, preprocessing.applied_to(data), preprocessing.pipeline
-        if all(part.traits.is_pack for part in samples.parts):
-            pipeline = pipeline.without_reader()
-        if config.cache:
-            from lit_loaders.packs.cache import Cache  # pyarrow is slow to import
+    def _through_cache(
+        self, samples: ConcatSource, pipeline: Pipeline, split: str, set_number: int
+    ) -> tuple[ConcatSource, Pipeline]:
+        """The samples and the pipeline that read from cached packs, which are built first if need be."""
+        from lit_loaders.packs.cache import Cache  # pyarrow is slow to import
 
-            new_pool = functools.partial(Pool, config.pool.start_method, config.timeout)
-            # The other ranks wait meanwhile, so the one that builds may use the whole machine.
-            workers = 0 if config.num_workers[split] == 0 else usable_cores()
-            cache = Cache(config.cache, workers, new_pool, config.on_error == "skip", self._stamps)
-            held_out = split == "valid" and self.catalog.held_out is not None
-            samples, pipeline = cache.apply(samples, pipeline, f"{'train' if held_out else split}/{number}")
-        return make_job(samples, pipeline, config.worker_init_fn, config.collate_fn)
+        config = self.config
+        assert config.cache is not None
+        new_pool = functools.partial(Pool, config.pool.start_method, config.timeout)
+        # The other ranks wait meanwhile, so the rank that builds the pack may use the whole machine.
+        workers = 0 if config.num_workers[split] == 0 else usable_cores()
+        skips_bad_samples = config.on_error == "skip"
+        cache = Cache(config.cache, workers, new_pool, skips_bad_samples, self._content_stamps)
+        is_held_out = split == "valid" and self.catalog.held_out is not None
+        source_split = "train" if is_held_out else split
+        return cache.apply(samples, pipeline, f"{source_split}/{set_number}")

@@ -1,4 +1,4 @@
-"""The stock DataLoader on which an IterableDataset runs, with our transforms. It has no random access."""
+"""Loads an IterableDataset. It has no random access, so it runs on a stock DataLoader, with our transforms."""
 
 from typing import Any
 
@@ -22,15 +22,18 @@ from lit_loaders.transforms.pipeline import unapplied_settings
 class _TransformAndCollate:
     """A collate_fn that transforms each item's images, and then stacks and normalises them."""
 
-    def __init__(self, preprocessing: Preprocessing, keys: tuple[str, str] | None) -> None:
-        # Each worker of a stock DataLoader has a copy of this, and cannot reach the Engine's Notifier.
+    def __init__(self, preprocessing: Preprocessing, batch_keys: tuple[str, str] | None) -> None:
+        self._pipeline = preprocessing.pipeline
+        self._output = preprocessing.output
+        self._batch_keys = batch_keys
+        # Each worker of a stock DataLoader has a copy of this object, and cannot reach the Engine's Notifier.
         self._notifier = Notifier()
-        self._pipeline, self._pixel_format, self._keys = preprocessing.pipeline, preprocessing.pixel_format, keys
 
     def __call__(self, items: list[Any]) -> Any:
-        transfer = DeviceTransfer(torch.device("cpu"), self._pixel_format, pin=False, may_use_cuda=False)
-        batch, _ = transfer.finish(transfer.stage(collate_marked([self._transform(item) for item in items])))
-        return formatted(batch, None, self._keys)
+        samples = [self._transform(item) for item in items]
+        transfer = DeviceTransfer(torch.device("cpu"), self._output, pin=False, may_use_cuda=False)
+        batch, _ = transfer.finish(transfer.stage(collate_marked(samples)))
+        return formatted(batch, None, self._batch_keys)
 
     def _transform(self, item: Any) -> Any:
         seed = int(torch.randint(1 << 62, ()))
@@ -41,27 +44,36 @@ class _TransformAndCollate:
                 self._notifier.show(notice)
             return self._pipeline.apply(lazy, seed, 0)
 
-        item, is_applied = map_images(item, transform, self._pipeline.decode.channels)
-        if not is_applied and (notice := unapplied_settings(self._pipeline, has_collate_fn=False)):
-            self._notifier.show(notice)
+        item, had_image = map_images(item, transform, self._pipeline.decode.channels)
+        if not had_image:
+            notice = unapplied_settings(self._pipeline, has_collate_fn=False)
+            if notice is not None:
+                self._notifier.show(notice)
         return item
 
 
 def stream_loader(
     dataset: IterableDataset[Any], config: DataConfig, preprocessing: Preprocessing, split: str, placement: Placement
 ) -> DataLoader[Any]:
+    """A stock DataLoader with the settings of `config`."""
     if config.extras:
         raise UsageError(f"extras needs each sample's index, and the {split} data is an IterableDataset.")
     workers = worker_count(config, split, placement.local_ranks)
     feeds_cuda = placement.device.type == "cuda" or (placement.may_use_cuda and torch.cuda.is_initialized())
+    # A DataLoader without workers refuses these options.
+    worker_options: dict[str, Any] = {}
+    if workers:
+        worker_options = {
+            "timeout": config.timeout or 0,
+            "multiprocessing_context": config.pool.start_method,
+            "persistent_workers": config.persistent_workers,
+        }
     return DataLoader(
         dataset,
         config.batch_size_of(split),
         num_workers=workers,
         collate_fn=config.collate_fn or _TransformAndCollate(preprocessing, config.batch_keys),
         pin_memory=config.pin_memory and feeds_cuda,
-        timeout=(config.timeout or 0) if workers else 0,
         worker_init_fn=config.worker_init_fn,
-        multiprocessing_context=config.pool.start_method if workers else None,
-        persistent_workers=config.persistent_workers and workers > 0,
+        **worker_options,
     )

@@ -1,6 +1,6 @@
-"""Chooses a set's transform among the hook's answer and the own transforms of unwrapped Datasets.
+"""Chooses a data set's transform: the one that the user gave, or the one inside a torchvision Dataset.
 
-A Dataset's transform is either a whole recipe, which an explicit transform replaces, or a preparation that runs first.
+A Dataset's transform is a complete recipe, which an explicit transform replaces, or a preparation that runs first.
 """
 
 import contextlib
@@ -18,113 +18,173 @@ from lit_loaders.transforms.crops import EvalCrop, TrainCrop
 from lit_loaders.transforms.pipeline import recipes_of
 from lit_loaders.transforms.recipes.recognise import Recipe
 
-_TRAIN_CROP, _EVAL_CROP = TrainCrop(), EvalCrop()
+_DEFAULT_TRAIN_CROP = TrainCrop()
+_DEFAULT_EVAL_CROP = EvalCrop()
 
 
 def default_transform(split: str) -> Crop:
-    """The same object each time, by which it is told from a crop that the user chose."""
-    return _TRAIN_CROP if split == "train" else _EVAL_CROP
+    """A split's default crop. It is always the same object, so `is_default` can tell it from an equal explicit one."""
+    return _DEFAULT_TRAIN_CROP if split == "train" else _DEFAULT_EVAL_CROP
 
 
 def is_default(transform: Any) -> bool:
-    return transform is _TRAIN_CROP or transform is _EVAL_CROP
+    return transform is _DEFAULT_TRAIN_CROP or transform is _DEFAULT_EVAL_CROP
 
 
-class Choice(NamedTuple):
-    """The `transform` of a set's pipeline, and the Datasets' `own_transforms` that run before it on whole images.
+class SelectedTransform(NamedTuple):
+    """The transforms that one data set's images go through.
 
-    A pipeline that `is_datasets_own` has taken those over. With `replaces_own`, the one in `own_transforms` is not
-    the Datasets' but runs in its place.
+    Attributes:
+        transform: The transform of the Pipeline, whose crop is fused with decoding if it can be.
+        dataset_transforms: The Datasets' transforms that run before it, on whole images.
+        is_from_dataset: True if `transform` is the Dataset's transform.
+        replaces_dataset_transform: True if the one entry of `dataset_transforms` runs in place of the Dataset's.
+        notice: A warning about this choice.
     """
 
     transform: Any
-    own_transforms: Sequence[Any] = ()
-    is_datasets_own: bool = False
-    replaces_own: bool = False
-    warning: Notice | None = None
+    dataset_transforms: Sequence[Any] = ()
+    is_from_dataset: bool = False
+    replaces_dataset_transform: bool = False
+    notice: Notice | None = None
 
 
 def recipes_in(transforms: Sequence[Any]) -> list[Recipe]:
-    return [recipe for transform in transforms if transform is not None for recipe in recipes_of(transform)]
+    """The recipes of all views of these transforms, some of which may be None."""
+    recipes = []
+    for transform in transforms:
+        if transform is not None:
+            recipes += recipes_of(transform)
+    return recipes
 
 
-def choose(given: Any, parts: list[SourceSubset], config: DataConfig) -> Choice:
-    """The choice for data that is used in the split that it was given for."""
-    own = _own_transforms(parts)
-    recipes = recipes_in(own)
-    if config.collate_fn is not None:  # it gets a Dataset's own items
-        return Choice(given, own)
+def opaque_dataset_transforms(parts: Sequence[SourceSubset]) -> list[Any]:
+    """The transforms that Datasets apply in their own `__getitem__`, where we cannot change them."""
+    transforms = []
+    for part in parts:
+        if not part.files:
+            transforms += part.own_transforms
+    return transforms
+
+
+def select_transform(requested: Any, parts: list[SourceSubset], config: DataConfig) -> SelectedTransform:
+    """The transforms for data that is used in the split that it was passed for. `requested` is the hook's result."""
+    dataset_transforms = _unwrapped_dataset_transforms(parts)
+    recipes = recipes_in(dataset_transforms)
+    if config.collate_fn is not None:  # it gets the items just as the Dataset returns them
+        return SelectedTransform(requested, dataset_transforms)
     if not recipes:
-        return Choice(given)
-    if is_default(given) or given is False:
-        is_shared = len(own) == 1 and all(part.files for part in parts)
-        if is_shared and (given is False or all(_is_whole(recipe, config) for recipe in recipes)):
-            return Choice(own[0], is_datasets_own=True)
+        return SelectedTransform(requested)
+    if is_default(requested) or requested is False:
+        is_shared_by_all = len(dataset_transforms) == 1 and all(part.files for part in parts)
+        is_complete = requested is False or all(_is_complete(recipe, config) for recipe in recipes)
+        if is_shared_by_all and is_complete:
+            return SelectedTransform(dataset_transforms[0], is_from_dataset=True)
     elif all(recipe.makes_floats for recipe in recipes):
-        return Choice(
-            given,
-            warning=Notice.warning(
-                "dataset-transform-replaced",
-                f"The DataModule's train_transform, eval_transform or transform() takes the place of "
-                f"{parts[0].origin}'s own transform. Drop one.",
-            ),
-        )
-    return Choice(given, own)
+        return SelectedTransform(requested, notice=_replaced_notice(parts[0].origin))
+    return SelectedTransform(requested, dataset_transforms)
 
 
-def choose_for_hold_out(given: Any, training: Choice, parts: list[SourceSubset], config: DataConfig) -> Choice:
-    """The choice for validation samples that come out of the training data. It keeps augmentation out if it can."""
-    own, origin = _own_transforms(parts), parts[0].origin
-    recipes = recipes_in(own)
-    augmented = Notice.warning(
+def select_hold_out_transform(
+    requested: Any, training: SelectedTransform, parts: list[SourceSubset], config: DataConfig
+) -> SelectedTransform:
+    """The transforms for samples that are held out of the training data, without augmentation if possible."""
+    dataset_transforms = _unwrapped_dataset_transforms(parts)
+    recipes = recipes_in(dataset_transforms)
+    origin = parts[0].origin
+    with_augmentation = SelectedTransform(requested, dataset_transforms, notice=_augmented_notice(origin))
+
+    opaque_recipes = recipes_in(opaque_dataset_transforms(parts))
+    if opaque_recipes or config.collate_fn is not None:
+        # The Dataset's transform cannot be taken out of these items.
+        if all(_is_deterministic(recipe) for recipe in opaque_recipes + recipes):
+            return SelectedTransform(requested, dataset_transforms)
+        return with_augmentation
+
+    training_uses_it = training.is_from_dataset or bool(training.dataset_transforms)
+    if not recipes or not training_uses_it:
+        return SelectedTransform(requested)
+
+    is_complete = training.is_from_dataset or all(recipe.makes_floats for recipe in recipes)
+    if is_complete and not is_default(requested):
+        return SelectedTransform(requested)
+    if all(_is_deterministic(recipe) for recipe in recipes):
+        if training.is_from_dataset:
+            return training
+        return SelectedTransform(requested, dataset_transforms)
+    if is_complete:
+        return _without_random_recipe(requested, recipes, origin) or with_augmentation
+    if len(dataset_transforms) == len(recipes) == 1 and recipes[0].is_known:
+        return _with_deterministic_steps(requested, recipes[0])
+    if is_default(training.transform) and not is_default(requested):
+        # With an eval_transform and no train_transform, the Dataset's transform is probably the whole training recipe.
+        return SelectedTransform(requested, notice=_steps_dropped_notice(origin))
+    return with_augmentation
+
+
+def _without_random_recipe(requested: Any, recipes: list[Recipe], origin: str) -> SelectedTransform | None:
+    """The default crop alone, if it can take the size and the normalisation of the Dataset's random recipes."""
+    if not all(recipe.is_random and recipe.is_seen for recipe in recipes):
+        return None
+    if all(recipe.is_known for recipe in recipes):
+        return SelectedTransform(requested)
+    return SelectedTransform(requested, notice=_steps_dropped_notice(origin))
+
+
+def _with_deterministic_steps(requested: Any, preparation: Recipe) -> SelectedTransform:
+    if not preparation.fixed_steps:
+        return SelectedTransform(requested)
+    return SelectedTransform(requested, [Compose(preparation.fixed_steps)], replaces_dataset_transform=True)
+
+
+def _is_complete(recipe: Recipe, config: DataConfig) -> bool:
+    """Whether a Dataset's transform makes floats, or is a resizing crop that the default crop would only crop again."""
+    if recipe.makes_floats:
+        return True
+    has_wanted_size = "image_size" in config.defaulted or recipe.size in (None, config.image_size)
+    return recipe.crop is not None and recipe.cuts and has_wanted_size
+
+
+def _is_deterministic(recipe: Recipe) -> bool:
+    return recipe.is_known and not recipe.is_random
+
+
+def _unwrapped_dataset_transforms(parts: list[SourceSubset]) -> list[Any]:
+    """The transforms of the Datasets whose files we read ourselves. Equal transforms count once."""
+    transforms = []
+    for part in parts:
+        if part.files:
+            transforms += [transform for transform, _ in part.files.transforms]
+    if len(transforms) < 2:
+        return transforms
+    distinct: dict[object, Any] = {}
+    for transform in transforms:
+        key: object = id(transform)
+        with contextlib.suppress(Exception):  # a lambda cannot be pickled
+            key = pickle.dumps(transform)
+        distinct.setdefault(key, transform)
+    return list(distinct.values())
+
+
+def _replaced_notice(origin: str) -> Notice:
+    return Notice.warning(
+        "dataset-transform-replaced",
+        f"The DataModule's train_transform, eval_transform or transform() takes the place of {origin}'s own "
+        "transform. Drop one.",
+    )
+
+
+def _augmented_notice(origin: str) -> Notice:
+    return Notice.warning(
         "hold-out-augmented",
         f"Validation is held out of {origin}, so it goes through that Dataset's own transform and any augmentation in "
         "it. Pass valid=..., with a transform of its own.",
     )
-    hidden = recipes_in([transform for part in parts if not part.files for transform in part.own_transforms])
-    if hidden or config.collate_fn is not None:
-        return Choice(given, own, warning=None if all(map(_is_fixed, hidden + recipes)) else augmented)
-    if not recipes or not (training.is_datasets_own or training.own_transforms):
-        return Choice(given)
-    is_whole = training.is_datasets_own or all(recipe.makes_floats for recipe in recipes)
-    if is_whole and not is_default(given):
-        return Choice(given)
-    if all(map(_is_fixed, recipes)):
-        return training if training.is_datasets_own else Choice(given, own)
-    is_known = all(recipe.is_known for recipe in recipes)
-    without = Notice.warning(
-        "hold-out-without-own-steps",
+
+
+def _steps_dropped_notice(origin: str) -> Notice:
+    return Notice.warning(
+        "hold-out-without-custom-steps",
         f"Validation is held out of {origin}, and goes without the steps of your own in that Dataset's transform. "
-        "If one of them is no augmentation, put it into eval_transform, or pass valid=...",
+        "If one of them is not augmentation, put it into eval_transform, or pass valid=...",
     )
-    if is_whole and all(recipe.is_random and recipe.is_seen for recipe in recipes):
-        return Choice(given, warning=None if is_known else without)
-    if not is_whole and is_known and len(own) == len(recipes) == 1:
-        return (
-            Choice(given, [Compose(fixed)], replaces_own=True) if (fixed := recipes[0].fixed_steps) else Choice(given)
-        )
-    if not is_whole and is_default(training.transform) and not is_default(given):  # then it is probably a whole recipe
-        return Choice(given, warning=without)
-    return Choice(given, own, warning=augmented)
-
-
-def _is_whole(recipe: Recipe, config: DataConfig) -> bool:
-    """Whether a Dataset's transform makes floats, or is a resizing crop that the default crop would only crop again."""
-    has_wanted_size = "image_size" in config.defaulted or recipe.size in (None, config.image_size)
-    return recipe.makes_floats or (recipe.crop is not None and recipe.cuts and has_wanted_size)
-
-
-def _is_fixed(recipe: Recipe) -> bool:
-    return recipe.is_known and not recipe.is_random
-
-
-def _own_transforms(parts: list[SourceSubset]) -> list[Any]:
-    """The transforms of the unwrapped Datasets. Those that were made in the same way count once."""
-    transforms = [transform for part in parts if part.files for transform, _ in part.files.transforms]
-    found: dict[object, Any] = {}
-    for transform in transforms:
-        key: object = id(transform)
-        with contextlib.suppress(Exception):  # a lambda
-            key = pickle.dumps(transform) if len(transforms) > 1 else key
-        found.setdefault(key, transform)
-    return list(found.values())

@@ -12,12 +12,18 @@ from lit_loaders._base.errors import UsageError, UsageTypeError
 from lit_loaders.images.lazy import Array
 from lit_loaders.transforms.steps import Pixels, pixels_of
 
+# numpy's codes for integers, floats, booleans and complex numbers.
+_NUMERIC_KINDS = "iufbc"
+
 
 @dataclass
 class Unstacked:
-    """The rows of one member of a batch, which are copied only once their destination is known.
+    """The rows of one tensor of a batch. They are copied only once their destination is known.
 
-    Rows of bfloat16, which numpy lacks, are held as int16. Those that `is_pixels` are uint8, ending in H x W x C.
+    Attributes:
+        rows: An array for each sample. Rows of bfloat16, which numpy lacks, are held as int16.
+        dtype: The type of the tensor.
+        is_pixels: True for uint8 images whose last three axes are H x W x C. The loader normalises those.
     """
 
     rows: Sequence[np.ndarray] | np.ndarray
@@ -29,15 +35,16 @@ class Unstacked:
         return len(self.rows), *self.rows[0].shape
 
     def as_planes(self) -> "Unstacked":
-        """Pixels as C x H x W."""
+        """The pixels as C x H x W."""
         return Unstacked([np.moveaxis(row, -1, -3) for row in self.rows])
 
     def stacked(self, out: torch.Tensor) -> torch.Tensor:
-        target = (out.view(torch.int16) if out.dtype == torch.bfloat16 else out).numpy()
+        """Copies the rows into `out`, and returns it."""
+        bits = out.view(torch.int16) if out.dtype == torch.bfloat16 else out
         if isinstance(self.rows, np.ndarray):
-            np.copyto(target, self.rows)
+            np.copyto(bits.numpy(), self.rows)
         else:
-            np.stack(self.rows, out=target)
+            np.stack(self.rows, out=bits.numpy())
         return out
 
 
@@ -51,50 +58,52 @@ def fast_collate(samples: Sequence[Any]) -> Any:
         The same structure, holding tensors. PIL images and uint8 H x W x C or H x W arrays become uint8 N x C x H x W
         with channels-last strides.
     """
-    return _collate(samples, _image_pixels, _stacked)
+    return _collate(samples, _image_pixels, _as_tensor)
 
 
 def collate_marked(samples: Sequence[Any]) -> Any:
-    """As `fast_collate`, but images are those that are marked as Pixels, and arrays are left Unstacked."""
-    return _collate(samples, lambda value: value.array if isinstance(value, Pixels) else None, lambda rows: rows)
+    """Like `fast_collate`, but only values that are marked as Pixels are images, and arrays are left Unstacked."""
+    return _collate(samples, _marked_pixels, lambda rows: rows)
 
 
-def _stacked(rows: Unstacked) -> torch.Tensor:
+def _as_tensor(rows: Unstacked) -> torch.Tensor:
     batch = rows.stacked(torch.empty(rows.shape, dtype=rows.dtype, device="cpu"))
-    return batch.permute(0, 3, 1, 2) if rows.is_pixels else batch
+    if rows.is_pixels:
+        return batch.permute(0, 3, 1, 2)
+    return batch
+
+
+def _marked_pixels(value: Any) -> Array | None:
+    return value.array if isinstance(value, Pixels) else None
 
 
 def _image_pixels(value: Any) -> Array | None:
     if isinstance(value, Image.Image):
         return pixels_of(value)
-    is_array = isinstance(value, np.ndarray) and value.dtype == np.uint8
-    if is_array and (value.ndim == 2 or (value.ndim == 3 and value.shape[2] <= 4)):
-        return np.reshape(value, (*value.shape[:2], -1))
+    if not isinstance(value, np.ndarray) or value.dtype != np.uint8:
+        return None
+    if value.ndim == 2:
+        return value[:, :, None]
+    if value.ndim == 3 and value.shape[2] <= 4:
+        return value
     return None
 
 
 def _collate(
     samples: Sequence[Any], as_pixels: Callable[[Any], Array | None], stack: Callable[[Unstacked], Any]
 ) -> Any:
+    """Collates by the type of the first sample. `as_pixels` finds the images, and `stack` finishes each array."""
     if not len(samples):
         raise UsageError("There are no samples to collate.")
     first = samples[0]
     if isinstance(first, int | float | np.number | np.bool_):
-        numbers = np.array(samples)
-        if numbers.dtype.kind not in "iufbc":
-            raise UsageTypeError(f"Samples hold numbers beside other things, such as None: {samples[:8]}.")
-        return torch.from_numpy(numbers.astype(np.int64, copy=False) if numbers.dtype.kind in "iu" else numbers)
-    if (first_pixels := as_pixels(first)) is not None:
+        return _collate_numbers(samples)
+    first_pixels = as_pixels(first)
+    if first_pixels is not None:
         return stack(_rows_of([first_pixels, *map(as_pixels, samples[1:])], is_pixels=True))
     if isinstance(first, torch.Tensor):
-        if first.requires_grad or first.device.type != "cpu" or first.is_sparse:
-            _check_shapes(samples)
-            return torch.stack(list(samples))
-        if first.dtype == torch.bfloat16:
-            bits = _rows_of([sample.bfloat16().view(torch.int16) for sample in samples])
-            return stack(Unstacked(bits.rows, torch.bfloat16))
-        return stack(_rows_of(samples))
-    if isinstance(first, np.ndarray) and first.dtype.kind in "iufbc":
+        return _collate_tensors(samples, stack)
+    if isinstance(first, np.ndarray) and first.dtype.kind in _NUMERIC_KINDS:
         return stack(_rows_of(samples))
     if isinstance(first, Mapping):
         if any(sample.keys() != first.keys() for sample in samples):
@@ -104,10 +113,38 @@ def _collate(
         if any(len(sample) != len(first) for sample in samples):
             raise UsageError(f"Samples have different lengths: {sorted(set(map(len, samples)))}. Pass a collate_fn.")
         members = [_collate(column, as_pixels, stack) for column in zip(*samples, strict=True)]
-        return type(first)(*members) if hasattr(first, "_fields") else type(first)(members)
+        return sequence_like(first, members)
     if isinstance(first, str | bytes) or hasattr(first, "__fspath__") or all(sample is None for sample in samples):
         return list(samples)
     raise UsageTypeError(f"A {type(first).__name__} cannot be stacked into a batch. Pass a collate_fn that handles it.")
+
+
+def sequence_like(template: Sequence[Any], members: list[Any]) -> Any:
+    """The members in a list, tuple or named tuple of the same type as `template`."""
+    sequence_type: Any = type(template)
+    if hasattr(template, "_fields"):
+        return sequence_type(*members)
+    return sequence_type(members)
+
+
+def _collate_numbers(samples: Sequence[Any]) -> torch.Tensor:
+    numbers = np.array(samples)
+    if numbers.dtype.kind not in _NUMERIC_KINDS:
+        raise UsageTypeError(f"Samples hold numbers beside other things, such as None: {samples[:8]}.")
+    if numbers.dtype.kind in "iu":
+        numbers = numbers.astype(np.int64, copy=False)
+    return torch.from_numpy(numbers)
+
+
+def _collate_tensors(samples: Sequence[torch.Tensor], stack: Callable[[Unstacked], Any]) -> Any:
+    first = samples[0]
+    if first.requires_grad or first.device.type != "cpu" or first.is_sparse:  # numpy cannot view these
+        _check_shapes(samples)
+        return torch.stack(list(samples))
+    if first.dtype == torch.bfloat16:
+        bits = _rows_of([sample.bfloat16().view(torch.int16) for sample in samples])
+        return stack(Unstacked(bits.rows, torch.bfloat16))
+    return stack(_rows_of(samples))
 
 
 def _check_shapes(values: Sequence[Any]) -> None:
@@ -122,5 +159,6 @@ def _check_shapes(values: Sequence[Any]) -> None:
 def _rows_of(values: Sequence[Any], is_pixels: bool = False) -> Unstacked:
     arrays = [value.numpy() if type(value) is torch.Tensor else np.asarray(value) for value in values]
     _check_shapes(arrays)
-    dtype = np.result_type(*{array.dtype for array in arrays})
-    return Unstacked(arrays, torch.from_numpy(np.empty(0, dtype)).dtype, is_pixels)
+    numpy_dtype = np.result_type(*{array.dtype for array in arrays})
+    torch_dtype = torch.from_numpy(np.empty(0, numpy_dtype)).dtype
+    return Unstacked(arrays, torch_dtype, is_pixels)

@@ -1,4 +1,4 @@
-"""The settings that a loader reads. Each field names the function that checks its argument and converts it."""
+"""The settings that a loader reads. Each field is annotated with the function that checks and converts it."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,29 +18,39 @@ from lit_loaders.pool.arena import MOST_WORKERS
 
 
 def _worker_counts(name: str, value: Any) -> dict[str, int | None]:
-    counts = dict.fromkeys(SPLITS, "auto" if isinstance(value, Mapping) else value)
-    for key, count in value.items() if isinstance(value, Mapping) else ():
+    """The number of workers for each split, with None for "auto"."""
+    if not isinstance(value, Mapping):
+        value = dict.fromkeys(SPLITS, value)
+    counts: dict[str, int | None] = dict.fromkeys(SPLITS)
+    for key, count in value.items():
         split = split_named(str(key))
         if split is None:
             raise UsageError(f"{name} has no split {key!r}. {suggestion(key, SPLITS)}")
-        counts[split] = count
-    for split, count in counts.items():
-        if count != "auto":
-            check_integer(f"{name} for {split}, unless it is 'auto',", count, 0)
-            check_range(f"{name} for {split}", int(count), 0, MOST_WORKERS)
-    return {split: None if count == "auto" else int(count) for split, count in counts.items()}
+        counts[split] = _worker_count(f"{name} for {split}", count)
+    return counts
+
+
+def _worker_count(name: str, count: Any) -> int | None:
+    if count == "auto":
+        return None
+    check_integer(f"{name}, unless it is 'auto',", count, 0)
+    check_range(name, int(count), 0, MOST_WORKERS)
+    return int(count)
 
 
 def _device(name: str, value: Any) -> torch.device | None:
+    if value == "auto":
+        return None
     try:
-        return None if value == "auto" else torch.device(value)
+        return torch.device(value)
     except (RuntimeError, TypeError) as error:
         raise UsageError(f"{name} must be 'auto' or a torch device, not {value!r}: {error}") from None
 
 
 def _shard(name: str, value: Any) -> Shard:
-    is_pair = isinstance(value, Sequence) and not isinstance(value, str)
-    return Shard(*value) if is_pair else as_options(Shard, name, value)
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return Shard(*value)
+    return as_options(Shard, name, value)
 
 
 def _batch_keys(name: str, value: Any) -> tuple[str, ...]:

@@ -4,96 +4,109 @@ import contextlib
 import math
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.utils.data._utils.pin_memory import pin_memory
 
+from lit_loaders import _compat
 from lit_loaders._base.errors import UsageTypeError
 from lit_loaders._base.seeding import derive, preserved_globals, seed_globals
 from lit_loaders.diagnostics.idle_timer import Event
-from lit_loaders.loading.collate import Unstacked
+from lit_loaders.loading.collate import Unstacked, sequence_like
 from lit_loaders.transforms.normalization import Normalization, normalize_into_planes, normalize_on_cpu, scale_and_shift
+from lit_loaders.transforms.output import OutputSpec
 
 # Above this size, the allocator takes fresh pages from the system, which cost more than the copy into them.
-_WORTH_RECYCLING = 1 << 16
+_WORTH_RECYCLING_BYTES = 1 << 16
+_MOST_SPARE_BUFFERS = 4
 
 
-class _OnDevice(NamedTuple):
+class InTransfer(NamedTuple):
+    """A batch on its way to the device. On CUDA, `copied` is the event at which the copy is complete."""
+
+    batch: Any
+    copied: Any = None
+
+
+class _PixelsOnDevice(NamedTuple):
     """A marker for uint8 N x H x W x C pixels that are on the device and have yet to be normalised."""
 
     pixels: torch.Tensor
 
 
-class PixelFormat(NamedTuple):
-    """The form in which pixels are delivered: floats or, without a `normalization`, uint8; and their strides."""
-
-    normalization: Normalization | None
-    channels_last: bool = True
-
-
-def _map(value: Any, change: Callable[[Any], Any]) -> Any:
-    if isinstance(value, Unstacked | _OnDevice | torch.Tensor):
-        return change(value)
+def _map_tensors(value: Any, function: Callable[[Any], Any]) -> Any:
+    """Applies a function to every tensor, or stand-in for one, within nested dicts, lists and tuples."""
+    if isinstance(value, Unstacked | _PixelsOnDevice | torch.Tensor):
+        return function(value)
     if isinstance(value, dict):
-        return {key: _map(member, change) for key, member in value.items()}
+        return {key: _map_tensors(member, function) for key, member in value.items()}
     if isinstance(value, tuple | list):
-        members: Iterator[Any] = (_map(member, change) for member in value)
-        return type(value)(*members) if hasattr(value, "_fields") else type(value)(members)
+        return sequence_like(value, [_map_tensors(member, function) for member in value])
     return value
 
 
 class DeviceTransfer:
-    """The path from shared memory to finished tensors on one device, which are the user's to keep.
+    """Turns batches in shared memory into tensors on one device, which the user may keep.
 
-    Batches for the CPU are pinned too if the model `may_use_cuda`, but only once something else has started CUDA.
+    `stage` copies a batch out of shared memory and starts its copy to the device, and `finish` completes it. On CUDA
+    the copy runs on a stream of its own, and pixels travel as uint8 and are normalised on the GPU.
+
+    Args:
+        device: The device to deliver to.
+        output: The normalisation and the strides for uint8 images.
+        pin: Whether to use pinned memory.
+        may_use_cuda: True if the model may move CPU batches to a GPU. They are then pinned, once CUDA has been started.
     """
 
-    def __init__(self, device: torch.device, pixel_format: PixelFormat, pin: bool, may_use_cuda: bool) -> None:
+    def __init__(self, device: torch.device, output: OutputSpec, pin: bool, may_use_cuda: bool) -> None:
         self.device = device
-        self._normalization, self._channels_last = pixel_format
-        self._pin, self._may_use_cuda = pin, may_use_cuda
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._spare: deque[np.ndarray] = deque(maxlen=4)
-        self._coefficients: dict[int, torch.Tensor] = {}
+        self._normalization = output.uint8_normalization
+        self._channels_last = output.channels_last
+        self._pin = pin
+        self._may_use_cuda = may_use_cuda
+        self._copy_stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._spare_buffers: deque[np.ndarray] = deque(maxlen=_MOST_SPARE_BUFFERS)
+        self._coefficients_by_channels: dict[int, torch.Tensor] = {}
 
     @property
     def stages_ahead(self) -> bool:
-        return self._stream is not None
-
-    @property
-    def _uses_cuda(self) -> bool:
-        feeds_cuda = self.device.type == "cpu" and self._may_use_cuda and torch.cuda.is_initialized()
-        return self._stream is not None or feeds_cuda
+        """Whether it pays to stage the next batch while the model works on this one."""
+        return self._copy_stream is not None
 
     def mark(self) -> Event | None:
-        """An event that the GPU reaches when it has done all that is queued now. None if no GPU is in use."""
+        """An event that the GPU reaches when it has done all the work that is queued now. None if no GPU is in use."""
         if not self._uses_cuda:
             return None
-        event: Event = self._current_stream().record_event(torch.cuda.Event(enable_timing=True))
+        event: Event = self._model_stream().record_event(torch.cuda.Event(enable_timing=True))
         return event
 
-    def stage(self, batch: Any) -> tuple[Any, Any]:
+    def stage(self, batch: Any) -> InTransfer:
         """Copies a batch out of shared memory, and starts its copy to the device."""
-        if self._stream is None:
-            return _map(batch, self._send), None
-        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
-            return _map(batch, self._send), self._stream.record_event()
+        if self._copy_stream is None:
+            return InTransfer(_map_tensors(batch, self._send))
+        with torch.cuda.device(self.device), torch.cuda.stream(self._copy_stream):
+            batch = _map_tensors(batch, self._send)
+            return InTransfer(batch, self._copy_stream.record_event())
 
-    def finish(self, staged: tuple[Any, Any]) -> tuple[Any, Event | None]:
-        """Makes a staged batch ready for use on the current stream, and marks the moment at which it has arrived."""
-        batch, copied = staged
-        if copied is not None:
-            self._current_stream().wait_event(copied)
+    def finish(self, staged: InTransfer) -> tuple[Any, Event | None]:
+        """Makes a staged batch ready for use on the model's stream. Returns it, and a `mark` of its arrival."""
+        if staged.copied is not None:
+            self._model_stream().wait_event(staged.copied)
         arrived = self.mark()
-        return batch if self.device.type == "cpu" else _map(batch, self._receive), arrived
+        if self.device.type == "cpu":
+            return staged.batch, arrived
+        return _map_tensors(staged.batch, self._receive), arrived
 
     def pinned(self, batch: Any) -> tuple[Any, Event | None]:
-        """The same for the result of a collate_fn, which is pinned but otherwise delivered as it is."""
-        with torch.cuda.device(self.device) if self._stream else contextlib.nullcontext():
-            return pin_memory(batch) if self._pin and self._uses_cuda else batch, self.mark()
+        """Like `finish`, for the result of a collate_fn. That is pinned, but otherwise delivered as it is."""
+        on_device = torch.cuda.device(self.device) if self._copy_stream else contextlib.nullcontext()
+        with on_device:
+            if self._pins:
+                batch = pin_memory(batch)
+            return batch, self.mark()
 
     def transformed(self, batch: Any, transform: Callable[..., Any], seed: int) -> Any:
         """Applies a batch_transform, with the host's and the device's generators seeded for this batch alone."""
@@ -101,6 +114,8 @@ class DeviceTransfer:
             raise UsageTypeError(
                 f"batch_transform needs batches such as (images, labels), not a {type(batch).__name__}."
             )
+        images_and_labels = batch[:2]
+        other_members = batch[2:]
         seed = derive(seed, "batch transform")
         with preserved_globals(), contextlib.ExitStack() as stack:
             seed_globals(seed)
@@ -108,64 +123,101 @@ class DeviceTransfer:
                 stack.enter_context(torch.random.fork_rng([self.device]))
                 stack.enter_context(torch.cuda.device(self.device))
                 torch.cuda.manual_seed(seed)
-            result = transform(*batch[:2])
-            if isinstance(result, Mapping | torch.Tensor):
-                return (result, *batch[2:]) if batch[2:] else result
-            return (*result, *batch[2:])
+            result = transform(*images_and_labels)
+            if not isinstance(result, Mapping | torch.Tensor):
+                return (*result, *other_members)
+        if other_members:
+            return (result, *other_members)
+        return result
 
-    def _current_stream(self) -> Any:
-        return torch.cuda.current_stream(self.device if self._stream else None)
+    @property
+    def _uses_cuda(self) -> bool:
+        if self._copy_stream is not None:
+            return True
+        return self.device.type == "cpu" and self._may_use_cuda and torch.cuda.is_initialized()
 
-    def _send(self, value: Unstacked | torch.Tensor) -> torch.Tensor | _OnDevice:
+    @property
+    def _pins(self) -> bool:
+        return self._pin and self._uses_cuda
+
+    def _model_stream(self) -> Any:
+        device = self.device if self._copy_stream else None
+        return torch.cuda.current_stream(device)
+
+    def _send(self, value: Unstacked | torch.Tensor) -> torch.Tensor | _PixelsOnDevice:
         if isinstance(value, torch.Tensor):
-            return self._moved(value.pin_memory() if self._pin and self._uses_cuda and value.is_cpu else value)
+            if self._pins and value.is_cpu:
+                value = value.pin_memory()
+            return self._to_device(value)
         if value.is_pixels and self.device.type == "cpu":
-            return self._finished_on_cpu(value)
-        moved = self._moved(value.stacked(self._empty(value.shape, value.dtype)))
-        return _OnDevice(moved) if value.is_pixels else moved
+            return self._finish_on_cpu(value)
+        on_host = value.stacked(self._host_tensor(value.shape, value.dtype))
+        on_device = self._to_device(on_host)
+        if value.is_pixels:
+            return _PixelsOnDevice(on_device)
+        return on_device
 
-    def _finished_on_cpu(self, pixels: Unstacked) -> torch.Tensor:
-        laid_out = pixels if self._channels_last else pixels.as_planes()
+    def _finish_on_cpu(self, pixels: Unstacked) -> torch.Tensor:
+        """N x C x H x W images, which are normalised during their one copy."""
+        in_memory_order = pixels if self._channels_last else pixels.as_planes()
         if self._normalization is None:
-            host = laid_out.stacked(self._empty(laid_out.shape, torch.uint8))
+            images = in_memory_order.stacked(self._host_tensor(in_memory_order.shape, torch.uint8))
         else:
-            host = self._empty(laid_out.shape, torch.float32)
+            images = self._host_tensor(in_memory_order.shape, torch.float32)
             normalize = normalize_on_cpu if self._channels_last else normalize_into_planes
-            normalize(pixels.rows, self._normalization, host.numpy())
-        return host.movedim(-1, -3) if self._channels_last else host
+            normalize(pixels.rows, self._normalization, images.numpy())
+        if self._channels_last:
+            return images.movedim(-1, -3)
+        return images
 
-    def _moved(self, host: torch.Tensor) -> torch.Tensor:
-        host = host.float() if self.device.type == "mps" and host.dtype == torch.float64 else host
-        return host.to(self.device, non_blocking=self._stream is not None)
+    def _to_device(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self.device.type == "mps" and tensor.dtype == torch.float64:  # MPS has no doubles
+            tensor = tensor.float()
+        return tensor.to(self.device, non_blocking=self._copy_stream is not None)
 
-    def _empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-        """Host memory for one member of a batch. Where it can be, it is that of a batch that the user has dropped."""
-        size, pin = math.prod(shape) * dtype.itemsize, self._pin and self._uses_cuda
+    def _host_tensor(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        """An uninitialised CPU tensor. If possible, it reuses the memory of a batch that the user has dropped."""
+        size = math.prod(shape) * dtype.itemsize
+        pin = self._pins
         # torch recycles pinned memory itself, once the copy from it is done.
-        if pin or size < _WORTH_RECYCLING:
+        if pin or size < _WORTH_RECYCLING_BYTES:
             return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=pin)
-        for _ in range(len(self._spare)):
-            if len(block := self._spare.popleft()) == size:
-                break
-            self._spare.append(block)
-        else:
-            block = np.empty(size, np.uint8)
-        # A tensor's storage holds this very view, so the view dies with the last tensor that can see it.
-        view = block.view()
-        weakref.finalize(view, self._spare.append, block).atexit = False
+        buffer = self._take_buffer(size)
+        # The tensor's storage holds this very view, so the view dies with the last tensor that uses the memory.
+        view = buffer.view()
+        weakref.finalize(view, self._spare_buffers.append, buffer).atexit = False
         return torch.from_numpy(view).view(dtype).view(shape)
 
-    def _receive(self, value: _OnDevice | torch.Tensor) -> torch.Tensor:
-        tensor = value.pixels if isinstance(value, _OnDevice) else value
-        if self._stream is not None:
-            tensor.record_stream(self._current_stream())
-        if not isinstance(value, _OnDevice):
+    def _take_buffer(self, size: int) -> np.ndarray:
+        # A finaliser may append to the deque at any moment, so it is rotated and never iterated over.
+        for _ in range(len(self._spare_buffers)):
+            buffer = self._spare_buffers.popleft()
+            if len(buffer) == size:
+                return buffer
+            self._spare_buffers.append(buffer)
+        return np.empty(size, np.uint8)
+
+    def _receive(self, value: _PixelsOnDevice | torch.Tensor) -> torch.Tensor:
+        tensor = value.pixels if isinstance(value, _PixelsOnDevice) else value
+        if self._copy_stream is not None:
+            tensor.record_stream(self._model_stream())
+        if not isinstance(value, _PixelsOnDevice):
             return tensor
         if self._normalization is not None:
-            if (channels := tensor.shape[-1]) not in self._coefficients:
-                with torch.inference_mode(False):  # they outlive a validation pass
-                    coefficients = torch.from_numpy(scale_and_shift(self._normalization, channels))
-                    self._coefficients[channels] = self._moved(coefficients)
-            scale, shift = self._coefficients[channels]
+            scale, shift = self._coefficients(self._normalization, channels=tensor.shape[-1])
             tensor = torch.addcmul(shift, tensor, scale)
-        return tensor.movedim(-1, -3) if self._channels_last else tensor.movedim(-1, -3).contiguous()
+        images = tensor.movedim(-1, -3)
+        if self._channels_last:
+            return images
+        return images.contiguous()
+
+    def _coefficients(self, normalization: Normalization, channels: int) -> torch.Tensor:
+        """The scale and the shift of each channel, on the device."""
+        if channels not in self._coefficients_by_channels:
+            with torch.inference_mode(False):  # they outlive a validation pass
+                on_host = torch.from_numpy(scale_and_shift(normalization, channels))
+                self._coefficients_by_channels[channels] = self._to_device(on_host)
+        return self._coefficients_by_channels[channels]
+
+
+_compat.serve_old_names(__name__)

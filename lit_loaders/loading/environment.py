@@ -1,4 +1,4 @@
-"""Where a loader runs: its rank and device, and who decides which batches each pass covers."""
+"""A loader's surroundings: its rank, its device, and any Trainer that chooses the steps of each pass."""
 
 import os
 from collections.abc import Callable, Sized
@@ -13,7 +13,15 @@ from lit_loaders._base.options import Shard
 
 @dataclass(frozen=True)
 class Placement:
-    """A loader's rank and device. `local_ranks` is the number of ranks on this machine."""
+    """A loader's rank and device.
+
+    Attributes:
+        shard: The rank and the world size.
+        local_ranks: The number of ranks on this machine.
+        device: The device that batches are delivered to.
+        may_use_cuda: False if the model is known not to run on CUDA.
+        in_fit: True within `Trainer.fit`.
+    """
 
     shard: Shard
     local_ranks: int
@@ -24,9 +32,18 @@ class Placement:
 
 @dataclass(frozen=True)
 class StepRange:
-    """The steps of one epoch that a pass covers: from `start` to `stop`, or to the end where that is None.
+    """The steps of one epoch that a pass covers.
 
-    The next pass is `stride` epochs later, unless `stride` is None or this is the `last_epoch`.
+    Attributes:
+        epoch: The epoch.
+        start: The first step.
+        stop: The step at which the pass ends, or None for the end of the epoch.
+        stride: The number of epochs from this pass to the next, or None if no pass is known to follow.
+        last_epoch: The epoch after which no pass follows.
+        from_trainer: True if a Trainer chose these steps.
+        is_saved: True if the pass's progress is the position that a checkpoint saves.
+        next_validation: A function that predicts the Trainer's next validation pass, if there will be one.
+        index_recorder: In prediction, the batch sampler whose `seen_batch_indices` Lightning reads.
     """
 
     epoch: int
@@ -35,14 +52,14 @@ class StepRange:
     stride: int | None = None
     last_epoch: int | None = None
     from_trainer: bool = False
-    is_saved: bool = True  # its progress is the position that a checkpoint saves
-    # Predicts the Trainer's next validation pass, if there will be one.
+    is_saved: bool = True
     next_validation: "Callable[[], StepRange | None] | None" = None
-    # In prediction, Lightning reads each batch's indices from `loader.batch_sampler.seen_batch_indices`.
     index_recorder: Any = None
 
     def following(self) -> "StepRange | None":
-        if self.stride is None or (self.last_epoch is not None and self.epoch >= self.last_epoch):
+        """The steps of the next pass, if one is known to follow."""
+        is_last = self.last_epoch is not None and self.epoch >= self.last_epoch
+        if self.stride is None or is_last:
             return None
         return replace(self, epoch=self.epoch + self.stride, start=0)
 
@@ -55,12 +72,14 @@ class Environment:
     """The surroundings of a loader in a plain loop. TrainerEnvironment extends it to a Lightning Trainer."""
 
     def placement(self) -> Placement:
-        """Changes nothing, so it may be asked at any time."""
-        shard = Shard(dist.get_rank(), dist.get_world_size()) if is_distributed() else Shard()
+        """The present rank and device. This has no side effects."""
+        shard = Shard()
+        if is_distributed():
+            shard = Shard(dist.get_rank(), dist.get_world_size())
         return Placement(shard, _local_ranks(shard), torch.device("cpu"))
 
     def start_pass(self, loader: Sized) -> StepRange | None:
-        """The range that a Trainer asks of `loader`, or None where the loader keeps its own position."""
+        """The steps that a Trainer wants from `loader`, or None if the loader keeps its own position."""
         return None
 
     def on_error(self) -> None:
@@ -71,7 +90,7 @@ class Environment:
         return False
 
     def end_run(self) -> bool:
-        """Undoes whatever `start_pass` changed in a Trainer. Returns whether that was given the whole DataModule."""
+        """Undoes the changes of `start_pass` to a Trainer. Returns whether that Trainer has the DataModule."""
         return False
 
 
@@ -79,4 +98,7 @@ def _local_ranks(shard: Shard) -> int:
     for name in ("LOCAL_WORLD_SIZE", "SLURM_NTASKS_PER_NODE", "OMPI_COMM_WORLD_LOCAL_SIZE"):
         if os.environ.get(name, "").isdigit():
             return max(1, int(os.environ[name]))
-    return min(shard.world_size, torch.cuda.device_count() or shard.world_size) if shard.world_size > 1 else 1
+    if shard.world_size == 1:
+        return 1
+    # Without a launcher's word, assume one rank for each GPU, or else a single machine.
+    return min(shard.world_size, torch.cuda.device_count() or shard.world_size)

@@ -16,18 +16,29 @@ from lit_loaders.images.lazy import Array
 from lit_loaders.loading.collate import Unstacked, collate_marked
 from lit_loaders.loading.config import LoaderConfig
 from lit_loaders.loading.skips import SkipPolicy
-from lit_loaders.loading.worker.job import BatchJob, BatchSpec, TaskResult
+from lit_loaders.loading.worker.job import BatchJob
+from lit_loaders.loading.worker.records import BatchSpec, TaskResult
 from lit_loaders.pool import transport
 from lit_loaders.pool.failures import Failure
 from lit_loaders.pool.messages import NO_ROW, WorkItem
 from lit_loaders.pool.pool import Pool
 from lit_loaders.samplers.plan import EpochPlan
 
+# A source that takes hints is told the samples of the batch this many steps ahead.
 _HINT_STEPS = 4
+_ROW_ALIGNMENT = 64
 
 
 class Pass(NamedTuple):
-    """One run through an epoch's plan. `id` tells apart passes that share a plan, as evaluation's do."""
+    """One run through an epoch's plan.
+
+    Attributes:
+        fetcher: The fetcher of its batches.
+        plan: The samples of each step.
+        id: A number that tells apart passes with the same plan, as all evaluation passes have.
+        workers: The number of workers that may load it. With 0, it is loaded in this process.
+        pixel_shape: The shape of one image, if workers write pixels straight into the batch.
+    """
 
     fetcher: "Fetcher"
     plan: EpochPlan
@@ -37,7 +48,14 @@ class Pass(NamedTuple):
 
 
 class BatchRequest(NamedTuple):
-    """A request to the pool for one step of a pass. On a later `attempt`, `retry` is the pickled BatchSpec to load."""
+    """A request to the pool for one step of a pass.
+
+    Attributes:
+        epoch_pass: The pass.
+        step: The step.
+        attempt: The number of times that bad samples of this batch have been replaced.
+        retry: After the first attempt, the BatchSpec to load. It is pickled, since a request must be hashable.
+    """
 
     epoch_pass: Pass
     step: int
@@ -48,37 +66,75 @@ class BatchRequest(NamedTuple):
         if self.retry:
             retried: BatchSpec = pickle.loads(self.retry)
             return retried
-        plan, later = self.epoch_pass.plan, self.step + _HINT_STEPS
-        rows, hinted = (
-            plan.layout.rows_of(self.step),
-            self.epoch_pass.fetcher.job.takes_hints and later < plan.layout.steps,
+        plan = self.epoch_pass.plan
+        rows = plan.layout.rows_of(self.step)
+        hinted_step = self.step + _HINT_STEPS
+        upcoming = []
+        if self.epoch_pass.fetcher.job.takes_hints and hinted_step < plan.layout.steps:
+            upcoming = plan.indices(plan.layout.rows_of(hinted_step)).tolist()
+        return BatchSpec(
+            epoch=plan.epoch,
+            indices=plan.indices(rows).tolist(),
+            seeds=plan.seeds(rows).tolist(),
+            batch_seed=plan.batch_seed(self.step),
+            upcoming=upcoming,
         )
-        upcoming = plan.indices(plan.layout.rows_of(later)).tolist() if hinted else []
-        indices, seeds = plan.indices(rows).tolist(), plan.seeds(rows).tolist()
-        return BatchSpec(plan.epoch, indices, seeds, plan.batch_seed(self.step), upcoming)
 
     def work_item(self) -> WorkItem:
-        fetcher, spec = self.epoch_pass.fetcher, self.spec()
-        sizes = len(spec.indices), self.epoch_pass.workers, fetcher.row_bytes(self.epoch_pass.pixel_shape) or 0
+        fetcher = self.epoch_pass.fetcher
+        spec = self.spec()
         payload, row_inputs = spec.to_bytes()
-        return WorkItem(fetcher.job_number, payload, *sizes, fetcher.job.whole, row_inputs=row_inputs)
+        return WorkItem(
+            job=fetcher.job_number,
+            payload=payload,
+            rows=len(spec.indices),
+            workers=self.epoch_pass.workers,
+            row_bytes=fetcher.row_bytes(self.epoch_pass.pixel_shape) or 0,
+            whole=fetcher.job.is_one_task,
+            row_inputs=row_inputs,
+        )
 
     def describe(self, row: int) -> str:
-        plan, indices, name = self.epoch_pass.plan, self.spec().indices, self.epoch_pass.fetcher.job.samples.name
+        """Names one row of the batch in a message, or the whole batch for NO_ROW."""
+        plan = self.epoch_pass.plan
+        samples = self.epoch_pass.fetcher.job.samples
+        indices = self.spec().indices
         where = f"{plan.split} split, rank {plan.layout.shard.rank}, epoch {plan.epoch}, step {self.step}"
         if row == NO_ROW:
-            return printable(f"the batch that starts with {name(indices[0])} ({where})")
-        return printable(f"{name(indices[row])} (sample {indices[row]}; {where})")
+            return printable(f"the batch that starts with {samples.name(indices[0])} ({where})")
+        return printable(f"{samples.name(indices[row])} (sample {indices[row]}; {where})")
 
 
 @dataclass
-class _Rows:
-    """The rows of a batch, gathered from all of its tasks."""
+class _LoadedRows:
+    """The rows of a batch, gathered from all of its tasks.
+
+    Attributes:
+        spec: The samples that were loaded.
+        pixels: Their images, if the job writes those straight into the batch.
+        values: Each row's label if there are `pixels`, and otherwise its whole sample. Or the result of collate_fn.
+        failures: The rows that could not be loaded. A failure of the whole batch has the row NO_ROW.
+    """
 
     spec: BatchSpec
     pixels: Array | None
     values: Any
     failures: dict[int, Failure]
+
+    def only(self, rows: list[int]) -> "_LoadedRows":
+        pixels = None if self.pixels is None else self.pixels[rows]
+        return _LoadedRows(self.spec.only(rows), pixels, [self.values[row] for row in rows], {})
+
+    def replace_rows(self, rows: list[int], substitutes: "_LoadedRows") -> None:
+        """Puts the substitutes in the place of these rows. Substitutes may have failed too."""
+        for row, value in zip(rows, substitutes.values, strict=True):
+            self.values[row] = value
+        if self.pixels is not None and substitutes.pixels is not None:
+            self.pixels[rows] = substitutes.pixels
+        self.failures = {}
+        for position, failure in substitutes.failures.items():
+            row = NO_ROW if position == NO_ROW else rows[position]
+            self.failures[row] = failure
 
 
 class Fetcher:
@@ -89,103 +145,131 @@ class Fetcher:
         self.job_number = pool.register(job)
         self.stats = stats
         self._pool = pool
-        self._skips = SkipPolicy(job.samples, config, stats)
-        self._seen_row_bytes: int | None = None
         self._notifier = notifier
+        self._skips = SkipPolicy(job.samples, config, stats)
+        self._learned_row_bytes: int | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, job_number=state["_pool"].register(state["job"]))
+        vars(self).update(state)
+        self.job_number = self._pool.register(self.job)
 
     def row_bytes(self, pixel_shape: tuple[int, ...] | None) -> int | None:
-        """The shared memory for a row. Unless its shape is fixed, that is learned; what does not fit takes the pipe."""
-        return math.prod(pixel_shape) if pixel_shape else self._seen_row_bytes
+        """The shared memory for a row. Without a fixed shape it is learned, and any excess goes through the pipe."""
+        if pixel_shape:
+            return math.prod(pixel_shape)
+        return self._learned_row_bytes
 
     @contextlib.contextmanager
     def fetch(self, request: BatchRequest) -> Iterator[tuple[Any, list[int]]]:
-        """A requested batch, which is valid until the context ends, and its indices: none if all were skipped."""
+        """A batch that is valid within the context, and its indices. Those are empty if every sample was skipped."""
         with contextlib.ExitStack() as leases:
-            rows = self._without_failures(request, leases.enter_context(self._load(request)), leases)
-            indices = rows.spec.indices
-            if self.job.collates or not indices:
-                yield rows.values, indices
-                return
-            try:
-                batch = collate_marked(rows.values)
-            except (TypeError, ValueError) as error:
-                raise type(error)(f"Could not collate {request.describe(NO_ROW)}. {error}") from None
-            yield batch if rows.pixels is None else (Unstacked(rows.pixels, is_pixels=True), batch), indices
+            loaded = leases.enter_context(self._load(request))
+            loaded = self._without_failures(request, loaded, leases)
+            yield self._collated(request, loaded), loaded.spec.indices
 
-    def _without_failures(self, request: BatchRequest, rows: _Rows, leases: contextlib.ExitStack) -> _Rows:
-        """Training replaces bad samples, and evaluation leaves them out."""
-        attempt, plan = 0, request.epoch_pass.plan
-        while rows.failures:
-            if NO_ROW in rows.failures:
-                raise rows.failures[NO_ROW].error(request.describe(NO_ROW))
-            attempt, spec, failed = attempt + 1, rows.spec, sorted(rows.failures)
-            for row in failed:
-                self._skips.record(spec.indices[row], rows.failures[row], attempt)
-            if plan.order is None:
-                kept = [row for row in range(len(spec.indices)) if row not in rows.failures]
-                spec = _only(spec, kept)
-                if not self.job.whole or not kept:
-                    pixels = None if rows.pixels is None else rows.pixels[kept]
-                    return _Rows(spec, pixels, [rows.values[row] for row in kept], {})
-            else:
-                for row in failed:
+    def _collated(self, request: BatchRequest, loaded: _LoadedRows) -> Any:
+        if self.job.collates or not loaded.spec.indices:
+            return loaded.values
+        try:
+            batch = collate_marked(loaded.values)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"Could not collate {request.describe(NO_ROW)}. {error}") from None
+        if loaded.pixels is None:
+            return batch
+        return Unstacked(loaded.pixels, is_pixels=True), batch
+
+    def _without_failures(
+        self, request: BatchRequest, loaded: _LoadedRows, leases: contextlib.ExitStack
+    ) -> _LoadedRows:
+        """Training replaces bad samples, and evaluation leaves them out. `leases` keeps each retry's memory valid."""
+        plan = request.epoch_pass.plan
+        is_training = plan.order is not None
+        attempt = 0
+        while loaded.failures:
+            if NO_ROW in loaded.failures:
+                raise loaded.failures[NO_ROW].error(request.describe(NO_ROW))
+            attempt += 1
+            spec = loaded.spec
+            failed_rows = sorted(loaded.failures)
+            for row in failed_rows:
+                self._skips.record(spec.indices[row], loaded.failures[row], attempt)
+
+            if is_training:
+                for row in failed_rows:
                     spec.indices[row] = plan.substitute(spec.indices[row], spec.seeds[row], attempt)
-            again = pickle.dumps(spec if self.job.whole else _only(spec, failed))
-            retry = request._replace(attempt=attempt, retry=again)
-            if request.epoch_pass.workers:
-                self._pool.add_urgent(retry)
-            patch = leases.enter_context(self._load(retry))
-            rows = patch if self.job.whole else _patched(rows, failed, patch)
-        return rows
+            else:
+                good_rows = [row for row in range(len(spec.indices)) if row not in loaded.failures]
+                if not self.job.is_one_task or not good_rows:
+                    return loaded.only(good_rows)
+                spec = spec.only(good_rows)
+
+            if self.job.is_one_task:  # such a job can only load a whole batch again
+                loaded = leases.enter_context(self._reload(request, spec, attempt))
+            else:
+                substitutes = leases.enter_context(self._reload(request, spec.only(failed_rows), attempt))
+                loaded.replace_rows(failed_rows, substitutes)
+        return loaded
+
+    def _reload(
+        self, request: BatchRequest, spec: BatchSpec, attempt: int
+    ) -> contextlib.AbstractContextManager[_LoadedRows]:
+        retry = request._replace(attempt=attempt, retry=pickle.dumps(spec))
+        if request.epoch_pass.workers:
+            self._pool.add_urgent(retry)
+        return self._load(retry)
+
+    def _load(self, request: BatchRequest) -> contextlib.AbstractContextManager[_LoadedRows]:
+        if request.epoch_pass.workers:
+            return self._collect_from_pool(request)
+        return contextlib.nullcontext(self._load_in_this_process(request))
+
+    def _load_in_this_process(self, request: BatchRequest) -> _LoadedRows:
+        spec = request.spec()
+        count = len(spec.indices)
+        shape = request.epoch_pass.pixel_shape
+        pixels = np.empty((count, *shape), np.uint8) if shape else None
+        loaded = _LoadedRows(spec, pixels, [None] * count, {})
+        self._add_task_result(loaded, 0, self.job.run_here(spec, pixels))
+        return loaded
 
     @contextlib.contextmanager
-    def _load(self, request: BatchRequest) -> Iterator[_Rows]:
+    def _collect_from_pool(self, request: BatchRequest) -> Iterator[_LoadedRows]:
         shape = request.epoch_pass.pixel_shape
-        if not request.epoch_pass.workers:
-            count = len((spec := request.spec()).indices)
-            rows = _Rows(spec, np.empty((count, *shape), np.uint8) if shape else None, [None] * count, {})
-            self._add(rows, 0, self.job.run_here(spec, rows.pixels))
-            yield rows
-            return
         with self._pool.collect(request) as (item, work, memory):
-            pixels = np.frombuffer(memory, np.uint8).reshape(item.rows, *shape) if shape else None
+            pixels = None
+            if shape:
+                pixels = np.frombuffer(memory, np.uint8).reshape(item.rows, *shape)
+            # These rows made their worker crash or hang.
             failures = {failed.row: Failure.of_failed_row(failed) for failed in work.failed_rows}
-            rows = _Rows(BatchSpec.of(item), pixels, [None] * item.rows, failures)
-            for start, pickled in work.results:
+            loaded = _LoadedRows(BatchSpec.of(item), pixels, [None] * item.rows, failures)
+            for first_row, pickled in work.results:
                 result: TaskResult = pickle.loads(pickled)
-                if isinstance(sent := result.values, transport.SerializedBatch):
-                    result.values = transport.deserialize(sent, memory[start * item.row_bytes :], self.job.collates)
-                    size = (sent.needed + len(sent.pickled)) // (item.rows if self.job.whole else len(result.values))
-                    if size >= (self._seen_row_bytes or 0):  # an eighth is added, since sizes vary
-                        self._seen_row_bytes = -(-size * 9 // 8 // 64) * 64 + 64
-                self._add(rows, start, result)
-            yield rows
+                serialized = result.values
+                if isinstance(serialized, transport.SerializedBatch):
+                    task_memory = memory[first_row * item.row_bytes :]
+                    result.values = transport.deserialize(serialized, task_memory, self.job.collates)
+                    rows = item.rows if self.job.is_one_task else len(result.values)
+                    self._learn_row_bytes((serialized.needed + len(serialized.pickled)) // rows)
+                self._add_task_result(loaded, first_row, result)
+            yield loaded
 
-    def _add(self, rows: _Rows, start: int, result: TaskResult) -> None:
-        rows.failures |= {row if row == NO_ROW else start + row: failure for row, failure in result.failures.items()}
+    def _learn_row_bytes(self, size: int) -> None:
+        if size < (self._learned_row_bytes or 0):
+            return
+        with_margin = math.ceil(size * 9 / 8)  # sizes vary
+        blocks = math.ceil(with_margin / _ROW_ALIGNMENT) + 1
+        self._learned_row_bytes = blocks * _ROW_ALIGNMENT
+
+    def _add_task_result(self, loaded: _LoadedRows, first_row: int, result: TaskResult) -> None:
+        for position, failure in result.failures.items():
+            row = NO_ROW if position == NO_ROW else first_row + position
+            loaded.failures[row] = failure
         if NO_ROW in result.failures:
             return
         if self.job.collates and not result.failures:
-            rows.values = result.values
+            loaded.values = result.values
         else:
-            rows.values[start : start + len(result.values)] = result.values
+            loaded.values[first_row : first_row + len(result.values)] = result.values
         self.stats.record_task(result, self.job.samples.name)
         for notice, index in result.notices.items():
             self._notifier.show(notice, self.job.samples.name(index))
-
-
-def _only(spec: BatchSpec, rows: list[int]) -> BatchSpec:
-    indices, seeds = ([values[row] for row in rows] for values in (spec.indices, spec.seeds))
-    return spec._replace(indices=indices, seeds=seeds, upcoming=[])
-
-
-def _patched(rows: _Rows, places: list[int], patch: _Rows) -> _Rows:
-    for place, value in zip(places, patch.values, strict=True):
-        rows.values[place] = value
-    if rows.pixels is not None and patch.pixels is not None:
-        rows.pixels[places] = patch.pixels
-    rows.failures = {row if row == NO_ROW else places[row]: failure for row, failure in patch.failures.items()}
-    return rows

@@ -1,4 +1,4 @@
-"""The loaders of one DataModule, and the worker pool that they share."""
+"""The loaders of one Engine, and the worker pool that they share."""
 
 import threading
 import time
@@ -14,9 +14,9 @@ from lit_loaders.pool.pool import Pool
 
 
 class Member(Protocol):
-    """A loader, as its group sees it. LoaderRunner is the one implementation."""
+    """A loader in a group. LoaderRunner implements this."""
 
-    def position(self, training: StepRange | None) -> prefetch.PendingSteps[Pass]: ...
+    def pending_steps(self, training_steps: StepRange | None) -> prefetch.PendingSteps[Pass]: ...
 
     def needs_workers(self) -> bool: ...
 
@@ -24,16 +24,25 @@ class Member(Protocol):
 
 
 class LoaderGroup:
-    """The owner of the pool. It turns its loaders' positions into one list of requests, and stops an unused pool."""
+    """The owner of the pool. It merges its loaders' pending steps into one list of requests, and stops an unused pool.
+
+    Attributes:
+        environment: The source of the rank, the device and, under a Trainer, the position.
+        pool: The worker processes.
+        notifier: The Engine's Notifier.
+        idle_timer: The timer of the GPU's waits for batches.
+        lock: Held by a thread while it uses any of the loaders.
+    """
 
     def __init__(self, environment: Environment, pool: Pool, notifier: Notifier) -> None:
         self.environment = environment
         self.pool = pool
+        self.notifier = notifier
         self.idle_timer = IdleTimer()
         self.lock = threading.RLock()
         self._members: weakref.WeakSet[Member] = weakref.WeakSet()
-        self._delivered_at, self._in_trainer = 0.0, False
-        self.notifier = notifier
+        self._delivered_at = 0.0
+        self._in_trainer = False
         # Requests refer back to the pool, so it would never be collected by itself.
         weakref.finalize(self, pool.stop).atexit = False
 
@@ -44,28 +53,36 @@ class LoaderGroup:
         self._members.add(member)
 
     def start_pass(self, in_trainer: bool) -> None:
-        """Workers that a plain loop started hold the user's objects as they were, so a Trainer gets new ones."""
+        """Gives a Trainer new workers, since those of a plain loop hold old copies of the user's objects."""
         if in_trainer and not self._in_trainer:
             self.pool.stop()
         self._in_trainer = in_trainer
 
-    def request(self, active: Member, waiting: bool = False, training: StepRange | None = None) -> None:
-        """Updates the pool's requests. `training` is the pass of `active`, if validation may follow it."""
-        others = [member.position(training) for member in self._members if member is not active]
-        ranked = prefetch.prioritize([active.position(None), *others], waiting)
-        self.pool.set_requests([BatchRequest(*position) for position in ranked])
+    def request(self, active: Member, waiting: bool = False, training_steps: StepRange | None = None) -> None:
+        """Sends the pool the ranked requests of all loaders.
+
+        Args:
+            active: The loader in use, whose steps come first.
+            waiting: True if its next batch is needed now.
+            training_steps: Its pass, if it is training. Validation is then expected to follow.
+        """
+        others = [member.pending_steps(training_steps) for member in self._members if member is not active]
+        ranked = prefetch.prioritize([active.pending_steps(None), *others], waiting)
+        self.pool.set_requests([BatchRequest(epoch_pass, step) for epoch_pass, step in ranked])
 
     def record_delivery(self) -> tuple[float, float]:
-        """The times of the previous batch of any split and of this one. Validation is thus no part of a step's time."""
-        previous, self._delivered_at = self._delivered_at, time.perf_counter()
+        """The times of the previous batch of any split and of this one. A step's time thus excludes validation."""
+        previous = self._delivered_at
+        self._delivered_at = time.perf_counter()
         return previous, self._delivered_at
 
     def stop_if_unused(self) -> bool:
+        """Ends the workers unless a loader needs them. Returns whether it did."""
         with self.lock:
-            unused = not any(member.needs_workers() for member in self._members)
-            if unused:
+            is_unused = not any(member.needs_workers() for member in self._members)
+            if is_unused:
                 self.pool.stop()
-            return unused
+            return is_unused
 
     def close(self) -> None:
         with self.lock:

@@ -1,6 +1,5 @@
 """The iterator of a Loader."""
 
-import sys
 import time
 import weakref
 from collections.abc import Sized
@@ -8,26 +7,36 @@ from typing import Any, NamedTuple
 
 from lit_loaders.loading import advice
 from lit_loaders.loading.batch_format import formatted
+from lit_loaders.loading.device import InTransfer
 from lit_loaders.loading.fetcher import BatchRequest, Pass
+from lit_loaders.loading.output_check import check_training_batch
 from lit_loaders.loading.runner import LoaderRunner
 
 
-class _Staged(NamedTuple):
-    """A batch and its extras that have been copied out of shared memory, with the time at which they were loaded."""
+class _StagedBatch(NamedTuple):
+    """A batch that has been copied out of shared memory.
 
-    batch: Any
+    Attributes:
+        contents: The pair (batch, extras), on its way to the device.
+        indices: The batch's samples. There are none if all of them were skipped.
+        loaded_at: The time at which the workers had it ready.
+    """
+
+    contents: InTransfer
     indices: list[int]
-    ready: float
+    loaded_at: float
 
 
 class LoaderIterator:
-    """One pass over a loader. It alone holds the pass's position, and it starts the pass at the first `next()`."""
+    """One pass over a loader. It owns the position within the pass, and starts the pass at the first `next()`."""
 
     def __init__(self, loader: Sized, runner: LoaderRunner) -> None:
-        self._loader, self._runner = loader, runner
-        self._started = self._delivered = False
-        # The outcome of the next step, if its copy to the GPU was started early.
-        self._ahead: _Staged | Exception | None = None
+        self._loader = loader
+        self._runner = runner
+        self._has_started = False
+        self._has_delivered = False
+        # The next batch, or its error, if its copy to the GPU was started early.
+        self._prefetched: _StagedBatch | Exception | None = None
 
     def __iter__(self) -> "LoaderIterator":
         return self
@@ -36,25 +45,28 @@ class LoaderIterator:
         return len(self._loader)
 
     def __next__(self) -> Any:
-        asked, step, next_start = time.perf_counter(), None, self._runner.state.next_start
+        asked_at = time.perf_counter()
+        next_start = self._runner.state.next_start
+        step = None
         try:
             with self._runner.group.lock:
-                if not self._started:
-                    caller = sys._getframe(1)
-                    self._start((caller.f_code, caller.f_lineno))
+                if not self._has_started:
+                    self._start()
                 while self._step < self._stop:
                     step = self._step
-                    batch, indices = self._deliver(asked)
+                    batch, indices = self._deliver(asked_at)
                     self._move_to(step + 1)
-                    if indices:  # an empty batch would make means NaN
+                    if indices:  # an empty batch would make every mean NaN
                         return batch
         except BaseException as error:
-            # As in a DataLoader, an error uses up its batch. After Ctrl-C, the same batch comes again.
-            self._ahead = None
+            self._prefetched = None
             if step is not None:
-                self._move_to(step + isinstance(error, Exception))
-            elif not self._started:
-                self._runner.state.start_next_at(*next_start)
+                # As in a DataLoader, an error uses up its batch. After Ctrl-C, the same batch comes again.
+                if isinstance(error, Exception):
+                    step += 1
+                self._move_to(step)
+            elif not self._has_started:
+                self._runner.state.start_next_at(next_start.epoch, next_start.step)
             self._runner.group.environment.on_error()
             if isinstance(error, StopIteration):
                 raise RuntimeError("User code raised StopIteration, which would end the epoch early.") from error
@@ -62,18 +74,25 @@ class LoaderIterator:
         raise StopIteration
 
     def remaining(self) -> tuple[Pass, range]:
-        return self._pass, range(self._step + (self._ahead is not None), self._stop)
+        """The pass, and the steps that the workers have yet to deliver."""
+        start = self._step
+        if self._prefetched is not None:
+            start += 1
+        return self._pass, range(start, self._stop)
 
-    def _start(self, call_site: object) -> None:
+    def _start(self) -> None:
         runner = self._runner
-        self._pass, self._steps, placement = runner.start_pass(self._loader, call_site)
-        self._spec, self._transfer = runner.spec, runner.transfer()
-        self._stop = len(range(self._pass.plan.layout.steps)[: self._steps.stop])
+        self._pass, self._steps = runner.start_pass(self._loader)
+        self._spec = runner.spec
+        self._transfer = runner.transfer()
+        self._stop = self._pass.plan.layout.steps
+        if self._steps.stop is not None:
+            self._stop = min(self._stop, self._steps.stop)
         self._move_to(self._steps.start)
-        self._started = True
+        self._has_started = True
         if not self._spec.config.persistent_workers:
             weakref.finalize(self, runner.group.stop_if_unused).atexit = False
-        for notice in advice.on_pass(self._spec, placement, runner.abandoned_passes):
+        for notice in advice.on_pass(self._spec, runner.last_placement, runner.abandoned_passes):
             runner.group.notifier.show(notice)
 
     def _move_to(self, step: int) -> None:
@@ -83,43 +102,82 @@ class LoaderIterator:
         if step >= self._stop and not self._spec.config.persistent_workers:
             self._runner.group.stop_if_unused()
 
-    def _deliver(self, asked: float) -> tuple[Any, list[int]]:
-        runner, fetcher, transfer = self._runner, self._pass.fetcher, self._transfer
-        gpu_asked, training = transfer.mark(), self._steps if runner.training else None
-        first = runner.start_step(self)
-        runner.group.request(runner, self._ahead is None and self._pass.workers > 0, training)
-        staged, self._ahead, row_bytes = self._ahead, None, fetcher.row_bytes(self._pass.pixel_shape)
-        if isinstance(staged, Exception):
-            raise staged
-        batch, indices, ready = self._stage() if staged is None else (*staged[:2], time.perf_counter())
-        if not indices:
-            return None, indices
-        (batch, extras), gpu_ready = transfer.pinned(batch) if fetcher.job.collates else transfer.finish(batch)
-        if gpu_asked and gpu_ready:
-            runner.group.idle_timer.record(None if first else fetcher.stats, gpu_asked, gpu_ready, not self._delivered)
-        if self._spec.batch_transform is not None:
-            batch = transfer.transformed(batch, self._spec.batch_transform, self._pass.plan.batch_seed(self._step))
-        batch = formatted(batch, extras, self._spec.config.batch_keys)
-        self._step += 1  # from here on, the pool is asked about later steps
-        if row_bytes != fetcher.row_bytes(self._pass.pixel_shape):  # the look-ahead depends on the size
-            runner.group.request(runner, training=training)
-        if transfer.stages_ahead and runner.group.pool.is_ready(BatchRequest(self._pass, self._step)):
-            try:
-                self._ahead = self._stage()
-            except Exception as error:  # it is raised when its batch is asked for
-                self._ahead = error
-        previous, now = runner.group.record_delivery()
-        fetcher.stats.record_batch(len(indices), first, previous if self._delivered else None, asked, ready, now)
-        runner.record_batch(indices, self._steps, went_on=self._delivered)
-        self._delivered = True
-        return batch, indices
+    def _deliver(self, asked_at: float) -> tuple[Any, list[int]]:
+        """The finished batch of the present step, and its indices."""
+        runner = self._runner
+        fetcher = self._pass.fetcher
+        asked_on_gpu = self._transfer.mark()
+        is_first_step = runner.start_step(self)
+        self._update_requests(waiting=self._prefetched is None and self._pass.workers > 0)
 
-    def _stage(self) -> _Staged:
-        with self._pass.fetcher.fetch(BatchRequest(self._pass, self._step)) as (batch, indices):
-            ready, as_it_is = time.perf_counter(), self._pass.fetcher.job.collates or not indices
-            if as_it_is:
-                return _Staged((batch, None), indices, ready)
-            if self._spec.expectation and not self._delivered and (warning := self._spec.expectation.warning(batch)):
-                self._runner.group.notifier.show(warning)
+        row_bytes = fetcher.row_bytes(self._pass.pixel_shape)
+        staged = self._take_prefetched() or self._stage()
+        if not staged.indices:
+            return None, staged.indices
+        if fetcher.job.collates:
+            (batch, extras), ready_on_gpu = self._transfer.pinned(staged.contents.batch)
+        else:
+            (batch, extras), ready_on_gpu = self._transfer.finish(staged.contents)
+        if asked_on_gpu and ready_on_gpu:
+            # The first step includes the start of the workers, which is not counted as idle time.
+            stats = None if is_first_step else fetcher.stats
+            runner.group.idle_timer.record(stats, asked_on_gpu, ready_on_gpu, not self._has_delivered)
+        if self._spec.batch_transform is not None:
+            seed = self._pass.plan.batch_seed(self._step)
+            batch = self._transfer.transformed(batch, self._spec.batch_transform, seed)
+        batch = formatted(batch, extras, self._spec.config.batch_keys)
+
+        self._step += 1  # from here on, the pool is asked for later steps
+        if row_bytes != fetcher.row_bytes(self._pass.pixel_shape):  # the look-ahead depends on the size of a batch
+            self._update_requests(waiting=False)
+        self._prefetch()
+        self._record(staged, asked_at, is_first_step)
+        return batch, staged.indices
+
+    def _update_requests(self, waiting: bool) -> None:
+        training_steps = self._steps if self._runner.training else None
+        self._runner.group.request(self._runner, waiting, training_steps)
+
+    def _stage(self) -> _StagedBatch:
+        """Waits for the present step's batch, and starts its copy to the device."""
+        fetcher = self._pass.fetcher
+        with fetcher.fetch(BatchRequest(self._pass, self._step)) as (batch, indices):
+            loaded_at = time.perf_counter()
+            if fetcher.job.collates or not indices:
+                return _StagedBatch(InTransfer((batch, None)), indices, loaded_at)
+            if self._spec.evaluation_output and not self._has_delivered:
+                notice = check_training_batch(batch, self._spec.evaluation_output)
+                if notice is not None:
+                    self._runner.group.notifier.show(notice)
             extras = self._spec.extras(indices) if self._spec.extras else None
-            return _Staged(self._transfer.stage((batch, extras)), indices, ready)
+            return _StagedBatch(self._transfer.stage((batch, extras)), indices, loaded_at)
+
+    def _prefetch(self) -> None:
+        """Starts the next batch's copy to the GPU, if the workers have it ready."""
+        if not self._transfer.stages_ahead:
+            return
+        if not self._runner.group.pool.is_ready(BatchRequest(self._pass, self._step)):
+            return
+        try:
+            self._prefetched = self._stage()
+        except Exception as error:  # it is raised when its batch is asked for
+            self._prefetched = error
+
+    def _take_prefetched(self) -> _StagedBatch | None:
+        prefetched = self._prefetched
+        if prefetched is None:
+            return None
+        self._prefetched = None
+        if isinstance(prefetched, Exception):
+            raise prefetched
+        return prefetched._replace(loaded_at=time.perf_counter())
+
+    def _record(self, staged: _StagedBatch, asked_at: float, is_first_step: bool) -> None:
+        runner = self._runner
+        previous_delivery, now = runner.group.record_delivery()
+        previous = previous_delivery if self._has_delivered else None
+        self._pass.fetcher.stats.record_batch(
+            len(staged.indices), is_first_step, previous, asked_at, staged.loaded_at, now
+        )
+        runner.record_batch(staged.indices, self._steps, is_first_of_pass=not self._has_delivered)
+        self._has_delivered = True

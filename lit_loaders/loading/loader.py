@@ -13,7 +13,7 @@ from lit_loaders.sources.samples import ConcatSource
 
 
 class Loader:
-    """An iterable of the batches of one split. `train_dataloader()` and its siblings make it; do not construct it.
+    """An iterable of the batches of one split. The `*_dataloader()` methods make it; do not construct it.
 
     By default a batch is (images, labels): float N x C x H x W, and int64 labels, which are -1 where there is
     none. It is yours to keep. Evaluation always starts at step 0, in source order. Outside a Trainer, the
@@ -31,7 +31,8 @@ class Loader:
         return f"<{self._runner.split} loader: {self._runner.spec.planner.size} samples, batches of {self.batch_size}>"
 
     def __len__(self) -> int:
-        return self._runner.open().planner.layout(self._runner.placement().shard).steps
+        planner = self._runner.open().planner
+        return planner.layout(self._runner.placement().shard).steps
 
     def __iter__(self) -> Iterator[Any]:
         # Lightning makes iterators that it never reads, and sets the epoch after iter(). So nothing starts here.
@@ -65,8 +66,11 @@ class Loader:
     @property
     def batch_sampler(self) -> Any:
         """`sampler` in batches, as a torch BatchSampler. Strategies such as DeepSpeed read its `batch_size`."""
-        chosen = vars(self).get("batch_sampler", self._runner.index_recorder)
-        return BatchSampler(self.sampler, self.batch_size, drop_last=False) if chosen is None else chosen
+        # A value that was assigned comes first. In prediction, Lightning looks here for each batch's indices.
+        batch_sampler = vars(self).get("batch_sampler", self._runner.index_recorder)
+        if batch_sampler is None:
+            return BatchSampler(self.sampler, self.batch_size, drop_last=False)
+        return batch_sampler
 
     @batch_sampler.setter
     def batch_sampler(self, value: object) -> None:
@@ -89,19 +93,23 @@ class Loader:
         """Makes the next pass go on from a saved position. An evaluation loader always starts at step 0.
 
         Args:
-            state: What `state_dict` returned.
+            state: The result of `state_dict`.
         """
         check_version(state)
         if self._runner.training:
             self._runner.restore(state)
 
     def close(self) -> None:
-        """Ends the workers, unless another split is using them. The next use asks the DataModule's hooks again."""
+        """Ends the workers, unless another split is using them. The next use calls the DataModule's hooks again."""
         self._runner.close()
 
     def _end_run(self, _: None) -> None:
         group = self._runner.group
-        (group if group.environment.end_run() else self).close()
+        has_datamodule = group.environment.end_run()
+        if has_datamodule:
+            group.close()
+        else:
+            self.close()
 
     # Lightning sets this to None as a Trainer's call ends, to stop a DataLoader's persistent workers. For a loader
     # that was passed without its DataModule, there is no other sign of the end.
@@ -115,12 +123,14 @@ class _SamplerView(SequentialSampler):
     """
 
     def __init__(self, runner: LoaderRunner, set_epoch: Any) -> None:
-        self._runner, self.set_epoch = runner, set_epoch
+        self._runner = runner
+        self.set_epoch = set_epoch
 
     def __len__(self) -> int:
-        return self._runner.open().planner.layout(self._runner.placement().shard).rows
+        planner = self._runner.open().planner
+        return planner.layout(self._runner.placement().shard).rows
 
     def __iter__(self) -> Iterator[int]:
         self._runner.open()
-        plan = self._runner.plan(self._runner.state.next_start[0], self._runner.placement())
+        plan = self._runner.plan(self._runner.state.next_start.epoch, self._runner.placement())
         return map(int, plan.indices(range(plan.layout.rows)))

@@ -1,4 +1,4 @@
-"""The look-ahead policy: positions go in, and ranked requests come out. It uses no process and no clock."""
+"""The look-ahead policy, which ranks the batches to load. It uses no process and no clock."""
 
 import contextlib
 import itertools
@@ -10,57 +10,80 @@ from typing_extensions import NamedTuple
 
 from lit_loaders._base.options import PoolOptions
 
-P = TypeVar("P")
+# The policy never looks inside a pass, so tests use any value for one.
+PassT = TypeVar("PassT")
 _DEFAULT_BATCHES = 8
 
 
-class PendingSteps(NamedTuple, Generic[P]):
-    """The steps that one loader has yet to load, with the pass (of any type P) that each range belongs to.
+class PendingSteps(NamedTuple, Generic[PassT]):
+    """The steps that one loader has yet to load, each range with the pass that it belongs to.
 
-    `running` has the latest pass first. `upcoming` is read only as far as needed, since planning an epoch is slow.
-    `window` is the number of batches that each running pass may load ahead.
+    Attributes:
+        running: The passes that have started, the latest first.
+        upcoming: The passes that are expected next. It is read only as far as needed, since planning an epoch is slow.
+        window: The number of batches that each running pass may load ahead.
     """
 
-    running: Sequence[tuple[P, range]]
-    upcoming: Iterable[tuple[P, range]]
+    running: Sequence[tuple[PassT, range]]
+    upcoming: Iterable[tuple[PassT, range]]
     window: int
 
 
 def window(options: PoolOptions, workers: int, tasks: int, batch_bytes: int | None, passes: int = 1) -> int:
-    """How many batches each of a loader's running `passes` may load ahead.
+    """The number of batches that each of a loader's running passes may load ahead.
 
-    A batch is cut into at most `tasks` tasks. Until one has shown its size, just enough are loaded to use every worker.
+    Args:
+        options: The user's limits.
+        workers: The loader's number of workers.
+        tasks: The most tasks that one batch can be cut into.
+        batch_bytes: The size of a batch. Until that is known, just enough batches are loaded to use every worker.
+        passes: The number of running passes, which share the memory limit.
     """
     if not workers:
         return 0
-    enough = math.ceil(workers / tasks)
-    wanted = max(_DEFAULT_BATCHES, enough) if options.look_ahead is None else options.look_ahead
-    return min(wanted, enough if batch_bytes is None else options.look_ahead_bytes // (passes * batch_bytes + 1))
+    enough_for_all_workers = math.ceil(workers / tasks)
+    wanted = options.look_ahead
+    if wanted is None:
+        wanted = max(_DEFAULT_BATCHES, enough_for_all_workers)
+    if batch_bytes is None:
+        return min(wanted, enough_for_all_workers)
+    fitting_in_memory = options.look_ahead_bytes // (passes * batch_bytes + 1)
+    return min(wanted, fitting_in_memory)
 
 
-def prioritize(positions: Sequence[PendingSteps[P]], waiting: bool) -> list[tuple[P, int]]:
-    """Every (pass, step) to load, most urgent first. The first position is that of the loader in use.
+def prioritize(loaders: Sequence[PendingSteps[PassT]], waiting: bool) -> list[tuple[PassT, int]]:
+    """Every (pass, step) to load, the most urgent first.
 
-    If its consumer is `waiting`, the first step is needed now, and is not counted as look-ahead. Running passes come
-    first, then the next passes of the other loaders, and last the next passes of the loader in use.
+    Running passes come first, then the next passes of the other loaders, and last the next passes of the loader in use.
+
+    Args:
+        loaders: The pending steps of each loader. The first is the loader in use.
+        waiting: True if the first running pass needs a batch now. That batch does not count as look-ahead.
     """
-    running: list[tuple[P, int]] = []
-    upcoming: list[list[tuple[P, int]]] = []
-    for passes, later, limit in positions:
-        room = limit + waiting
-        for which, steps in passes:
-            chosen = steps[: limit + waiting]
-            running += [(which, step) for step in chosen]
-            room, waiting = room - len(chosen), False
-        upcoming.append(_first_steps(later, room) if room > 0 else [])
-    return list(itertools.chain(running, *upcoming[1:], *upcoming[:1]))
+    running: list[tuple[PassT, int]] = []
+    upcoming_by_loader: list[list[tuple[PassT, int]]] = []
+    needed_now = 1 if waiting else 0
+    for loader in loaders:
+        room = loader.window + needed_now
+        for running_pass, steps in loader.running:
+            chosen = steps[: loader.window + needed_now]
+            running += [(running_pass, step) for step in chosen]
+            room -= len(chosen)
+            needed_now = 0
+        upcoming_by_loader.append(_first_steps(loader.upcoming, room))
+    of_loader_in_use = upcoming_by_loader[:1]
+    of_other_loaders = upcoming_by_loader[1:]
+    return list(itertools.chain(running, *of_other_loaders, *of_loader_in_use))
 
 
-def _first_steps(passes: Iterable[tuple[P, range]], count: int) -> list[tuple[P, int]]:
-    found: list[tuple[P, int]] = []
+def _first_steps(passes: Iterable[tuple[PassT, range]], count: int) -> list[tuple[PassT, int]]:
+    """Up to `count` steps from the start of these passes."""
+    chosen: list[tuple[PassT, int]] = []
+    if count <= 0:
+        return chosen
     with contextlib.suppress(Exception):  # a Sampler's error is raised when its epoch starts
-        for which, steps in itertools.islice(passes, count):
-            found += [(which, step) for step in steps[: count - len(found)]]
-            if len(found) == count:
+        for upcoming_pass, steps in itertools.islice(passes, count):
+            chosen += [(upcoming_pass, step) for step in steps[: count - len(chosen)]]
+            if len(chosen) == count:
                 break
-    return found
+    return chosen

@@ -1,4 +1,4 @@
-"""The state behind one Loader: what it loads, where it is, and which of its passes are running or expected."""
+"""The state behind one Loader: its data, its position, and the passes that are running or expected."""
 
 import itertools
 import weakref
@@ -11,9 +11,8 @@ from lit_loaders._base.notices import Notice
 from lit_loaders.labels.multi_hot import array_digest
 from lit_loaders.loading import prefetch
 from lit_loaders.loading.config import LoaderConfig
-from lit_loaders.loading.device import DeviceTransfer, PixelFormat
+from lit_loaders.loading.device import DeviceTransfer
 from lit_loaders.loading.environment import Placement, StepRange, is_distributed
-from lit_loaders.loading.expectation import Expectation
 from lit_loaders.loading.fetcher import Fetcher, Pass
 from lit_loaders.loading.group import LoaderGroup
 from lit_loaders.loading.state import STATE_VERSION, LoaderState, check_resumable
@@ -21,66 +20,99 @@ from lit_loaders.pool import cores
 from lit_loaders.samplers.plan import EpochPlan
 from lit_loaders.samplers.planner import Planner
 from lit_loaders.sources.extras import Extras
+from lit_loaders.transforms.output import OutputSpec
 
-# An iterator that has made none of a loader's latest steps is taken to be abandoned, and gets no look-ahead.
+# An iterator that has made none of a loader's latest steps counts as abandoned, and gets no look-ahead.
 _RECENT_STEPS = 32
 
 
 @dataclass(frozen=True)
 class LoaderSpec:
-    """What a loader loads: its settings, the order of its samples, their job, and what is done to each batch."""
+    """The definition of a loader's batches.
+
+    Attributes:
+        config: The settings.
+        planner: The order of the samples in each epoch.
+        fetcher: The job that loads them, and its connection to the pool.
+        output: The form in which the images are delivered.
+        batch_transform: A function that is applied to each batch on the device.
+        extras: The source of each batch's extras.
+        evaluation_output: In training, the evaluation images to compare the first batch of each pass with.
+    """
 
     config: LoaderConfig
     planner: Planner
     fetcher: Fetcher
-    pixel_format: PixelFormat
+    output: OutputSpec
     batch_transform: Callable[..., Any] | None
     extras: Extras | None = None
-    expectation: Expectation | None = None
+    evaluation_output: OutputSpec | None = None
 
 
 class Owner(Protocol):
-    """The maker of a loader's specs, which asks the user's hooks."""
+    """The maker of a loader's specs, which calls the user's hooks. The Engine implements this."""
 
     def invalidate(self, *splits: str) -> None:
-        """Has the hooks asked again before these splits are next used."""
+        """Has the hooks called again before these splits are next used."""
 
     def loaders(self, split: str) -> object:
         """Brings the specs of the split's loaders up to date."""
 
     def use_fingerprint(self, fingerprint: str) -> None:
-        """Does the same, if the training samples of a checkpoint make a difference to them."""
+        """Brings all specs up to date, if the training samples of a checkpoint affect them."""
 
 
 class RunningPass(Protocol):
-    """An iterator, as its runner sees it."""
+    """An iterator over a loader. LoaderIterator implements this."""
 
     def remaining(self) -> tuple[Pass, range]:
         """The pass, and its steps that have yet to be loaded."""
 
 
 def worker_count(config: LoaderConfig, split: str, local_ranks: int) -> int:
+    """The number of workers for a split, with "auto" resolved."""
     count = config.num_workers[split]
-    return cores.auto_workers(cores.core_share(local_ranks).cores) if count is None else count
+    if count is None:
+        return cores.auto_workers(cores.core_share(local_ranks).cores)
+    return count
 
 
 class LoaderRunner:
-    """The tracker of one loader's spec, and of its running and expected passes. Loader is its public face."""
+    """The internals of one Loader. It starts passes, and tells the group which batches to load ahead.
+
+    A pass is one run of an iterator through an epoch, or through part of one.
+
+    Attributes:
+        group: The loaders that share the worker pool.
+        spec: The definition of the batches. The owner may replace it between passes.
+        state: The seed and the position.
+        split: The name of the split.
+        training: True for a training loader, whose epochs differ and whose position is saved.
+        last_indices: The samples of the latest batch.
+        last_placement: The rank and the device of the latest pass.
+        index_recorder: During prediction, the object from which Lightning reads each batch's indices.
+        abandoned_passes: The number of consecutive passes that have not got beyond their first batch.
+    """
 
     def __init__(self, group: LoaderGroup, spec: LoaderSpec, state: LoaderState, owner: Owner | None = None) -> None:
-        self.group, self.spec, self.state = group, spec, state
-        self.split, self.training = spec.planner.split, spec.planner.ordering is not None
+        self.group = group
+        self.spec = spec
+        self.state = state
+        self.split = spec.planner.split
+        self.training = spec.planner.ordering is not None
         self.last_indices: list[int] = []
-        self.index_recorder: Any = None
-        # The passes in a row that one line of code has started, and left after one batch.
-        self.abandoned_passes, self._call_site = 0, object()
-        # The owner holds this runner, and a cycle would keep the workers alive until a garbage collection.
-        self._owner = None if owner is None else weakref.ref(owner)
-        self._closed = self._in_use = False
-        self._recent: deque[weakref.ref[RunningPass]] = deque(maxlen=_RECENT_STEPS)
-        self._expected: StepRange | None = None
-        self._next_id = self._workers = 0
         self.last_placement = self.placement()
+        self.index_recorder: Any = None
+        self.abandoned_passes = 0
+        # The owner holds this runner, and a cycle would keep the workers alive until a garbage collection.
+        self._weak_owner = None if owner is None else weakref.ref(owner)
+        self._is_closed = False
+        self._is_in_use = False
+        self._recent_iterators: deque[weakref.ref[RunningPass]] = deque(maxlen=_RECENT_STEPS)
+        # The steps of the pass that will probably come next, which are loaded ahead.
+        self._expected: StepRange | None = None
+        self._next_pass_id = 0
+        self._workers = 0
         self._transfer: DeviceTransfer | None = None
         group.add(self)
 
@@ -88,38 +120,45 @@ class LoaderRunner:
         return LoaderRunner, (self.group, self.spec, self.state)
 
     def update(self, spec: LoaderSpec) -> None:
-        """Takes a new spec. Where it loads the same as the old one, workers and look-ahead are kept."""
+        """Takes a new spec. If it loads the same batches as the old one, the workers and the look-ahead are kept."""
         if spec.fetcher.job.loads_like(self.spec.fetcher.job):
             spec = replace(spec, fetcher=self.spec.fetcher)
         if spec.planner.plans_like(self.spec.planner):
             spec = replace(spec, planner=self.spec.planner)
-        if spec.pixel_format != self.spec.pixel_format:
+        if spec.output != self.spec.output:
             self._transfer = None
-        self.spec, self._closed = spec, False
+        self.spec = spec
+        self._is_closed = False
 
     def open(self) -> LoaderSpec:
         """The spec. After `close`, or if the data was resized before its first use, the owner renews it first."""
-        stale = self._closed or (not self._in_use and self.spec.fetcher.job.samples.is_resized)
-        if stale and self._owner and (owner := self._owner()) and not self.group.environment.is_ending_run():
+        is_stale = self._is_closed or (not self._is_in_use and self.spec.fetcher.job.samples.is_resized)
+        owner = self._owner()
+        if is_stale and owner is not None and not self.group.environment.is_ending_run():
             owner.loaders(self.split)
         return self.spec
 
     def detach(self) -> None:
-        """Keeps the present spec for good, once the owner has other settings."""
-        self._owner = None
+        """Keeps the present spec for good. The owner calls this when its settings change."""
+        self._weak_owner = None
         self._drop_passes()
 
     def close(self) -> None:
+        """Drops this loader's passes, and ends the workers unless another loader needs them."""
         with self.group.lock:
             self._drop_passes()
-            if self._owner and (owner := self._owner()):
+            owner = self._owner()
+            if owner is not None:
                 owner.invalidate(self.split)
-            if not self.group.stop_if_unused() and self.group.pool.is_running:
+            has_stopped = self.group.stop_if_unused()
+            if not has_stopped and self.group.pool.is_running:
                 self.group.request(self)
 
     def placement(self) -> Placement:
-        found, config = self.group.environment.placement(), self.spec.config
-        return replace(found, shard=config.shard or found.shard, device=config.device or found.device)
+        """The environment's rank and device, unless the config gives others."""
+        placement = self.group.environment.placement()
+        config = self.spec.config
+        return replace(placement, shard=config.shard or placement.shard, device=config.device or placement.device)
 
     def plan(self, epoch: int, placement: Placement, starting: bool = False) -> EpochPlan:
         return self.spec.planner.plan(self._seed(placement), placement.shard, epoch, starting)
@@ -127,125 +166,184 @@ class LoaderRunner:
     def set_epoch(self, epoch: int) -> None:
         self.state.set_epoch(epoch)
         if self._expected and not self._expected.from_trainer:
-            self._expected = self._own_range()
+            self._expected = self._steps_from_own_position()
 
     def state_dict(self) -> dict[str, Any]:
-        planner, samples, placement = self.spec.planner, self.spec.fetcher.job.samples, self.placement()
-        ordering, ranks, state = planner.ordering, placement.shard.world_size, self.state
-        order = "source order" if ordering is None else ordering.describe()
-        return {"epoch": state.epoch, "step": state.step, "steps": state.steps, "drawn": state.order_hash} | {
+        planner = self.spec.planner
+        samples = self.spec.fetcher.job.samples
+        placement = self.placement()
+        ranks = placement.shard.world_size
+        order = "source order"
+        if planner.ordering is not None:
+            order = planner.ordering.describe()
+            if planner.ordering.presharded:
+                order += f" for {ranks} ranks"
+        return {
+            "epoch": self.state.epoch,
+            "step": self.state.step,
+            "steps": self.state.steps,
+            "drawn": self.state.order_hash,
             "version": STATE_VERSION,
             "seed": self._seed(placement),
             "global_batch": planner.batch_size * ranks,
             "samples": len(samples),
             "fingerprint": samples.fingerprint,
-            "order": f"{order} for {ranks} ranks" if ordering is not None and ordering.presharded else order,
+            "order": order,
         }
 
     def restore(self, saved: Mapping[str, Any], strict: bool = True) -> None:
+        """Moves to a saved position. With `strict`, and `strict_resume` in the config, changed data is an error."""
         config = self.open().config
-        if self._owner and (owner := self._owner()):
+        owner = self._owner()
+        if owner is not None:
             owner.use_fingerprint(saved["fingerprint"])
         if saved != self.state.saved:  # Lightning passes it both to the loader and to the DataModule
             check_resumable(saved, self.state_dict(), strict and config.strict_resume)
             if config.seed not in (None, saved["seed"]):
-                self.group.notifier.show(
-                    Notice.warning(
-                        "seed-from-checkpoint",
-                        f"The seed is {config.seed}, but the run resumes with the saved {saved['seed']}.",
-                    )
-                )
+                text = f"The seed is {config.seed}, but the run resumes with the saved {saved['seed']}."
+                self.group.notifier.show(Notice.warning("seed-from-checkpoint", text))
         self.state.restore(saved)
-        self._expected = self._expected and self._own_range()
+        if self._expected:
+            self._expected = self._steps_from_own_position()
 
-    def start_pass(self, loader: Sized, call_site: object) -> tuple[Pass, StepRange, Placement]:
-        """Plans the next pass, which is the one that a Trainer asks for or else the one after the last."""
-        samples = self.open().fetcher.job.samples
-        # A DataLoader would see a change to its Dataset. Only a new length cannot be followed within a Trainer's call.
-        if samples.is_changed and not samples.is_resized and self._owner and (owner := self._owner()):
-            owner.loaders(self.split)
-        self._locate()
-        steps = self.group.environment.start_pass(loader) or self._own_range()
-        self.group.start_pass(steps.from_trainer or self.last_placement.in_fit)
-        current = self._pass(self.plan(steps.epoch, self.last_placement, starting=True), self._next_id)
+    def start_pass(self, loader: Sized) -> tuple[Pass, StepRange]:
+        """Plans a pass: the one that a Trainer asks for, or else the one after the last."""
+        self._follow_changed_dataset()
+        self._update_placement()
+        steps = self.group.environment.start_pass(loader) or self._steps_from_own_position()
+        self.group.start_pass(in_trainer=steps.from_trainer or self.last_placement.in_fit)
+        plan = self.plan(steps.epoch, self.last_placement, starting=True)
+        new_pass = self._make_pass(plan, self._next_pass_id)
+
         ordering = self.spec.planner.ordering
         if steps.is_saved and ordering is not None and ordering.is_users and not ordering.presharded:
-            self.state.record_order(steps.epoch, steps.start, array_digest(current.plan.order))
-        if not steps.from_trainer and current.plan.layout.steps > 1:
-            self.abandoned_passes = self.abandoned_passes + 1 if call_site == self._call_site else 1
-            self._call_site = call_site
+            self.state.record_order(steps.epoch, steps.start, array_digest(plan.order))
+        if not steps.from_trainer and plan.layout.steps > 1:
+            self.abandoned_passes += 1  # until its second batch
         self.index_recorder = steps.index_recorder
-        self._next_id += 1
-        self.state.start_next_at(steps.epoch + self.training, 0)
-        following = steps.following() if steps.from_trainer else self._own_range()
-        self._expected = following if self.spec.config.persistent_workers else None
-        return current, steps, self.last_placement
+        self._next_pass_id += 1
+        self._expect_pass_after(steps)
+        return new_pass, steps
 
-    def start_step(self, running: RunningPass) -> bool:
-        """Notes that a pass is in use. Returns whether this is the loader's first step since it was opened."""
-        first, self._in_use = not self._in_use, True
-        self._recent.appendleft(weakref.ref(running))
-        return first
+    def start_step(self, iterator: RunningPass) -> bool:
+        """Records that an iterator is in use. Returns whether this is the loader's first step since it was opened."""
+        is_first_step = not self._is_in_use
+        self._is_in_use = True
+        self._recent_iterators.appendleft(weakref.ref(iterator))
+        return is_first_step
 
-    def record_batch(self, indices: list[int], steps: StepRange, went_on: bool) -> None:
-        self.last_indices, self.abandoned_passes = indices, 0 if went_on else self.abandoned_passes
+    def record_batch(self, indices: list[int], steps: StepRange, is_first_of_pass: bool) -> None:
+        self.last_indices = indices
+        if not is_first_of_pass:
+            self.abandoned_passes = 0
         if steps.index_recorder is not None:
             steps.index_recorder.seen_batch_indices.append(indices)
 
     def transfer(self) -> DeviceTransfer:
-        if self._transfer is None or self._transfer.device != self.last_placement.device:
-            spec, placement = self.spec, self.last_placement
-            self._transfer = DeviceTransfer(
-                placement.device, spec.pixel_format, spec.config.pin_memory, placement.may_use_cuda
-            )
+        """The DeviceTransfer to the present device. It is kept between passes, with its stream and its buffers."""
+        placement = self.last_placement
+        if self._transfer is None or self._transfer.device != placement.device:
+            pin = self.spec.config.pin_memory
+            self._transfer = DeviceTransfer(placement.device, self.spec.output, pin, placement.may_use_cuda)
         return self._transfer
 
-    def position(self, training: StepRange | None) -> prefetch.PendingSteps[Pass]:
-        """Where this loader is. A validation loader expects a pass of its own after the given `training` pass."""
-        config, fetcher, batch_size = self.spec.config, self.spec.fetcher, self.spec.planner.batch_size
-        if training and self.split == "valid" and config.persistent_workers and not (self._expected or self._closed):
-            self._expected = training.next_validation() if training.next_validation else self._own_range()
-            if self._expected:
-                self._locate()
-        running = self._running()
-        if not running and not self._expected:
+    def pending_steps(self, training_steps: StepRange | None) -> prefetch.PendingSteps[Pass]:
+        """The steps that this loader may load ahead. `training_steps` is another loader's running training pass."""
+        if training_steps is not None:
+            self._expect_validation_after(training_steps)
+        running = self._running_passes()
+        job = self.spec.fetcher.job
+        if running:
+            latest_pass, _ = running[0]
+            pixel_shape = latest_pass.pixel_shape
+        elif self._expected:
+            pixel_shape = job.pixel_shape(self._expected.epoch)
+        else:
             return prefetch.PendingSteps([], [], 0)
-        epoch = self._expected.epoch if self._expected else 0
-        row_bytes = fetcher.row_bytes(running[0][0].pixel_shape if running else fetcher.job.pixel_shape(epoch))
-        sizes = (1 if fetcher.job.whole else batch_size), row_bytes and row_bytes * batch_size, len(running) or 1
-        return prefetch.PendingSteps(running, self._upcoming(), prefetch.window(config.pool, self._workers, *sizes))
+        batch_size = self.spec.planner.batch_size
+        row_bytes = self.spec.fetcher.row_bytes(pixel_shape)
+        batch_bytes = None if row_bytes is None else row_bytes * batch_size
+        most_tasks = 1 if job.is_one_task else batch_size
+        window = prefetch.window(self.spec.config.pool, self._workers, most_tasks, batch_bytes, max(1, len(running)))
+        return prefetch.PendingSteps(running, self._expected_passes(), window)
 
     def needs_workers(self) -> bool:
-        return self._in_use and (self.spec.config.persistent_workers or bool(self._running()))
+        return self._is_in_use and (self.spec.config.persistent_workers or bool(self._running_passes()))
+
+    def _owner(self) -> Owner | None:
+        return None if self._weak_owner is None else self._weak_owner()
 
     def _seed(self, placement: Placement) -> int:
-        shared = self.spec.config.shard is None and placement.shard.world_size > 1
-        return self.state.seed.get(among_ranks=shared and is_distributed())
+        shares_data = self.spec.config.shard is None and placement.shard.world_size > 1
+        return self.state.seed.get(among_ranks=shares_data and is_distributed())
 
-    def _locate(self) -> None:
+    def _follow_changed_dataset(self) -> None:
+        """A DataLoader would see a change to its Dataset. Only a new length cannot be followed in a Trainer's call."""
+        samples = self.open().fetcher.job.samples
+        owner = self._owner()
+        if owner is not None and samples.is_changed and not samples.is_resized:
+            owner.loaders(self.split)
+
+    def _update_placement(self) -> None:
         self.last_placement = self.placement()
         self._workers = worker_count(self.spec.config, self.split, self.last_placement.local_ranks)
 
-    def _own_range(self) -> StepRange:
+    def _steps_from_own_position(self) -> StepRange:
+        """The steps of the next pass, where no Trainer chooses them."""
+        start = self.state.next_start
+        stride = 1 if self.training else None
         # A pass that a callback makes is no part of the run that a checkpoint saves.
-        stride, is_saved = 1 if self.training else None, not self.last_placement.in_fit
-        return StepRange(*self.state.next_start, stride=stride, is_saved=is_saved)
+        is_saved = not self.last_placement.in_fit
+        return StepRange(start.epoch, start.step, stride=stride, is_saved=is_saved)
 
-    def _pass(self, plan: EpochPlan, pass_id: int) -> Pass:
-        return Pass(self.spec.fetcher, plan, pass_id, self._workers, self.spec.fetcher.job.pixel_shape(plan.epoch))
+    def _expect_pass_after(self, steps: StepRange) -> None:
+        next_epoch = steps.epoch + 1 if self.training else steps.epoch
+        self.state.start_next_at(next_epoch, 0)
+        if not self.spec.config.persistent_workers:
+            self._expected = None
+        elif steps.from_trainer:
+            self._expected = steps.following()
+        else:
+            self._expected = self._steps_from_own_position()
 
-    def _running(self) -> list[tuple[Pass, range]]:
-        iterators = dict.fromkeys(reference() for reference in self._recent)
-        return [found for iterator in iterators if iterator is not None and (found := iterator.remaining())[1]]
+    def _expect_validation_after(self, training_steps: StepRange) -> None:
+        """Lets a validation loader load its first batches while training is still running."""
+        if self.split != "valid" or not self.spec.config.persistent_workers or self._expected or self._is_closed:
+            return
+        if training_steps.next_validation:
+            self._expected = training_steps.next_validation()
+        else:
+            self._expected = self._steps_from_own_position()
+        if self._expected:
+            self._update_placement()
 
-    def _upcoming(self) -> Iterator[tuple[Pass, range]]:
-        steps, ids = self._expected, itertools.count(self._next_id)
+    def _make_pass(self, plan: EpochPlan, pass_id: int) -> Pass:
+        fetcher = self.spec.fetcher
+        return Pass(fetcher, plan, pass_id, self._workers, fetcher.job.pixel_shape(plan.epoch))
+
+    def _running_passes(self) -> list[tuple[Pass, range]]:
+        """The remaining steps of each iterator that was used lately, the latest first."""
+        iterators = dict.fromkeys(reference() for reference in self._recent_iterators)
+        running = []
+        for iterator in iterators:
+            if iterator is None:
+                continue
+            running_pass, steps = iterator.remaining()
+            if steps:
+                running.append((running_pass, steps))
+        return running
+
+    def _expected_passes(self) -> Iterator[tuple[Pass, range]]:
+        steps = self._expected
+        pass_ids = itertools.count(self._next_pass_id)
         while steps:
             plan = self.plan(steps.epoch, self.last_placement)
-            yield self._pass(plan, next(ids)), range(plan.layout.steps)[steps.start : steps.stop]
+            yield self._make_pass(plan, next(pass_ids)), range(plan.layout.steps)[steps.start : steps.stop]
             steps = steps.following()
 
     def _drop_passes(self) -> None:
-        self._closed, self._in_use, self._expected = True, False, None
-        self._recent.clear()
+        self._is_closed = True
+        self._is_in_use = False
+        self._expected = None
+        self._recent_iterators.clear()
         self.spec.fetcher.job.close()

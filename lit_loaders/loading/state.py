@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch.distributed as dist
 
@@ -19,7 +19,8 @@ _agreements = itertools.count()
 class Seed:
     """The seed that all splits of a DataModule share.
 
-    It is the one restored from a checkpoint, else the one given, else rank 0's seed_everything, else 0.
+    It is the first that exists of: the seed of a restored checkpoint, the `seed` argument, the seed that rank 0 gave to
+    seed_everything, and 0.
     """
 
     def __init__(self, given: int | None, default: int | None) -> None:
@@ -27,60 +28,90 @@ class Seed:
         self._default = default
 
     def replaced(self, given: int | None) -> "Seed":
+        """A new Seed for another `seed` argument."""
         return Seed(given, self._default)
 
     def restore(self, saved: int) -> None:
         self._agreed = saved
 
     def get(self, among_ranks: bool) -> int:
+        """The seed. With `among_ranks`, the first call fetches rank 0's, unless a seed was given."""
         if self._default is None:
             self._default = global_seed() or 0
-        # Asking before the process group exists must not settle the matter.
+        # A call from before the process group exists leaves the seed open.
         if self._agreed is None and among_ranks:
             self._agreed = _seed_of_rank_zero(self._default)
-        return self._default if self._agreed is None else self._agreed
+        if self._agreed is None:
+            return self._default
+        return self._agreed
+
+
+class Position(NamedTuple):
+    """An epoch, and a step within it."""
+
+    epoch: int
+    step: int
+
+
+_BEGINNING = Position(0, 0)
 
 
 @dataclass
 class LoaderState:
     """A loader's seed and position.
 
-    A checkpoint saves `epoch`, `step` and `steps`: the latest pass, and how far it has come. `next_start` is the epoch
-    and step at which the next pass starts, unless a Trainer says otherwise.
+    Attributes:
+        seed: The seed, which all loaders of an Engine share.
+        epoch: The epoch of the latest pass.
+        step: The number of that epoch's steps that are done.
+        steps: The number of steps in that epoch.
+        next_start: The start of the next pass, unless a Trainer chooses another.
+        saved: The state that was last restored.
+        resuming: True from `restore` until the next pass starts.
+        order_hash: A hash of the order that a user's Sampler gave for this epoch.
     """
 
     seed: Seed
     epoch: int = 0
     step: int = 0
     steps: int = 0
-    next_start: tuple[int, int] = (0, 0)
-    # The state that was loaded last, and whether no pass has started since.
+    next_start: Position = _BEGINNING
     saved: Mapping[str, Any] | None = None
     resuming: bool = False
-    # A hash of the order that a user's Sampler gave for this epoch.
     order_hash: str | None = None
 
     def set_epoch(self, epoch: int) -> None:
+        """Starts the next pass in this epoch: at a restored step if that is in the same epoch, and else at step 0."""
         if epoch != self.epoch or not self.resuming:
-            self.epoch, self.step, self.steps, self.resuming = epoch, 0, 0, False
-        self.next_start = epoch, self.step
+            self.record(epoch, step=0, steps=0)
+        self.start_next_at(epoch, self.step)
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         self.seed.restore(saved["seed"])
-        self.epoch, self.step, self.steps = saved["epoch"], saved["step"], saved["steps"]
-        self.saved, self.resuming = dict(saved), True
-        self.next_start = (self.epoch + 1, 0) if 0 < self.steps <= self.step else (self.epoch, self.step)
+        self.record(saved["epoch"], saved["step"], saved["steps"])
+        self.saved = dict(saved)
+        self.resuming = True
+        is_epoch_finished = 0 < self.steps <= self.step
+        if is_epoch_finished:
+            self.start_next_at(self.epoch + 1, 0)
+        else:
+            self.start_next_at(self.epoch, self.step)
 
     def start_next_at(self, epoch: int, step: int) -> None:
-        self.next_start = epoch, step
+        self.next_start = Position(epoch, step)
 
     def record(self, epoch: int, step: int, steps: int) -> None:
-        self.epoch, self.step, self.steps, self.resuming = epoch, step, steps, False
+        self.epoch = epoch
+        self.step = step
+        self.steps = steps
+        self.resuming = False
 
     def record_order(self, epoch: int, step: int, order_hash: str) -> None:
-        """Warns on resume if a user's Sampler keeps state of its own, which no checkpoint holds."""
-        self.order_hash, saved = order_hash, self.saved or {}
-        if step and saved.get("epoch") == epoch and saved.get("drawn") not in (None, order_hash):
+        """Records a Sampler's order. Warns on resume if it has changed, as when the Sampler keeps state of its own."""
+        self.order_hash = order_hash
+        saved = self.saved or {}
+        resumes_within_epoch = step > 0 and saved.get("epoch") == epoch
+        if resumes_within_epoch and saved.get("drawn") not in (None, order_hash):
             Notice.warning(
                 "sampler-order-differs",
                 "Your Sampler gives another order than before the checkpoint, so the rest of this epoch repeats and "
@@ -95,8 +126,9 @@ def global_seed() -> int | None:
 
 
 def _seed_of_rank_zero(own: int) -> int:
-    """Ranks are often seeded differently, yet must share one order. A collective could hang, so this uses the store."""
-    store, key = dist.distributed_c10d._get_default_store(), f"lit_loaders/seed/{next(_agreements)}"
+    """Rank 0's seed, since ranks must share one order. A collective could hang, so this uses the key-value store."""
+    store = dist.distributed_c10d._get_default_store()
+    key = f"lit_loaders/seed/{next(_agreements)}"
     if dist.get_rank() == 0:
         store.set(key, str(own))
         return own
@@ -111,6 +143,7 @@ def _seed_of_rank_zero(own: int) -> int:
 
 
 def check_version(state: object) -> None:
+    """Raises unless `state` is ours, in a format that this release reads."""
     version = state.get("version") if isinstance(state, Mapping) else None
     if not isinstance(version, int):
         raise UsageError("This state was not saved by lit_loaders.")

@@ -333,6 +333,14 @@ def test_nothing_leaks_over_many_short_passes_and_pools():
     assert all(now <= then + 1 for now, then in zip(usage(), before, strict=True))
 
 
+@pytest.mark.filterwarnings("error::lit_loaders.LoaderWarning")
+def test_a_few_looks_at_a_first_batch_get_no_warning():
+    loader = module(train=Draws(16)).train_dataloader()
+    for _ in range(3):
+        looks = [next(iter(loader)) for _ in range(5)]
+        assert len(looks) + len(list(loader)) == 9
+
+
 def test_batches_staged_ahead_as_for_a_gpu_are_the_same(pets, monkeypatch):
     expected = joined(module(pets).train_dataloader())
     monkeypatch.setattr(device.DeviceTransfer, "stages_ahead", True)

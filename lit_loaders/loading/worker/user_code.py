@@ -1,4 +1,4 @@
-"""What a user's Dataset, transform and collate_fn may expect of a worker."""
+"""Gives a user's Dataset, transform and collate_fn the seeds, worker info and epoch that they have in a DataLoader."""
 
 import random
 from collections.abc import Callable
@@ -20,7 +20,7 @@ def _stack_privately(batch: list[torch.Tensor], **_: Any) -> torch.Tensor:
 
 
 class UserCode:
-    """The user's Datasets and functions within a job, which it seeds and tells about the worker and the epoch."""
+    """The user's Datasets and functions within a job. `present` is False if the job runs only our own code."""
 
     def __init__(
         self, samples: ConcatSource, callables: list[Any], worker_init_fn: Callable[[int], None] | None
@@ -35,16 +35,16 @@ class UserCode:
         return UserCode, (self._samples, self._callables, self._worker_init_fn)
 
     def enter_worker(self, worker: int, workers: int, seed: int) -> None:
-        first_time = self._info is None
+        """Sets the result of `get_worker_info` before a task. Before the first, it runs `worker_init_fn`."""
+        is_first_task = self._info is None
         if self._info is None or self._info.num_workers != workers:
             parts = self._samples.parts
             dataset: Any = parts[0].source if len(parts) == 1 else self._samples
-            self._info = torch_worker.WorkerInfo(
-                id=worker, num_workers=workers, seed=derive(seed, "worker", worker) >> 1, dataset=dataset
-            )
+            worker_seed = derive(seed, "worker", worker) >> 1  # torch's has 63 bits
+            self._info = torch_worker.WorkerInfo(id=worker, num_workers=workers, seed=worker_seed, dataset=dataset)
         # torch has no public way to set what get_worker_info returns.
         torch_worker._worker_info = self._info
-        if not first_time:
+        if not is_first_task:
             return
         # In a worker, default_collate would stack into /dev/shm, which may be tiny.
         if torch_collate.default_collate_fn_map[torch.Tensor] is torch_collate.collate_tensor_fn:
@@ -58,22 +58,24 @@ class UserCode:
                 raise
 
     def set_epoch(self, epoch: int) -> None:
-        """Runs before every task: splits may share a dataset, and be in different epochs."""
+        """Calls the Datasets' `set_epoch`. This runs before every task, since splits may share a Dataset."""
         for dataset in self._with_set_epoch:
             dataset.set_epoch(epoch)
 
     def seed(self, seed: int) -> None:
+        """Seeds the global generators, and those of transforms that have their own, as Albumentations' do."""
         seed_globals(seed)
         if not self._with_own_generator:
             return
         # Setting a state takes a tenth of the time of making a generator.
-        arrays, numbers = self._own_generators
-        arrays.bit_generator.state = {**arrays.bit_generator.state, "state": {"state": seed, "inc": 1}, "has_uint32": 0}
-        numbers.seed(derive(seed, "own generators"))
+        numpy_generator, python_generator = self._own_generators
+        state = numpy_generator.bit_generator.state
+        numpy_generator.bit_generator.state = {**state, "state": {"state": seed, "inc": 1}, "has_uint32": 0}
+        python_generator.seed(derive(seed, "own generators"))
         for number, transform in enumerate(self._with_own_generator):
             # Albumentations' set_random_seed gives all steps of a Compose one seed, so they are applied all or none.
             if hasattr(transform, "set_random_state"):
-                transform.set_random_state(arrays, numbers)
+                transform.set_random_state(numpy_generator, python_generator)
             else:
                 transform.set_random_seed(derive(seed, number) >> 33)
 
@@ -89,4 +91,7 @@ class UserCode:
     def _with_own_generator(self) -> list[Any]:
         readers = [part.reader for part in self._samples.parts if part.runs_user_code]
         seen: set[int] = set()
-        return [owner for holder in (*self._callables, *readers) for owner in with_own_generator(holder, seen=seen)]
+        transforms: list[Any] = []
+        for holder in [*self._callables, *readers]:
+            transforms += with_own_generator(holder, seen=seen)
+        return transforms
