@@ -1,1 +1,1 @@
-"""How bytes become upright 8-bit pixels, decoding no more than is asked for."""
+"""Decodes image files into upright 8-bit pixels, and decodes no more of a file than a crop needs."""

@@ -1,4 +1,4 @@
-"""Arrays of any depth and number of channels, such as those of .npy files and of the user's reader."""
+"""Converts arrays of any depth and number of channels, such as those from .npy files and from the user's reader."""
 
 import io
 from typing import Any
@@ -15,30 +15,36 @@ from lit_loaders.images.lazy import Buffer, DecodedImage, check_size
 from lit_loaders.images.pillow import from_pil
 
 NPY_START = b"\x93NUMPY"
-_ALPHA = (
-    "The {} channel of an array is taken as alpha, and the others are blended with white. "
-    "To keep it, as for near-infrared, pass decode={{'channels': {}}}."
-)
+# numpy's codes for unsigned integers, signed integers, floats and booleans.
+_NUMERIC_KINDS = "uifb"
+# Pillow takes the last of two or four channels for alpha.
+_ALPHA_CHANNEL = {2: "second", 4: "fourth"}
 
 
 def read_npy(data: Buffer) -> np.ndarray:
+    """Returns the array in a .npy file as a view of its bytes, where `np.load` would copy them."""
     stream = io.BytesIO(data)
     try:
-        version = np.lib.format.read_magic(stream)
-        read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-        shape, is_fortran, dtype = read_header(stream)
-        if dtype.kind not in "uifb":
+        if np.lib.format.read_magic(stream) == (1, 0):
+            shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+        else:
+            shape, is_fortran, dtype = np.lib.format.read_array_header_2_0(stream)
+        if dtype.kind not in _NUMERIC_KINDS:
             raise ImageError(f"the .npy file holds {dtype}, and not numbers")
-        return np.ndarray(shape, dtype, data, stream.tell(), order="F" if is_fortran else "C")
+        if is_fortran:
+            return np.ndarray(shape, dtype, buffer=data, offset=stream.tell(), order="F")
+        return np.ndarray(shape, dtype, buffer=data, offset=stream.tell())
     except (ValueError, TypeError, SyntaxError, OverflowError) as error:
         raise ImageError(f"the .npy file is cut off or damaged ({error})") from None
 
 
 def read_with_reader(data: Buffer, options: DecodeOptions) -> Any:
+    """Decodes a file with the user's reader, and returns an array, a tensor or a PIL image."""
     assert options.reader is not None
     try:
         pixels = options.reader(bytes(data))
     except (ImportError, NameError) as error:
+        # These would recur with every file, so the sample is not to blame.
         raise SetupError(f"decode's reader cannot run: {error!r}") from error
     except Exception as error:
         raise ImageError(f"decode's reader raised {error!r}") from error
@@ -47,42 +53,63 @@ def read_with_reader(data: Buffer, options: DecodeOptions) -> Any:
     return pixels
 
 
-def from_array(given: np.ndarray | torch.Tensor, options: DecodeOptions) -> DecodedImage:
-    """An array as 8-bit pixels with the channels of `options`."""
-    values, notes = _channels_last(given, options.channels), list[Notice]()
-    check_size(values.shape[0], values.shape[1], options)
-    bands = values.shape[2]
+def from_array(array: np.ndarray | torch.Tensor, options: DecodeOptions) -> DecodedImage:
+    """Converts an array to 8-bit pixels that have `options.channels` channels."""
+    pixels = _to_channels_last(array, options.channels)
+    height, width, bands = pixels.shape
+    check_size(height, width, options)
     if bands != options.channels and (bands > 4 or options.channels not in (1, 3)):
+        suggested_channels = min(array.shape) if array.ndim == 3 else bands
         raise ImageError(
-            f"the image has the shape {tuple(given.shape)}, and decode has channels={options.channels}. "
-            f"To keep all of its bands, pass decode={{'channels': {min(given.shape) if given.ndim == 3 else bands}}}"
+            f"the image has the shape {tuple(array.shape)}, and decode has channels={options.channels}. "
+            f"To keep all of its bands, pass decode={{'channels': {suggested_channels}}}"
         )
-    pixels = values if values.dtype == np.uint8 else array_to_8_bits(values, options, notes)
+
+    notices: list[Notice] = []
+    if pixels.dtype != np.uint8:
+        pixels = array_to_8_bits(pixels, options, notices)
     if bands == options.channels:
-        return DecodedImage(pixels, notes)
-    decoded = from_pil(Image.fromarray(np.ascontiguousarray(pixels[:, :, 0] if bands == 1 else pixels)), options)
-    decoded.notices = notes + (
-        [Notice.warning("channel-taken-as-alpha", _ALPHA.format("second" if bands == 2 else "fourth", bands))]
-        if bands in (2, 4)
-        else []
-    )
+        return DecodedImage(pixels, notices)
+
+    # Up to four bands become grey or RGB in the same way as an image file does.
+    if bands == 1:
+        pixels = pixels[:, :, 0]
+    decoded = from_pil(Image.fromarray(np.ascontiguousarray(pixels)), options)
+    if bands in _ALPHA_CHANNEL:
+        notices.append(_alpha_notice(bands))
+    decoded.notices = notices
     return decoded
 
 
-def _channels_last(given: np.ndarray | torch.Tensor, channels: int) -> np.ndarray:
-    values = np.asarray(given.numpy() if isinstance(given, torch.Tensor) else given)
-    if values.ndim not in (2, 3) or values.dtype.kind not in "uifb":
+def _alpha_notice(bands: int) -> Notice:
+    return Notice.warning(
+        "channel-taken-as-alpha",
+        f"The {_ALPHA_CHANNEL[bands]} channel of an array is taken as alpha, and the others are blended with white. "
+        f"To keep it, as for near-infrared, pass decode={{'channels': {bands}}}.",
+    )
+
+
+def _to_channels_last(array: np.ndarray | torch.Tensor, channels: int) -> np.ndarray:
+    """Returns an H x W x C view of an H x W, H x W x C or C x H x W array."""
+    values = array.numpy() if isinstance(array, torch.Tensor) else np.asarray(array)
+    if values.ndim not in (2, 3) or values.dtype.kind not in _NUMERIC_KINDS:
         raise ImageError(f"pixels must be H x W x C or H x W numbers, not {values.dtype} of the shape {values.shape}")
     if values.ndim == 2:
         return values[:, :, None]
-    return np.moveaxis(values, 0, 2) if is_channels_first(given, channels) else values
+    if is_channels_first(array, channels):
+        return np.moveaxis(values, 0, 2)
+    return values
 
 
 def is_channels_first(pixels: np.ndarray | torch.Tensor, channels: int) -> bool:
-    """Whether 3-D pixels are C x H x W. Where either would fit, tensors are, and arrays are not."""
-    first, _, last = pixels.shape
-    if isinstance(pixels, torch.Tensor) and channels in (1, 3):
-        return first in (1, 3) or first == 4 < last
-    if channels in (first, last):
-        return first == channels and (last != channels or isinstance(pixels, torch.Tensor))
-    return first <= 4 < last
+    """Whether 3-D pixels are C x H x W. If both layouts fit, a tensor is C x H x W and an array is H x W x C."""
+    first_axis, _, last_axis = pixels.shape
+    is_tensor = isinstance(pixels, torch.Tensor)
+    if is_tensor and channels in (1, 3):
+        is_rgba = first_axis == 4 and last_axis > 4
+        return first_axis in (1, 3) or is_rgba
+    if last_axis == channels:
+        return is_tensor and first_axis == channels
+    if first_axis == channels:
+        return True
+    return first_axis <= 4 and last_axis > 4

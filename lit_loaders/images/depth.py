@@ -1,131 +1,192 @@
-"""16-bit, 32-bit and float images as 8 bits."""
+"""Scales deep images, which have 16-bit, 32-bit or float values, to 8 bits."""
 
-import io
+from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from lit_loaders._base.errors import ImageError
 from lit_loaders._base.notices import Notice
 from lit_loaders._base.options import DecodeOptions
+from lit_loaders.images import png
 from lit_loaders.images.lazy import Buffer
 
-_OPTION = "Set black and white with decode={'value_range': (low, high)}."
-_BITS_PER_SAMPLE, _PHOTOMETRIC, _SAMPLE_FORMAT = 258, 262, 339
-_PNG_DEPTH_AT = 24
+# The values that become black and white.
+ValueRange = tuple[float, float]
+
+# Values of the TIFF tags PhotometricInterpretation and SampleFormat.
+_WHITE_IS_ZERO = 0
+_UNSIGNED_SAMPLES = 1
+_SIGNED_SAMPLES = 2
+# Multiplying by this maps 0 to 255 onto 0 to 65535.
+_8_TO_16_BITS = 257
+# An image that leaves this many of its highest bits unused looks almost black.
+_UNUSED_BITS_OF_DARK_IMAGE = 3
+
+
+def has_deep_mode(image: Image.Image) -> bool:
+    """Whether a PIL image has one of the modes I, I;16 and F, which hold one band of more than 8 bits."""
+    return image.mode[0] in "IF"
 
 
 def is_deep(image: Image.Image, data: Buffer) -> bool:
-    return (
-        image.mode[0] in "IF"
-        or _is_deep_colour(image)
-        or (image.format == "PNG" and len(data) > 0 and data[_PNG_DEPTH_AT] == 16)
-    )
+    """Whether an image has more than 8 bits for each value. `data` is its file, or is empty if there is none.
+
+    Pillow gives 16-bit colour files an 8-bit mode. Call this before `image.load()`, which discards their true depth.
+    """
+    if has_deep_mode(image):
+        return True
+    if image.format == "PNG":
+        return len(data) > 0 and png.is_16_bit(image)
+    if image.format == "TIFF":
+        return image.mode in ("RGB", "RGBA") and _bits_per_sample(image) == 16
+    if image.format == "PPM":
+        return image.mode == "RGB" and _is_deep_ppm(image)
+    return False
 
 
-def _is_deep_colour(image: Image.Image) -> bool:
-    """Pillow reads a 16-bit colour TIFF or PPM at 8 bits. Call this before it loads."""
-    if image.format == "PPM" and image.mode == "RGB":
-        settings = getattr(image, "tile", None) and image.tile[0].args  # type: ignore[attr-defined]
-        return isinstance(settings, tuple) and settings[-1] > 255
-    return image.format == "TIFF" and image.mode in ("RGB", "RGBA") and _tiff_bits(image) == 16
+def _is_deep_ppm(image: Image.Image) -> bool:
+    tiles = getattr(image, "tile", None)
+    if not tiles:
+        return False
+    # Unless the file's largest value is 255, that value is the last argument of Pillow's decoder.
+    decoder_arguments = tiles[0].args
+    return isinstance(decoder_arguments, tuple) and decoder_arguments[-1] > 255
 
 
-def to_8_bits(image: Image.Image, options: DecodeOptions, data: Buffer, notes: list[Notice]) -> Image.Image:
-    """Scales an image to 8 bits. Where its range has to be guessed, a warning is added to `notes`."""
-    values, key = _values(image, data), image.info.get("transparency")
-    bands = values.shape[2]
-    colour = values[:, :, :3] if bands >= 3 else values[:, :, :1]
-    kind = "f" if image.mode == "F" else "i" if _is_signed_tiff(image) else "u"
-    planes = [_scaled(colour, *options.value_range or _guess_range(colour, kind, _tiff_bits(image), notes))]
-    if image.mode.startswith("I;16") and getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0:
-        planes[0] = 255 - planes[0]  # white is zero, which Pillow undoes for 8 bits alone
-    if bands in (2, 4):
-        planes.append((values[:, :, -1:] >> 8).astype(np.uint8))
-    elif key is not None:
-        planes.append((values != np.asarray(key)).any(axis=2, keepdims=True) * np.uint8(255))
-    pixels = np.concatenate(planes, axis=2)
-    return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
+def to_8_bits(image: Image.Image, options: DecodeOptions, data: Buffer, notices: list[Notice]) -> Image.Image:
+    """Scales a deep PIL image to 8 bits. If its range has to be guessed, a warning is added to `notices`."""
+    values = _full_depth_values(image, data)
+    colour_bands = 3 if values.shape[2] >= 3 else 1
+    colour = values[:, :, :colour_bands]
+    value_range = options.value_range
+    if not value_range:
+        value_range = _guess_range(colour, _dtype_kind(image), _bits_per_sample(image), notices)
+    pixels = _scale(colour, value_range)
+
+    # Pillow inverts such a TIFF by itself only if it has 8 bits.
+    if image.mode.startswith("I;16") and tiff_tag(image, ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
+        pixels = 255 - pixels
+
+    alpha = _alpha_plane(image, values)
+    if alpha is not None:
+        pixels = np.concatenate([pixels, alpha], axis=2)
+    if pixels.shape[2] == 1:
+        return Image.fromarray(pixels[:, :, 0])
+    return Image.fromarray(pixels)
 
 
-def array_to_8_bits(values: np.ndarray, options: DecodeOptions, notes: list[Notice]) -> np.ndarray:
-    """The same for an array with any number of channels, which are all scaled alike."""
-    kind, bits = values.dtype.kind, 8 * values.dtype.itemsize
-    if options.value_range or kind == "b":
-        return _scaled(values, *options.value_range or (0, 1))
-    if kind != "f" and bits > 16 and values.min() >= 0 and values.max() <= 255:  # numpy's default type for integers
-        notes.append(
-            Notice.warning(
-                "value-range-guessed",
-                f"An array of {values.dtype} has values from 0 to 255, so they are taken as they are. {_OPTION}",
-            )
-        )
+def array_to_8_bits(values: np.ndarray, options: DecodeOptions, notices: list[Notice]) -> np.ndarray:
+    """Scales all channels of an array alike to 8 bits. If its range is guessed, a warning is added to `notices`."""
+    if options.value_range:
+        return _scale(values, options.value_range)
+    dtype_kind = values.dtype.kind
+    if dtype_kind == "b":
+        return _scale(values, (0, 1))
+
+    bits = 8 * values.dtype.itemsize
+    # numpy's default integer type is this wide, so 8-bit pixels are often saved in it.
+    is_wide_integer = dtype_kind != "f" and bits > 16
+    if is_wide_integer and values.min() >= 0 and values.max() <= 255:
+        reason = f"An array of {values.dtype} has values from 0 to 255, so they are taken as they are."
+        notices.append(_range_notice(reason))
         return values.astype(np.uint8)
-    return _scaled(values, *_guess_range(values, kind, bits, notes))
+    return _scale(values, _guess_range(values, dtype_kind, bits, notices))
 
 
-def _scaled(values: np.ndarray, low: float, high: float) -> np.ndarray:
-    scaled: np.ndarray = np.nan_to_num((values.astype(np.float32) - low) * (255 / (high - low)))
+def _scale(values: np.ndarray, value_range: ValueRange) -> np.ndarray:
+    """Maps a range of values onto 0 to 255. Values outside it are clipped, and NaN becomes 0."""
+    black, white = value_range
+    scaled = (values.astype(np.float32) - black) * (255 / (white - black))
+    scaled = np.nan_to_num(scaled)
     return np.asarray(np.rint(scaled.clip(0, 255)), np.uint8)
 
 
-def _values(image: Image.Image, data: Buffer) -> np.ndarray:
-    """H x W x bands, at full depth."""
+def _full_depth_values(image: Image.Image, data: Buffer) -> np.ndarray:
+    """Returns the H x W x C values of a deep image, on the scale on which its file stores them."""
     values = np.asarray(image).reshape(image.height, image.width, -1)
-    if image.mode[0] in "IF":
-        unsigned = image.mode == "I" and getattr(image, "tag_v2", None) is not None and _tiff_bits(image) == 32
-        return values.view(np.uint32) if unsigned and not _is_signed_tiff(image) else values
-    if image.format != "PNG":
-        return values.astype(np.uint16) * 257
-    return np.asarray(values.astype(np.uint16) << 8 | _low_bytes(data, values.shape))
+    if has_deep_mode(image):
+        # Pillow's mode I is signed, even for a TIFF that is not.
+        if image.mode == "I" and _bits_per_sample(image) == 32 and not _is_signed_tiff(image):
+            return values.view(np.uint32)
+        return values
+    if image.format == "PNG":
+        return png.add_low_bytes(values, data)
+    # Of a 16-bit colour TIFF or PPM, Pillow gives only 8 bits.
+    return values.astype(np.uint16) * _8_TO_16_BITS
 
 
-def _low_bytes(data: Buffer, shape: tuple[int, ...]) -> np.ndarray:
-    """Pillow keeps the high byte of a 16-bit colour PNG. Read as little-endian, the file gives the other."""
-    again = Image.open(io.BytesIO(data), formats=["PNG"])
-    layout = str(again.tile[0].args)
-    if layout == "LA;16B":
-        again.tile = [again.tile[0]._replace(args="RGBA")]
-        return np.asarray(again)[:, :, [1, 1, 1, 3]]
-    again.tile = [again.tile[0]._replace(args=layout.replace(";16B", ";16L"))]
-    return np.asarray(again).reshape(shape)
+def _alpha_plane(image: Image.Image, values: np.ndarray) -> np.ndarray | None:
+    """Returns H x W x 1 opacities from an alpha band or a transparent colour, or None if the image has neither."""
+    if values.shape[2] in (2, 4):
+        return np.asarray(values[:, :, -1:] >> 8, np.uint8)
+    transparent_colour = image.info.get("transparency")
+    if transparent_colour is None:
+        return None
+    is_opaque = (values != np.asarray(transparent_colour)).any(axis=2, keepdims=True)
+    return np.asarray(is_opaque * np.uint8(255))
 
 
-def _tiff_bits(image: Image.Image) -> int:
-    return int(getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE, (16,))[0])
+def tiff_tag(image: Image.Image, tag: ExifTags.Base, default: Any = None) -> Any:
+    """Returns a tag as Pillow has read it, or `default` if the image lacks the tag or is no TIFF."""
+    return getattr(image, "tag_v2", {}).get(tag.value, default)
+
+
+def _bits_per_sample(image: Image.Image) -> int:
+    """The depth of a TIFF. Any other deep image is taken to have 16 bits."""
+    bits_of_bands = tiff_tag(image, ExifTags.Base.BitsPerSample, default=(16,))
+    return int(bits_of_bands[0])
 
 
 def _is_signed_tiff(image: Image.Image) -> bool:
-    return bool(getattr(image, "tag_v2", {}).get(_SAMPLE_FORMAT, (1,))[0] == 2)
+    formats_of_bands = tiff_tag(image, ExifTags.Base.SampleFormat, default=(_UNSIGNED_SAMPLES,))
+    return bool(formats_of_bands[0] == _SIGNED_SAMPLES)
 
 
-def _guess_range(values: np.ndarray, kind: str, bits: int, notes: list[Notice]) -> tuple[float, float]:
-    """Black and white, for numbers of a numpy `kind`."""
-    if kind == "f":
-        finite = values[np.isfinite(values)]
-        if not finite.size:
-            raise ImageError("the float image has no finite value")
-        low, high = (0.0, 1.0) if finite.min() >= 0 and finite.max() <= 1 else (finite.min(), finite.max())
-        notes.append(
-            Notice.warning(
-                "value-range-guessed",
-                f"Float images have no fixed range, so 0 to 1 is used, or else each image's own. {_OPTION}",
-            )
-        )
-        return float(low), float(high) if high > low else float(low) + 1
-    if kind == "i" or values.min() < 0 or int(values.max()) >= 1 << bits:
-        bits = bits if kind == "i" else 32
-        notes.append(
-            Notice.warning(
-                "value-range-guessed", f"Signed images are scaled from the whole range of their type. {_OPTION}"
-            )
-        )
-        return -(2.0 ** (bits - 1)), 2.0 ** (bits - 1) - 1
-    if 0 < values.max() < 1 << (bits - 4 + 1):
-        notes.append(
-            Notice.warning(
-                "value-range-guessed",
-                f"A {bits}-bit image uses little of its range (12-bit data?), so it is almost black. {_OPTION}",
-            )
-        )
+def _dtype_kind(image: Image.Image) -> str:
+    """numpy's code for the type of the values in an image's file: float, signed or unsigned."""
+    if image.mode == "F":
+        return "f"
+    if _is_signed_tiff(image):
+        return "i"
+    return "u"
+
+
+def _guess_range(values: np.ndarray, dtype_kind: str, bits: int, notices: list[Notice]) -> ValueRange:
+    """Chooses black and white for an image, and adds a warning to `notices` if the choice is doubtful."""
+    if dtype_kind == "f":
+        return _guess_float_range(values, notices)
+    if dtype_kind == "i":
+        return _signed_range(bits, notices)
+    if values.min() < 0 or int(values.max()) >= 1 << bits:
+        # The values do not fit the assumed type, so they are those of Pillow's mode I.
+        return _signed_range(32, notices)
+    if 0 < values.max() < 1 << (bits - _UNUSED_BITS_OF_DARK_IMAGE):
+        reason = f"A {bits}-bit image uses little of its range (12-bit data?), so it is almost black."
+        notices.append(_range_notice(reason))
     return 0.0, 2.0**bits - 1
+
+
+def _guess_float_range(values: np.ndarray, notices: list[Notice]) -> ValueRange:
+    finite = values[np.isfinite(values)]
+    if not finite.size:
+        raise ImageError("the float image has no finite value")
+    notices.append(_range_notice("Float images have no fixed range, so 0 to 1 is used, or else each image's own."))
+    lowest = float(finite.min())
+    highest = float(finite.max())
+    if lowest >= 0 and highest <= 1:
+        return 0.0, 1.0
+    if highest > lowest:
+        return lowest, highest
+    return lowest, lowest + 1
+
+
+def _signed_range(bits: int, notices: list[Notice]) -> ValueRange:
+    notices.append(_range_notice("Signed images are scaled from the whole range of their type."))
+    half_range = 2.0 ** (bits - 1)
+    return -half_range, half_range - 1
+
+
+def _range_notice(reason: str) -> Notice:
+    advice = "Set black and white with decode={'value_range': (low, high)}."
+    return Notice.warning("value-range-guessed", f"{reason} {advice}")

@@ -15,7 +15,7 @@ Buffer = bytes | bytearray | memoryview
 
 
 class Box(NamedTuple):
-    """A rectangle of pixels. `bottom` and `right` lie just outside it."""
+    """A rectangle of pixels. `bottom` and `right` are exclusive, like the end of a slice."""
 
     top: int
     left: int
@@ -24,11 +24,15 @@ class Box(NamedTuple):
 
 
 class LazyImage(ABC):
-    """An image whose size is known, and whose pixels are decoded when a region is asked for.
+    """An image whose size is known, and whose pixels are decoded when a region is requested.
 
-    `height` and `width` are those of the upright image. `seconds` adds up the time spent decoding, and in the native
-    kernel. `notices` are for the user, and whoever knows the sample's name shows them. `jpeg` is the file, if the
-    kernel may be able to decode it, and `is_declined` says that the kernel leaves this JPEG to another decoder.
+    Attributes:
+        height: The height of the upright image.
+        width: The width of the upright image.
+        seconds: The total time spent on this image in decoders and in the native kernel.
+        notices: Warnings about the image. The caller shows them, since it knows the sample's name.
+        jpeg: The file, if it is a JPEG that the kernel may be able to decode.
+        is_declined: Whether the image is a JPEG that the kernel leaves to another decoder.
     """
 
     height: int
@@ -43,21 +47,26 @@ class LazyImage(ABC):
         return False
 
     def region(self, box: Box, shrink: int = 1) -> Array:
-        """H x W x C pixels of `box`, on the grid of the shrunk image. They may be read-only, and strided."""
-        began = time.perf_counter()
+        """Returns the H x W x C pixels of a box, which may be read-only and strided.
+
+        The image is decoded `shrink` times smaller, and the box is in the coordinates of that smaller image.
+        """
+        start_time = time.perf_counter()
         pixels = self._decode(box, shrink)
-        self.seconds += time.perf_counter() - began
+        self.seconds += time.perf_counter() - start_time
         return pixels
 
     def whole(self) -> Array:
+        """Returns all H x W x C pixels."""
         return self.region(Box(0, 0, self.height, self.width))
 
     def verified(self) -> Array:
-        """The whole image, after every check for damage that its format allows."""
+        """Returns all pixels, after every check for damage that the format allows."""
         return self.whole()
 
     @abstractmethod
-    def _decode(self, box: Box, shrink: int) -> Array: ...
+    def _decode(self, box: Box, shrink: int) -> Array:
+        """Implements `region`, which adds the timing."""
 
 
 class DecodedImage(LazyImage):
@@ -73,7 +82,8 @@ class DecodedImage(LazyImage):
 
 
 def check_size(height: int, width: int, options: DecodeOptions) -> None:
-    if not height or not width:
+    """Raises an ImageError if an image is empty, or has more than `options.max_pixels` pixels."""
+    if height == 0 or width == 0:
         raise ImageError(f"the image is {width} x {height} pixels")
     if height * width > options.max_pixels:
         raise ImageError(

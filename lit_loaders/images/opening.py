@@ -1,4 +1,4 @@
-"""Opens whatever a source returns as a LazyImage. The format is told by content, never by name."""
+"""Opens a source's image as a LazyImage. A file's format is detected from its content, and never from its name."""
 
 import re
 import time
@@ -18,79 +18,131 @@ from lit_loaders.images.tiff import TIFF_STARTS, open_tiff
 from lit_loaders.images.tiles import TiledJpegImage
 from lit_loaders.kernel.library import kernel
 
-_RAW_HEADER = re.compile(rb"P([56])\n(\d{1,9}) (\d{1,9})\n255\n")
-_PAM = b"P7\nWIDTH %d\nHEIGHT %d\nDEPTH %d\nMAXVAL 255\nENDHDR\n"
-_PAM_HEADER = re.compile(_PAM.replace(b"%d", rb"(\d{1,9})"))
-_READER = "Pass a function that decodes it as decode={'reader': FUNCTION}"
+# The headers that `encode_raw` writes: PGM (P5) for one channel, PPM (P6) for three, and PAM for any other number.
+_PGM_OR_PPM_HEADER = re.compile(rb"P(?P<version>[56])\n(?P<width>\d{1,9}) (?P<height>\d{1,9})\n255\n")
+_PAM_TEMPLATE = b"P7\nWIDTH %d\nHEIGHT %d\nDEPTH %d\nMAXVAL 255\nENDHDR\n"
+_PAM_HEADER = re.compile(_PAM_TEMPLATE.replace(b"%d", rb"(\d{1,9})"))
+
+# The first bytes of JPEG, PNG, .npy, GIF, WebP, TIFF, AVIF and HEIC files.
 _SIGNATURES = re.compile(
     rb"\xff\xd8\xff|\x89PNG|\x93NUMPY|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|....ftyp(avi[fs]|hei[cx])", re.DOTALL
 )
+_DICOM_SIGNATURE_SPAN = slice(128, 132)
+# `encode_tiled` puts the tile table in the first segment, before this offset. A table elsewhere is ignored.
+_FIRST_SEGMENT_BYTES = 16
+_READER_ADVICE = "Pass a function that decodes it as decode={'reader': FUNCTION}"
 
 
 def open_image(image: object, options: DecodeOptions) -> LazyImage:
-    began = time.perf_counter()
-    lazy = _open_bytes(image, options) if isinstance(image, Buffer) else _open_pixels(image, options)
-    lazy.seconds += time.perf_counter() - began
-    return lazy
+    """Opens encoded bytes, a PIL image, an array or a tensor. Most JPEGs are decoded later, and all else at once."""
+    start_time = time.perf_counter()
+    lazy_image: LazyImage
+    if not isinstance(image, Buffer):
+        lazy_image = _open_pixels(image, options)
+    elif options.reader is not None:
+        lazy_image = _open_pixels(read_with_reader(image, options), options)
+    elif image[:2] == START:
+        lazy_image = _open_jpeg(image, options)
+    else:
+        lazy_image = _open_other_format(image, options)
+    lazy_image.seconds += time.perf_counter() - start_time
+    return lazy_image
 
 
 def has_image_signature(data: Buffer) -> bool:
+    """Whether bytes start like a file in one of the common image formats."""
     return _SIGNATURES.match(data) is not None
 
 
 def encode_raw(pixels: Array) -> bytes:
-    """Binary PPM, PGM or PAM: other tools open it, and reading it back is a slice."""
+    """Encodes H x W x C pixels as a binary PGM, PPM or PAM file. Other tools open these, and they need no decoding."""
     height, width, channels = pixels.shape
-    if channels not in (1, 3):
-        return _PAM % (width, height, channels) + pixels.tobytes()
-    return b"P%d\n%d %d\n255\n" % (6 if channels == 3 else 5, width, height) + pixels.tobytes()
+    if channels == 1:
+        header = b"P5\n%d %d\n255\n" % (width, height)
+    elif channels == 3:
+        header = b"P6\n%d %d\n255\n" % (width, height)
+    else:
+        header = _PAM_TEMPLATE % (width, height, channels)
+    return header + pixels.tobytes()
 
 
-def _open_bytes(data: Buffer, options: DecodeOptions) -> LazyImage:
-    if options.reader is not None:
-        return _open_pixels(read_with_reader(data, options), options)
-    if data[:2] == START:
-        header = read_header(data)
-        check_size(header.height, header.width, options)
-        if header.precision != 8:
-            raise ImageError(f"it is a {header.precision}-bit JPEG, and only 8-bit ones are decoded. {_READER}")
-        if header.components in (1, 3) and options.channels in (1, 3):
-            if header.tiles and header.tiles.start < 16:
-                return TiledJpegImage(data, header, options)
-            orientation = header.orientation if options.exif_orientation else None
-            return JpegImage(data, header, options, header.width, orientation or 1)
+def _open_jpeg(data: Buffer, options: DecodeOptions) -> LazyImage:
+    header = read_header(data)
+    check_size(header.height, header.width, options)
+    if header.precision != 8:
+        raise ImageError(f"it is a {header.precision}-bit JPEG, and only 8-bit ones are decoded. {_READER_ADVICE}")
+
+    if header.components not in (1, 3) or options.channels not in (1, 3):
+        # Only Pillow converts these, such as CMYK files.
         check_scan(data)
         decoded = decode_with_pillow(data, options)
         decoded.is_declined = kernel() is not None
         return decoded
-    if raw := _RAW_HEADER.match(data):
-        shape = int(raw[3]), int(raw[2]), 3 if raw[1] == b"6" else 1
-        check_size(shape[0], shape[1], options)
-        if shape[2] == options.channels and len(data) - raw.end() == shape[0] * shape[1] * shape[2]:
-            return DecodedImage(np.ndarray(shape, np.uint8, data, raw.end()))
-    if raw := _PAM_HEADER.match(data):
-        shape = int(raw[2]), int(raw[1]), int(raw[3])
-        if len(data) - raw.end() == shape[0] * shape[1] * shape[2]:
-            return _open_pixels(np.ndarray(shape, np.uint8, data, raw.end()), options)
-    if data[:6] == NPY_START:
+
+    if header.tiles and header.tiles.start < _FIRST_SEGMENT_BYTES:
+        return TiledJpegImage(data, header, options)
+    orientation = 1
+    if options.exif_orientation and header.orientation:
+        orientation = header.orientation
+    return JpegImage(data, header, options, header.width, orientation)
+
+
+def _open_other_format(data: Buffer, options: DecodeOptions) -> DecodedImage:
+    raw_image = _open_pgm_or_ppm(data, options) or _open_pam(data, options)
+    if raw_image is not None:
+        return raw_image
+    if data[: len(NPY_START)] == NPY_START:
         return from_array(read_npy(data), options)
-    if data[128:132] == b"DICM" and data[:4] not in TIFF_STARTS:
+    # A DICOM file may be a valid TIFF as well, so this test comes first.
+    if data[:4] in TIFF_STARTS:
+        return open_tiff(data, options)
+    if data[_DICOM_SIGNATURE_SPAN] == b"DICM":
         raise ImageError(
-            f"it is a DICOM file. {_READER}, such as lambda data: pydicom.dcmread(BytesIO(data)).pixel_array"
+            f"it is a DICOM file. {_READER_ADVICE}, such as lambda data: pydicom.dcmread(BytesIO(data)).pixel_array"
         )
-    return open_tiff(data, options) if data[:4] in TIFF_STARTS else decode_with_pillow(data, options)
+    return decode_with_pillow(data, options)
+
+
+def _open_pgm_or_ppm(data: Buffer, options: DecodeOptions) -> DecodedImage | None:
+    """Returns a view of the file's pixels, or None unless it has the form of `encode_raw` and the right channels."""
+    header = _PGM_OR_PPM_HEADER.match(data)
+    if header is None:
+        return None
+    height = int(header["height"])
+    width = int(header["width"])
+    channels = 3 if header["version"] == b"6" else 1
+    check_size(height, width, options)
+    if channels != options.channels or len(data) - header.end() != height * width * channels:
+        return None
+    return DecodedImage(np.ndarray((height, width, channels), np.uint8, data, header.end()))
+
+
+def _open_pam(data: Buffer, options: DecodeOptions) -> DecodedImage | None:
+    """Returns the file's pixels, or None unless it is a PAM file in the form of `encode_raw`."""
+    header = _PAM_HEADER.match(data)
+    if header is None:
+        return None
+    width, height, channels = map(int, header.groups())
+    if len(data) - header.end() != height * width * channels:
+        return None
+    return from_array(np.ndarray((height, width, channels), np.uint8, data, header.end()), options)
 
 
 def _open_pixels(image: object, options: DecodeOptions) -> DecodedImage:
-    if isinstance(image, np.ndarray | torch.Tensor):
-        is_float = image.is_floating_point() if isinstance(image, torch.Tensor) else image.dtype.kind == "f"
-        if is_float and not (options.reader or options.value_range):  # they may be normalised already
-            raise ImageError(
-                f"pixels must be uint8 H x W x C or H x W, not {image.dtype} of the shape {tuple(image.shape)}. "
-                "To scale floats, pass decode={'value_range': (low, high)}"
-            )
-        return from_array(image, options)
-    if not isinstance(image, Image.Image):
+    if isinstance(image, torch.Tensor):
+        is_float = image.is_floating_point()
+    elif isinstance(image, np.ndarray):
+        is_float = image.dtype.kind == "f"
+    elif isinstance(image, Image.Image):
+        check_size(image.height, image.width, options)
+        return from_pil(image, options)
+    else:
         raise ImageError(f"a source must give encoded bytes, a PIL image or uint8 pixels, not {type(image).__name__}")
-    check_size(image.height, image.width, options)
-    return from_pil(image, options)
+
+    # A Dataset's floats may be normalised already, so they are scaled only on request.
+    if is_float and not (options.reader or options.value_range):
+        raise ImageError(
+            f"pixels must be uint8 H x W x C or H x W, not {image.dtype} of the shape {tuple(image.shape)}. "
+            "To scale floats, pass decode={'value_range': (low, high)}"
+        )
+    return from_array(image, options)

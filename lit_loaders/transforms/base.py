@@ -18,18 +18,28 @@ from lit_loaders.images.lazy import Array, DecodedImage, LazyImage
 from lit_loaders.kernel.library import kernel
 from lit_loaders.kernel.renderer import Resampling
 from lit_loaders.transforms.resize import OPENCV_INTERPOLATIONS, resample
-from lit_loaders.transforms.steps import pixels_of, run_steps
+from lit_loaders.transforms.steps import as_step_list, pixels_of, run_steps
 
+# (height, width)
 Size = tuple[int, int]
-# A transform on PIL images, or one of Albumentations'. LightningCLI rejects classes where this has arguments.
+# A transform on PIL images, or one from Albumentations. With type arguments here, LightningCLI would reject classes.
 Step = Callable  # type: ignore[type-arg]
-# Below these sizes, scaling in the decoder saves too little to be worth a difference from Pillow. The native kernel's
-# resize costs so little that it can stay closer, with more headroom too.
-_LARGE_PIXELS, _KERNEL_LARGE_PIXELS, _KERNEL_HEADROOM = 500_000, 4_000_000, 3
+
+# In a smaller image, shrinking in the decoder saves too little time to be worth a difference from Pillow's pixels.
+_MIN_PIXELS_TO_SHRINK = 500_000
+# The native kernel's resize is so cheap that it can stay closer to Pillow: it shrinks only larger images, and by less.
+_KERNEL_MIN_PIXELS_TO_SHRINK = 4_000_000
+_KERNEL_HEADROOM = 3
+_SHRINK_FACTORS = (8, 4, 2)
+
+_SEED_LIMIT = 1 << 62
+# The user's `random` module gets a sample's plain seed, so a crop changes the seed to get other numbers.
+_CROP_SEED_MASK = 0x5DEECE66D
 
 
 def as_size(name: str, value: Any) -> Size:
-    sides = tuple(value) if isinstance(value, list | tuple) else (value,)
+    """Checks the argument `name`, which is one side or (height, width), and returns it as (height, width)."""
+    sides = value if isinstance(value, list | tuple) else [value]
     if len(sides) not in (1, 2):
         raise UsageError(f"{name} must be a whole number or (height, width), not {value!r}.")
     for side in sides:
@@ -39,7 +49,7 @@ def as_size(name: str, value: Any) -> Size:
 
 @dataclass(frozen=True, kw_only=True)
 class Crop(ABC):
-    """The base class of crops. A subclass implements `render`, and answers every other question about itself here.
+    """The base class of crops. A subclass implements `render`, and may override the other methods.
 
     Args:
         size: The output size, as one side or (height, width). By default it is the DataModule's.
@@ -57,13 +67,13 @@ class Crop(ABC):
             object.__setattr__(self, "size", as_size("size", self.size))
 
     def __call__(self, image: Image.Image) -> Any:
-        """The crop as an ordinary transform. It needs a `size`, and draws its seed from torch's generator.
+        """Applies the crop as an ordinary transform. It needs a `size`, and draws its seed from torch's generator.
 
         Args:
             image: A PIL image.
 
         Returns:
-            A PIL image, or whatever `then` makes of it.
+            A PIL image, or the result of `then`.
         """
         name = type(self).__name__
         if self.size is None:
@@ -72,21 +82,25 @@ class Crop(ABC):
             raise UsageTypeError(
                 f"{name} takes a PIL image, not a {type(image).__name__}. Put it first in the transform."
             )
-        whole = pixels_of(image)
-        pixels = np.empty((*as_size("size", self.size), whole.shape[2]), np.uint8)
-        self.render(DecodedImage(whole), int(torch.randint(1 << 62, ())) if self.is_random else 0, pixels)
-        return run_steps(self.later_steps, pixels)
+        pixels = pixels_of(image)
+        height, width = as_size("size", self.size)
+        cropped = np.empty((height, width, pixels.shape[2]), np.uint8)
+        seed = 0
+        if self.is_random:
+            seed = int(torch.randint(_SEED_LIMIT, ()))
+        self.render(DecodedImage(pixels), seed, cropped)
+        return run_steps(self.later_steps, cropped)
 
     @abstractmethod
     def render(self, image: LazyImage, seed: int, out: Array) -> None:
-        """Fills `out` (H x W x C) as a pure function of the seed."""
+        """Writes the crop of an image into `out` (H x W x C). The same seed must give the same pixels."""
 
     def resampling(self, image: LazyImage, seed: int, size: Size) -> Resampling | None:
-        """What `render` does, if that is one resampling. The images of a task then go to the kernel together."""
+        """Describes `render` as one Resampling, if it is one. The kernel can then render many images in one call."""
         return None
 
     def torchvision_steps(self, size: Size) -> list[Step]:
-        """The torchvision transforms that do the same, for comparisons with a stock DataLoader."""
+        """Returns the equivalent torchvision transforms, for comparisons with a stock DataLoader."""
         raise NotImplementedError(f"{type(self).__name__} has no equivalent in torchvision.")
 
     def renders_batches(self, image_size: Size, size: Size) -> bool:
@@ -94,18 +108,17 @@ class Crop(ABC):
         return False
 
     def render_batch(self, images: Array, seeds: Seeds, out: Array) -> None:
-        """The same as `render` on each of N x H x W x C images, with no Python for each image."""
+        """Renders N x H x W x C images as `render` would, but without a Python loop over them."""
         raise NotImplementedError
 
     @property
     def later_steps(self) -> list[Any]:
         """`then` as a list."""
-        steps = self.then if isinstance(self.then, list | tuple) else [self.then]
-        return [step for step in steps if step is not None]
+        return [step for step in as_step_list(self.then) if step is not None]
 
     @property
     def is_random(self) -> bool:
-        """A crop that is not random ignores its seed, so its results can be cached, and loaded ahead for any epoch."""
+        """Whether the crop uses its seed. If not, its results can be cached, and loaded ahead for any epoch."""
         return True
 
     @property
@@ -114,9 +127,11 @@ class Crop(ABC):
         return is_users_class(type(self))
 
     def saved(self) -> dict[str, Any]:
-        """The crop without `size` and `then`, as a checkpoint holds it."""
+        """Returns the crop's class and arguments as plain values for a checkpoint, without `size` and `then`."""
         fields: dict[str, Any] = to_plain(self, list)
-        return {name: value for name, value in fields.items() if name not in ("size", "then")}
+        del fields["size"]
+        del fields["then"]
+        return fields
 
 
 class ResizingCrop(Crop):
@@ -126,21 +141,33 @@ class ResizingCrop(Crop):
     def resampling(self, image: LazyImage, seed: int, size: Size) -> Resampling: ...
 
     def render(self, image: LazyImage, seed: int, out: Array) -> None:
-        resample(image, self.resampling(image, seed, (out.shape[0], out.shape[1])), out)
+        height, width = out.shape[:2]
+        plan = self.resampling(image, seed, (height, width))
+        resample(image, plan, out)
 
 
-def draws(seed: int) -> Callable[[], float]:
-    """A crop's stream of random numbers from 0 to 1."""
-    # Only `random()` keeps its stream across Python versions. The user's `random` gets the plain seed.
-    return random.Random(seed ^ 0x5DEECE66D).random
+def random_stream(seed: int) -> Callable[[], float]:
+    """Returns a function that draws a crop's next random number from 0 to 1."""
+    # Of the generator's methods, only `random()` keeps its results across Python versions.
+    return random.Random(seed ^ _CROP_SEED_MASK).random
 
 
 def shrink_factor(image: LazyImage, interpolation: str, reduction: float, headroom: float) -> int:
-    """How many times smaller to decode. The decoder's filter is crude, so `headroom` is left to the resize."""
-    if interpolation in OPENCV_INTERPOLATIONS:  # these sample single pixels, which would be others
+    """Chooses how many times smaller to decode an image that is going to be made `reduction` times smaller.
+
+    The decoder's filter is crude, so a reduction of at least `headroom` is left to the resize.
+    """
+    if interpolation in OPENCV_INTERPOLATIONS:
+        # These filters sample single pixels, and a shrunk image has other ones.
         return 1
-    pixels = image.height * image.width
-    if pixels < _LARGE_PIXELS or (kernel() and pixels < _KERNEL_LARGE_PIXELS):
+    pixel_count = image.height * image.width
+    if pixel_count < _MIN_PIXELS_TO_SHRINK:
         return 1
-    headroom = _KERNEL_HEADROOM if kernel() else headroom
-    return next((factor for factor in (8, 4, 2) if reduction >= factor * headroom and image.can_shrink(factor)), 1)
+    if kernel():
+        if pixel_count < _KERNEL_MIN_PIXELS_TO_SHRINK:
+            return 1
+        headroom = _KERNEL_HEADROOM
+    for factor in _SHRINK_FACTORS:
+        if reduction >= factor * headroom and image.can_shrink(factor):
+            return factor
+    return 1

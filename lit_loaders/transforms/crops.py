@@ -1,4 +1,7 @@
-"""The crops that cut a part out of an image."""
+"""The crops that cut a part out of an image.
+
+A seed gives the same box in every release, so the order and the arithmetic of the random draws must not change.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -13,14 +16,27 @@ from lit_loaders._base.seeding import Seeds, seeds_at
 from lit_loaders._base.serialization import TARGET
 from lit_loaders.images.lazy import Array, Box, LazyImage
 from lit_loaders.kernel.renderer import Resampling
-from lit_loaders.transforms.base import Crop, ResizingCrop, Size, Step, as_size, draws, shrink_factor
+from lit_loaders.transforms.base import Crop, ResizingCrop, Size, Step, as_size, random_stream, shrink_factor
 from lit_loaders.transforms.resize import INTERPOLATIONS, OPENCV_INTERPOLATIONS
 from lit_loaders.transforms.torch_resize import mirror
 
+# (top, left)
+Offset = tuple[int, int]
+
+# Like RandomResizedCrop, TrainCrop falls back to a centre crop after this many boxes that do not fit.
+_BOX_ATTEMPTS = 10
+# Keeps a quotient that should be a whole number from being rounded down to the one below.
+_ROUNDING_SLACK = 1e-6
+# PadCrop splits 64 random bits into the top offset, the left offset and the flip, from the lowest bit up.
+_OFFSET_BITS = 20
+_FLIP_BITS = 24
+
 
 def torchvision_mode(interpolation: str) -> Any:
-    """The nearest of torchvision's filters."""
-    return transforms.InterpolationMode("bicubic" if "cubic" in interpolation else "bilinear")
+    """The InterpolationMode of torchvision that is closest to one of our filters."""
+    if "cubic" in interpolation:
+        return transforms.InterpolationMode.BICUBIC
+    return transforms.InterpolationMode.BILINEAR
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +46,8 @@ class TrainCrop(ResizingCrop):
     Args:
         size: The output size, as one side or (height, width). By default it is the DataModule's.
         then: A transform on PIL images, or a list of them, to run after the crop.
-        scale: The least and the greatest share of the image's area that the crop covers.
-        ratio: The least and the greatest width of the crop over its height.
+        scale: The lower and upper bounds of the crop's area, as a fraction of the image's area.
+        ratio: The lower and upper bounds of the crop's aspect ratio, which is its width over its height.
         flip: The probability of a horizontal flip.
         interpolation: "bilinear" or "bicubic", which are antialiased, "random" for either, or one of OpenCV's filters.
     """
@@ -45,39 +61,60 @@ class TrainCrop(ResizingCrop):
         super().__post_init__()
         check_choice("interpolation", self.interpolation, [*INTERPOLATIONS, "random"])
         check_range("flip", self.flip, 0, 1)
-        for name in ("scale", "ratio"):
-            bounds = tuple(getattr(self, name))
-            if len(bounds) != 2 or not 0 <= bounds[0] <= bounds[1] or not bounds[name == "scale"]:
-                raise UsageError(f"{name} must be (low, high) with 0 < low <= high, not {bounds}.")
-            object.__setattr__(self, name, (float(bounds[0]), float(bounds[1])))
+        object.__setattr__(self, "scale", _as_bounds("scale", self.scale, may_start_at_zero=True))
+        object.__setattr__(self, "ratio", _as_bounds("ratio", self.ratio, may_start_at_zero=False))
 
     def choose(self, height: int, width: int, seed: int) -> tuple[Box, bool]:
-        """The box that a seed gives, and whether it is flipped."""
-        draw = draws(seed)
+        """Returns the box to crop from an image of this size, and whether to flip it."""
+        draw = random_stream(seed)
         flip = draw() < self.flip
-        (least, most), (narrowest, widest) = self.scale, self.ratio
-        for _ in range(10):
-            area = height * width * (least + (most - least) * draw())
-            aspect = narrowest * (widest / narrowest) ** draw()
-            rows, columns = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
+        min_scale, max_scale = self.scale
+        min_ratio, max_ratio = self.ratio
+        for _ in range(_BOX_ATTEMPTS):
+            area = height * width * (min_scale + (max_scale - min_scale) * draw())
+            aspect_ratio = min_ratio * (max_ratio / min_ratio) ** draw()  # uniform on a logarithmic scale
+            rows = round(math.sqrt(area / aspect_ratio))
+            columns = round(math.sqrt(area * aspect_ratio))
             if 0 < rows <= height and 0 < columns <= width:
-                top, left = int(draw() * (height - rows + 1)), int(draw() * (width - columns + 1))
+                top = int(draw() * (height - rows + 1))
+                left = int(draw() * (width - columns + 1))
                 return Box(top, left, top + rows, left + columns), flip
-        rows, columns = max(1, min(height, round(width / narrowest))), max(1, min(width, round(height * widest)))
-        top, left = (height - rows) // 2, (width - columns) // 2
-        return Box(top, left, top + rows, left + columns), flip
+        return self._centre_box(height, width), flip
+
+    def _centre_box(self, height: int, width: int) -> Box:
+        """The largest centred box whose aspect ratio is within the bounds."""
+        min_ratio, max_ratio = self.ratio
+        rows = max(1, min(height, round(width / min_ratio)))
+        columns = max(1, min(width, round(height * max_ratio)))
+        top = (height - rows) // 2
+        left = (width - columns) // 2
+        return Box(top, left, top + rows, left + columns)
 
     def resampling(self, image: LazyImage, seed: int, size: Size) -> Resampling:
         box, flip = self.choose(image.height, image.width, seed)
-        reduction = min((box.bottom - box.top) / size[0], (box.right - box.left) / size[1])
         interpolation = self.interpolation
         if interpolation == "random":
+            # The seed's parity decides, so that this choice takes no draw and the boxes stay the same.
             interpolation = "bicubic" if seed.bit_count() % 2 else "bilinear"
-        return Resampling(box, size, (0, 0), interpolation, flip, shrink_factor(image, interpolation, reduction, 1.5))
+        rows, columns = size
+        reduction = min((box.bottom - box.top) / rows, (box.right - box.left) / columns)
+        shrink = shrink_factor(image, interpolation, reduction, headroom=1.5)
+        return Resampling(box, size, (0, 0), interpolation, flip, shrink)
 
     def torchvision_steps(self, size: Size) -> list[Step]:
         crop = transforms.RandomResizedCrop(size, self.scale, self.ratio, torchvision_mode(self.interpolation))
         return [crop, transforms.RandomHorizontalFlip(self.flip)]
+
+
+def _as_bounds(name: str, value: Any, *, may_start_at_zero: bool) -> tuple[float, float]:
+    """Checks the argument `name`, which is (low, high), and returns it as floats."""
+    bounds = tuple(value)
+    if len(bounds) == 2:
+        low, high = bounds
+        is_low_valid = low > 0 or (may_start_at_zero and low == 0)
+        if is_low_valid and low <= high and high > 0:
+            return float(low), float(high)
+    raise UsageError(f"{name} must be (low, high) with 0 < low <= high, not {bounds}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,71 +137,101 @@ class EvalCrop(ResizingCrop):
         super().__post_init__()
         check_choice("interpolation", self.interpolation, INTERPOLATIONS)
         check_range("fraction", self.fraction, 0.01, 1)
-        if self.resize is not None:
-            sides = as_size("resize", self.resize)
-            object.__setattr__(self, "resize", sides[0] if isinstance(self.resize, int) else sides)
+        if isinstance(self.resize, int):
+            short_side, _ = as_size("resize", self.resize)
+            object.__setattr__(self, "resize", short_side)
+        elif self.resize is not None:
+            object.__setattr__(self, "resize", as_size("resize", self.resize))
 
     @property
     def is_random(self) -> bool:
         return False
 
-    def at_size(self, own: Size, size: Size) -> "EvalCrop":
-        """The crop that keeps the same share of the image at `size` as this one does at its `own` size."""
-        if isinstance(self.resize, tuple):
-            return replace(self, resize=(self.resize[0] * size[0] // own[0], self.resize[1] * size[1] // own[1]))
-        return self if self.resize is None else replace(self, resize=None, fraction=max(own) / self.resize)
+    def at_size(self, old_size: Size, size: Size) -> "EvalCrop":
+        """Returns a crop that keeps the same share of the image at `size` as this one keeps at `old_size`."""
+        if self.resize is None:
+            return self
+        if isinstance(self.resize, int):
+            return replace(self, resize=None, fraction=max(old_size) / self.resize)
+        rows = self.resize[0] * size[0] // old_size[0]
+        columns = self.resize[1] * size[1] // old_size[1]
+        return replace(self, resize=(rows, columns))
 
     def resized(self, height: int, width: int, size: Size) -> Size:
-        rows, columns = self.resize if isinstance(self.resize, tuple) else self.covering(height, width, size)
+        """The size to which an image is resized before a crop of `size` is cut from it."""
+        if isinstance(self.resize, tuple):
+            rows, columns = self.resize
+        else:
+            rows, columns = self._resized_keeping_ratio(height, width, size)
         if rows < size[0] or columns < size[1]:
             raise SetupError(f"resize={self.resize} gives {rows} x {columns}, which is smaller than the crop {size}.")
         return rows, columns
 
-    def covering(self, height: int, width: int, size: Size) -> Size:
-        """The size to resize to where the aspect is kept. With OpenCV's filters, it is rounded as by Albumentations."""
-        least_rows, least_columns = (
-            self.resize if isinstance(self.resize, int) else int(side / self.fraction + 1e-6) for side in size
-        )
-        if self.interpolation in OPENCV_INTERPOLATIONS:
-            scale = max(least_rows / height, least_columns / width)
-            return round(height * scale), round(width * scale)
-        if least_rows * width >= least_columns * height:
-            return least_rows, least_rows * width // height
-        return least_columns * height // width, least_columns
+    def _resized_keeping_ratio(self, height: int, width: int, size: Size) -> Size:
+        """The smallest size with the image's aspect ratio that covers `resize`, or else `size / fraction`."""
+        if isinstance(self.resize, int):
+            min_rows = self.resize
+            min_columns = self.resize
+        else:
+            min_rows = int(size[0] / self.fraction + _ROUNDING_SLACK)
+            min_columns = int(size[1] / self.fraction + _ROUNDING_SLACK)
 
-    def choose(self, spare_rows: int, spare_columns: int, seed: int) -> tuple[Size, bool]:
-        """Where in the resized image the crop starts, and whether it is flipped."""
+        # Albumentations rounds the long side to the nearest pixel, and torchvision rounds it down.
+        if self.interpolation in OPENCV_INTERPOLATIONS:
+            scale = max(min_rows / height, min_columns / width)
+            return round(height * scale), round(width * scale)
+        if min_rows * width >= min_columns * height:
+            return min_rows, min_rows * width // height
+        return min_columns * height // width, min_columns
+
+    def choose(self, spare_rows: int, spare_columns: int, seed: int) -> tuple[Offset, bool]:
+        """Returns the crop's offset in a resized image that is this much larger than it, and whether to flip it."""
+        # Albumentations rounds the offset down, and torchvision rounds it to the nearest pixel.
         if self.interpolation in OPENCV_INTERPOLATIONS:
             return (spare_rows // 2, spare_columns // 2), False
         return (round(spare_rows / 2), round(spare_columns / 2)), False
 
     def resampling(self, image: LazyImage, seed: int, size: Size) -> Resampling:
-        # This holds for every image of a cache of finished crops.
+        whole_box = (0, 0, image.height, image.width)
+        # Every image in a cache of finished crops needs only to be copied.
         if self.resize == size == (image.height, image.width) and not self.is_random:
-            return Resampling((0, 0, *size), size)
+            return Resampling(whole_box, size)
         rows, columns = self.resized(image.height, image.width, size)
         offset, flip = self.choose(rows - size[0], columns - size[1], seed)
-        shrink = shrink_factor(image, self.interpolation, min(image.height / rows, image.width / columns), 2)
-        return Resampling((0, 0, image.height, image.width), (rows, columns), offset, self.interpolation, flip, shrink)
+        reduction = min(image.height / rows, image.width / columns)
+        shrink = shrink_factor(image, self.interpolation, reduction, headroom=2)
+        return Resampling(whole_box, (rows, columns), offset, self.interpolation, flip, shrink)
 
     def torchvision_steps(self, size: Size) -> list[Step]:
-        mode = torchvision_mode(self.interpolation)
-        return [transforms.Resize(self.resize or int(max(size) / self.fraction), mode), transforms.CenterCrop(size)]
+        resized_size = self.resize or int(max(size) / self.fraction)
+        resize = transforms.Resize(resized_size, torchvision_mode(self.interpolation))
+        return [resize, transforms.CenterCrop(size)]
 
     def renders_batches(self, image_size: Size, size: Size) -> bool:
-        return not self.is_random and image_size == size == self.resized(*image_size, size)
+        # Only a crop that changes nothing can be applied to a whole batch.
+        if self.is_random or image_size != size:
+            return False
+        height, width = image_size
+        return self.resized(height, width, size) == size
 
     def render_batch(self, images: Array, seeds: Seeds, out: Array) -> None:
         out[:] = images
 
     def saved(self) -> dict[str, Any]:
-        # Checkpoint state 1 knew no other crop, so it does not name this one.
-        return {name: value for name, value in super().saved().items() if name != TARGET or type(self) is not EvalCrop}
+        fields = super().saved()
+        if type(self) is EvalCrop:
+            return _eval_crop_as_first_release_saved_it(fields)
+        return fields
+
+
+def _eval_crop_as_first_release_saved_it(fields: dict[str, Any]) -> dict[str, Any]:
+    """Leaves out the name of the class. The first release saved no other crop, so its checkpoints do not name it."""
+    return {name: value for name, value in fields.items() if name != TARGET}
 
 
 @dataclass(frozen=True, kw_only=True)
 class ResizeRandomCrop(EvalCrop):
-    """The fused form of a recipe's Resize, RandomCrop and flip. It is not exported."""
+    """The fused form of a recipe's Resize, RandomCrop and RandomHorizontalFlip. It is not exported."""
 
     flip: float = 0.0
 
@@ -172,22 +239,25 @@ class ResizeRandomCrop(EvalCrop):
     def is_random(self) -> bool:
         return True
 
-    def choose(self, spare_rows: int, spare_columns: int, seed: int) -> tuple[Size, bool]:
-        draw = draws(seed)
-        return (int(draw() * (spare_rows + 1)), int(draw() * (spare_columns + 1))), draw() < self.flip
+    def choose(self, spare_rows: int, spare_columns: int, seed: int) -> tuple[Offset, bool]:
+        draw = random_stream(seed)
+        top = int(draw() * (spare_rows + 1))
+        left = int(draw() * (spare_columns + 1))
+        flip = draw() < self.flip
+        return (top, left), flip
 
     def torchvision_steps(self, size: Size) -> list[Step]:
-        resize = super().torchvision_steps(size)[0]
+        resize, _centre_crop = super().torchvision_steps(size)
         return [resize, transforms.RandomCrop(size), transforms.RandomHorizontalFlip(self.flip)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class KeepRatioCrop(EvalCrop):
-    """The fused form of timm's ResizeKeepRatio and a centre crop. `resize` is the least (height, width)."""
+    """The fused form of timm's ResizeKeepRatio and a centre crop. `resize` is the minimum (height, width)."""
 
     def resized(self, height: int, width: int, size: Size) -> Size:
-        least_rows, least_columns = as_size("resize", self.resize)
-        reduction = min(height / least_rows, width / least_columns)
+        min_rows, min_columns = as_size("resize", self.resize)
+        reduction = min(height / min_rows, width / min_columns)
         return round(height / reduction), round(width / reduction)
 
 
@@ -195,7 +265,7 @@ class KeepRatioCrop(EvalCrop):
 class RoundedDownCrop(EvalCrop):
     """The fused form of a Hugging Face image processor, which rounds the crop's offset down."""
 
-    def choose(self, spare_rows: int, spare_columns: int, seed: int) -> tuple[Size, bool]:
+    def choose(self, spare_rows: int, spare_columns: int, seed: int) -> tuple[Offset, bool]:
         return (spare_rows // 2, spare_columns // 2), False
 
 
@@ -228,22 +298,38 @@ class PadCrop(Crop):
         return image_size == size
 
     def render_batch(self, images: Array, seeds: Seeds, out: Array) -> None:
-        count, height, width, channels = images.shape
+        _, height, width, channels = images.shape
         if images.shape != out.shape:
             raise ImageError(
                 f"PadCrop does not resize, and the image is {height} x {width} where the size is {out.shape[1:3]}. "
                 "Set image_size to match, or use TrainCrop"
             )
-        bits, pad = seeds_at(0, seeds), self.padding
-        tops, lefts = (((bits >> np.uint64(shift)) & np.uint64(0xFFFFF)).astype(np.int64) for shift in (0, 20))
-        flipped = np.flatnonzero((bits >> np.uint64(40)) < self.flip * (1 << 24))
-        padded = np.zeros((count, height + 2 * pad, width + 2 * pad, channels), np.uint8)
-        padded[:, pad : pad + height, pad : pad + width] = images
-        rows = padded.reshape(count, height + 2 * pad, -1)
+        random_bits = seeds_at(0, seeds)
+        tops = self._offsets(random_bits)
+        lefts = self._offsets(random_bits >> np.uint64(_OFFSET_BITS))
+        out[:] = self._pad_and_crop(images, tops, lefts)
+
+        flip_draws = random_bits >> np.uint64(2 * _OFFSET_BITS)
+        flipped_indices = np.flatnonzero(flip_draws < self.flip * (1 << _FLIP_BITS))
+        if len(flipped_indices) > 0:
+            # Stacked into one tall image, they are all flipped in one call.
+            stacked = out[flipped_indices].reshape(-1, width, channels)
+            mirror(stacked)
+            out[flipped_indices] = stacked.reshape(-1, height, width, channels)
+
+    def _offsets(self, random_bits: np.ndarray) -> np.ndarray:
+        """Turns the lowest bits of each number into an offset from 0 to twice the padding."""
+        lowest_bits = random_bits & np.uint64((1 << _OFFSET_BITS) - 1)
+        return np.asarray(lowest_bits.astype(np.int64) % (2 * self.padding + 1))
+
+    def _pad_and_crop(self, images: Array, tops: np.ndarray, lefts: np.ndarray) -> Array:
+        count, height, width, channels = images.shape
+        padding = self.padding
+        padded = np.zeros((count, height + 2 * padding, width + 2 * padding, channels), np.uint8)
+        padded[:, padding : padding + height, padding : padding + width] = images
+
+        # With the columns and channels as one axis, each row of a crop is copied in one piece.
+        rows = padded.reshape(count, height + 2 * padding, -1)
         windows = np.lib.stride_tricks.sliding_window_view(rows, (height, width * channels), axis=(1, 2))
-        crops = windows[np.arange(count), tops % (2 * pad + 1), lefts % (2 * pad + 1) * channels]
-        out[:] = crops.reshape(out.shape)
-        if len(flipped):
-            chosen = out[flipped].reshape(-1, width, channels)
-            mirror(chosen)
-            out[flipped] = chosen.reshape(-1, height, width, channels)
+        crops: Array = windows[np.arange(count), tops, lefts * channels]
+        return crops.reshape(images.shape)

@@ -1,4 +1,4 @@
-"""The crop and the statistics of a Hugging Face image processor, which is checked against the processor itself."""
+"""Reads the crop and the normalisation of a Hugging Face image processor, and checks them against the processor."""
 
 import dataclasses
 from typing import Any
@@ -12,58 +12,93 @@ from lit_loaders.transforms.crops import EvalCrop, RoundedDownCrop
 from lit_loaders.transforms.normalization import Normalization, as_normalization
 from lit_loaders.transforms.recipes.from_torchvision import filter_name
 
-# Rounding in two passes of a resize gives less than one grey level, and a box that is one pixel off gives far more.
-_MOST_GREY_LEVELS = 1.5
+_DEFAULT_CROP_FRACTION = 0.875
+# One landscape and one portrait picture, as (height, width).
+_TEST_PICTURE_SIZES = ((301, 407), (411, 290))
+# Rounding in the two passes of a resize gives less than one grey level, and a box that is one pixel off gives far more.
+_MAX_MEAN_DIFFERENCE = 1.5
 
 
 def read_processor(processor: Any) -> tuple[EvalCrop, Size, Normalization]:
-    """The crop, its size and the statistics. A processor that does anything else is refused.
+    """Returns a processor's crop, output size and normalisation. A processor that does anything else is refused.
 
-    Processors with the same settings do different things with them, so each meaning is tried on a picture.
+    Processors give the same settings different meanings, so each possible crop is tried on test pictures.
     """
     settings = processor.to_dict()
-    normalization = _normalization(settings)
-    for crop, size in _meanings(settings):
-        if all(_agrees(processor, crop, size, normalization, shape) for shape in ((301, 407), (411, 290))):
+    normalization = _read_normalization(settings)
+    pictures = [_test_picture(height, width) for height, width in _TEST_PICTURE_SIZES]
+    for crop, size in _candidate_crops(settings):
+        sized_crop = dataclasses.replace(crop, size=size)
+        if all(_gives_same_pixels(processor, sized_crop, normalization, picture) for picture in pictures):
             return crop, size, normalization
     raise UsageError(
-        f"{type(processor).__name__} does more than resize, crop the centre and normalise, so it has no fused twin. "
+        f"{type(processor).__name__} does more than resize, crop the centre and normalise, so it cannot be fused. "
         "Pass it as eval_transform=lambda image: processor(image, return_tensors='pt')['pixel_values'][0]"
     )
 
 
-def _normalization(settings: dict[str, Any]) -> Normalization:
-    mean, std = (settings["image_mean"], settings["image_std"]) if settings.get("do_normalize") else (0, 1)
-    return as_normalization(mean, std)
+def _read_normalization(settings: dict[str, Any]) -> Normalization:
+    if settings.get("do_normalize"):
+        return as_normalization(settings["image_mean"], settings["image_std"])
+    return as_normalization(mean=0, std=1)
 
 
-def _sides(size: Any) -> int | Size | None:
-    if not isinstance(size, dict):
-        return size if size is None or isinstance(size, int) else as_size("size", size)
-    return (size["height"], size["width"]) if size.get("height") else size.get("shortest_edge")
+def _read_size(setting: Any) -> int | Size | None:
+    """Converts a processor's `size` or `crop_size` to a short side or (height, width). None means neither."""
+    if setting is None or isinstance(setting, int):
+        return setting
+    if not isinstance(setting, dict):
+        return as_size("size", setting)
+    if setting.get("height"):
+        return setting["height"], setting["width"]
+    return setting.get("shortest_edge")
 
 
-def _meanings(settings: dict[str, Any]) -> list[tuple[EvalCrop, Size]]:
-    sides, interpolation = _sides(settings.get("size")), filter_name(settings.get("resample"))
-    if sides is None or interpolation not in ("bilinear", "bicubic"):
+def _candidate_crops(settings: dict[str, Any]) -> list[tuple[EvalCrop, Size]]:
+    """The crops that a processor's settings may stand for, each with its output size."""
+    size_setting = _read_size(settings.get("size"))
+    interpolation = filter_name(settings.get("resample"))
+    if size_setting is None or interpolation not in ("bilinear", "bicubic"):
         return []
-    size = as_size("size", (settings.get("do_center_crop") and _sides(settings.get("crop_size"))) or sides)
-    fraction, both = settings.get("crop_pct") or 0.875, as_size("size", sides)
-    enlarged = int(both[0] / fraction), int(both[1] / fraction)
-    resizes = [sides, enlarged[0] if isinstance(sides, int) else enlarged, both]
-    return [
-        ((EvalCrop if resize == size else RoundedDownCrop)(resize=resize, interpolation=interpolation), size)
-        for resize in resizes
-        if all(side >= least for side, least in zip(as_size("size", resize), size, strict=True))
-    ]
+    crop_setting = None
+    if settings.get("do_center_crop"):
+        crop_setting = _read_size(settings.get("crop_size"))
+    output_size = as_size("size", crop_setting or size_setting)
+    output_height, output_width = output_size
+
+    candidates = []
+    for resize in _candidate_resizes(size_setting, settings.get("crop_pct") or _DEFAULT_CROP_FRACTION):
+        height, width = as_size("size", resize)
+        if height < output_height or width < output_width:
+            continue
+        crop_class = EvalCrop if resize == output_size else RoundedDownCrop
+        candidates.append((crop_class(resize=resize, interpolation=interpolation), output_size))
+    return candidates
 
 
-def _agrees(processor: Any, crop: EvalCrop, size: Size, normalization: Normalization, shape: Size) -> bool:
-    coarse = np.random.default_rng(0).integers(40, 216, (shape[0] // 6, shape[1] // 6, 3), np.uint8)
-    picture = Image.fromarray(coarse).resize(shape[::-1], Image.Resampling.BICUBIC)
-    theirs = np.moveaxis(np.asarray(processor(picture, return_tensors="pt")["pixel_values"][0]), 0, -1)
-    ours = np.asarray(dataclasses.replace(crop, size=size)(picture))
-    if theirs.shape != ours.shape:
+def _candidate_resizes(size_setting: int | Size, crop_fraction: float) -> list[int | Size]:
+    """The sizes that a processor may resize to: its `size`, that enlarged for a centre crop, or that as both sides."""
+    height, width = as_size("size", size_setting)
+    enlarged: int | Size
+    if isinstance(size_setting, int):
+        enlarged = int(size_setting / crop_fraction)
+    else:
+        enlarged = (int(height / crop_fraction), int(width / crop_fraction))
+    return [size_setting, enlarged, (height, width)]
+
+
+def _test_picture(height: int, width: int) -> Image.Image:
+    """Smooth noise, on which a shift of one pixel shows. It avoids black and white, where bicubic is clipped."""
+    coarse = np.random.default_rng(0).integers(40, 216, (height // 6, width // 6, 3), np.uint8)
+    return Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)
+
+
+def _gives_same_pixels(processor: Any, crop: EvalCrop, normalization: Normalization, picture: Image.Image) -> bool:
+    pixel_values = processor(picture, return_tensors="pt")["pixel_values"][0]
+    normalized = np.moveaxis(np.asarray(pixel_values), 0, -1)
+    crop_pixels = np.asarray(crop(picture))
+    if normalized.shape != crop_pixels.shape:
         return False
-    mean, std = map(np.array, normalization)
-    return bool(np.abs((theirs * std + mean) * 255 - ours).mean() < _MOST_GREY_LEVELS)
+    mean, std = normalization
+    processor_pixels = (normalized * np.array(std) + np.array(mean)) * 255
+    return bool(np.abs(processor_pixels - crop_pixels).mean() < _MAX_MEAN_DIFFERENCE)

@@ -1,4 +1,7 @@
-"""Augmentation of a whole batch, on its device."""
+"""Augments a whole batch on its device.
+
+A seed must keep giving the same batches, so the order and the shapes of the random draws must not change.
+"""
 
 import math
 from dataclasses import dataclass
@@ -10,8 +13,11 @@ from lit_loaders._base.checks import check_range
 from lit_loaders._base.errors import UsageTypeError
 from lit_loaders._base.serialization import savable
 
+_MAX_ALPHA = 1000
 # The defaults of torchvision's RandomErasing.
-_ERASED_AREA, _ERASED_ASPECT, _ERASE_TRIES = (0.02, 0.33), (0.3, 3.3), 10
+_ERASE_SCALE = (0.02, 0.33)
+_ERASE_LOG_RATIO = (math.log(0.3), math.log(3.3))
+_ERASE_ATTEMPTS = 10
 
 
 @savable
@@ -34,8 +40,10 @@ class Mix:
     erase: float = 0.0
 
     def __post_init__(self) -> None:
-        for name, most in (("mixup", 1000), ("cutmix", 1000), ("probability", 1), ("erase", 1)):
-            check_range(name, getattr(self, name), 0, most)
+        check_range("mixup", self.mixup, 0, _MAX_ALPHA)
+        check_range("cutmix", self.cutmix, 0, _MAX_ALPHA)
+        check_range("probability", self.probability, 0, 1)
+        check_range("erase", self.erase, 0, 1)
 
     @property
     def mixes(self) -> bool:
@@ -44,41 +52,75 @@ class Mix:
     def __call__(
         self, images: torch.Tensor, labels: torch.Tensor, num_classes: int = -1
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        for view in [] if not self.erase else images if isinstance(images, list) else [images]:
-            _erase(view, self.erase)
+        if self.erase:
+            views = images if isinstance(images, list) else [images]
+            for view in views:
+                _erase(view, self.erase)
         if not self.mixes:
             return images, labels
-        if not isinstance(labels, torch.Tensor) or (labels.ndim == 1 and labels.is_floating_point()):
-            raise UsageTypeError("Mixup and CutMix need class indices, or one value per class, as labels.")
-        targets = (
-            torch.nn.functional.one_hot(labels.long(), num_classes).float() if labels.ndim == 1 else labels.float()
-        )
+
+        targets = _to_soft_labels(labels, num_classes)
         if torch.rand(()) >= self.probability:
             return images, targets
-        kinds = ((v2.MixUp, self.mixup), (v2.CutMix, self.cutmix))
-        mixed, targets = v2.RandomChoice([kind(alpha=float(alpha)) for kind, alpha in kinds if alpha])(images, targets)
-        layout = torch.contiguous_format if images.is_contiguous() else torch.channels_last
-        return mixed.contiguous(memory_format=layout), targets
+        mixed, targets = self._mixing_transform()(images, targets)
+        memory_format = torch.contiguous_format if images.is_contiguous() else torch.channels_last
+        return mixed.contiguous(memory_format=memory_format), targets
+
+    def _mixing_transform(self) -> v2.RandomChoice:
+        choices = []
+        if self.mixup:
+            choices.append(v2.MixUp(alpha=float(self.mixup)))
+        if self.cutmix:
+            choices.append(v2.CutMix(alpha=float(self.cutmix)))
+        return v2.RandomChoice(choices)
+
+
+def _to_soft_labels(labels: torch.Tensor, num_classes: int) -> torch.Tensor:
+    """Converts a batch's labels to N x classes floats."""
+    if not isinstance(labels, torch.Tensor) or (labels.ndim == 1 and labels.is_floating_point()):
+        raise UsageTypeError("Mixup and CutMix need class indices, or one value per class, as labels.")
+    if labels.ndim == 1:
+        return torch.nn.functional.one_hot(labels.long(), num_classes).float()
+    return labels.float()
 
 
 def _erase(images: torch.Tensor, probability: float) -> None:
-    """torchvision's RandomErasing on each image, in place, as a few operations on the whole batch.
+    """Applies torchvision's RandomErasing to each image in place, with a few operations on the whole batch."""
+    count = len(images)
+    height, width = images.shape[-2:]
+    boxes = _draw_erased_boxes(count, height, width, probability)
+    if images.is_cuda:
+        # A copy from pinned memory is queued, so the host does not wait for the device.
+        boxes = boxes.pin_memory()
+    starts, stops = boxes.to(images.device, non_blocking=images.is_cuda)
 
-    The boxes are drawn on the host, so they are the same on every device.
+    positions = torch.arange(max(height, width), device=images.device)
+    is_inside = (starts[:, :, None] <= positions) & (positions < stops[:, :, None])  # N x 2 x positions
+    erased_rows = is_inside[:, 0, :height, None]
+    erased_columns = is_inside[:, 1, None, :width]
+    mask = erased_rows & erased_columns  # N x H x W
+    while mask.ndim < images.ndim:
+        mask = mask.unsqueeze(1)
+    images.masked_fill_(mask, 0)
+
+
+def _draw_erased_boxes(count: int, height: int, width: int, probability: float) -> torch.Tensor:
+    """Returns 2 x N x 2 values: each box's (top, left), and then its (bottom, right). An empty box erases nothing.
+
+    The boxes are drawn on the CPU, so that they are the same for every device.
     """
-    count, (height, width) = len(images), images.shape[-2:]
-    area = torch.empty(count, _ERASE_TRIES, device="cpu").uniform_(*_ERASED_AREA) * height * width
-    aspect = torch.empty_like(area).uniform_(*map(math.log, _ERASED_ASPECT)).exp()
-    sides = torch.stack([area * aspect, area / aspect], dim=2).sqrt().round()
-    limits = area.new_tensor([height, width])
-    found, first = (sides < limits).all(dim=2).max(dim=1)
-    chosen = found & (torch.rand_like(area[:, 0]) < probability)
-    sides = sides.take_along_dim(first[:, None, None], dim=1)[:, 0] * chosen[:, None]
-    starts = (torch.rand_like(sides) * (limits - sides + 1)).floor()
-    boxes = torch.stack([starts, starts + sides])
-    # From pinned memory, the copy is queued and the host goes on.
-    starts, stops = (boxes.pin_memory() if images.is_cuda else boxes).to(images.device, non_blocking=images.is_cuda)
-    places = torch.arange(max(height, width), device=images.device)
-    inside = (starts[:, :, None] <= places) & (places < stops[:, :, None])
-    mask = inside[:, 0, :height, None] & inside[:, 1, None, :width]
-    images.masked_fill_(mask.view(count, *[1] * (images.ndim - 3), height, width), 0)
+    areas = torch.empty(count, _ERASE_ATTEMPTS, device="cpu").uniform_(*_ERASE_SCALE) * height * width
+    aspect_ratios = torch.empty_like(areas).uniform_(*_ERASE_LOG_RATIO).exp()
+    squared_sizes = torch.stack([areas * aspect_ratios, areas / aspect_ratios], dim=2)
+    attempted_sizes = squared_sizes.sqrt().round()  # N x attempts x 2
+
+    # Each image takes its first attempt that fits.
+    image_size = areas.new_tensor([height, width])
+    fits = (attempted_sizes < image_size).all(dim=2)
+    has_fit, first_fit = fits.max(dim=1)
+    sizes = attempted_sizes.take_along_dim(first_fit[:, None, None], dim=1)[:, 0]  # N x 2
+
+    is_erased = has_fit & (torch.rand_like(areas[:, 0]) < probability)
+    sizes = sizes * is_erased[:, None]
+    starts = (torch.rand_like(sizes) * (image_size - sizes + 1)).floor()
+    return torch.stack([starts, starts + sizes])

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 
 from lit_loaders._base.checks import check_integer
 from lit_loaders._base.errors import UsageError
@@ -17,40 +16,56 @@ from lit_loaders.images.lazy import Array, LazyImage
 from lit_loaders.kernel.renderer import Resampling
 from lit_loaders.transforms.base import Crop, Size, as_size
 from lit_loaders.transforms.crops import EvalCrop
+from lit_loaders.transforms.normalization import Normalization
 from lit_loaders.transforms.recipes.recognise import Recipe, recognise
 from lit_loaders.transforms.resize import ResampleQueue, whole_pixels
-from lit_loaders.transforms.steps import Pixels, is_8_bit_image, mark_pixels, run_step, run_steps
+from lit_loaders.transforms.steps import Pixels, is_8_bit_image, mark_pixels, run_step, run_steps, to_uint8_tensor
 from lit_loaders.transforms.views import SharedImage, Views
 
 
 def as_schedule(name: str, value: Any) -> dict[int, Size]:
-    """A size, or a mapping from epochs to sizes, as the size from each epoch on."""
+    """Checks the argument `name`, which is a size or maps epochs to sizes. Returns the size from each epoch on."""
     if not isinstance(value, Mapping):
         return {0: as_size(name, value)}
-    epochs = {int(key) if isinstance(key, str) and key.isdigit() else key: size for key, size in value.items()}
-    for epoch in epochs:
+    sizes = {}
+    for epoch, size in value.items():
+        if isinstance(epoch, str) and epoch.isdigit():  # the keys of a config may be text
+            epoch = int(epoch)
+        sizes[epoch] = size
+    for epoch in sizes:
         check_integer(f"Each epoch of {name}", epoch, 0)
-    if 0 not in epochs:
+    if 0 not in sizes:
         raise UsageError(f"{name} maps epochs to sizes and must start at epoch 0, as in {{0: 128, 10: 224}}.")
-    return {epoch: as_size(name, epochs[epoch]) for epoch in sorted(epochs)}
+    return {epoch: as_size(name, sizes[epoch]) for epoch in sorted(sizes)}
 
 
 def recipes_of(transform: Any) -> list[Recipe]:
-    """The recipe of each view. Any transform but Views has one."""
-    views = _views_in(transform)
-    return [recognise(view) for view in (views.crops if views else [transform])]
+    """Returns the recipe of each view of a transform. Any transform but Views has one view."""
+    views = _as_views(transform)
+    if views is None:
+        return [recognise(transform)]
+    return [recognise(view) for view in views.crops]
 
 
-def _views_in(transform: Any) -> Views | None:
-    only = transform[0] if isinstance(transform, list | tuple) and len(transform) == 1 else transform
-    return only if isinstance(only, Views) else None
+def _as_views(transform: Any) -> Views | None:
+    """Returns the Views that a transform is, or that is the only step in its list."""
+    if isinstance(transform, list | tuple) and len(transform) == 1:
+        transform = transform[0]
+    if isinstance(transform, Views):
+        return transform
+    return None
 
 
 @dataclasses.dataclass(frozen=True)
 class View:
-    """The making of one image of a batch. `sizes` has the crop's size from each epoch on.
+    """The transform of one view of each image.
 
-    The `closing` steps are left to the delivery, unless the `steps` turn out to give something else than 8-bit pixels.
+    Attributes:
+        crop: The fused crop. Without one, the whole image is decoded.
+        sizes: The crop's output size from each epoch on.
+        steps: The user's callables that run after the crop.
+        closing: The steps that convert to normalised floats. The loader normalises whole batches in their place, so
+            they run only if `steps` return something other than 8-bit pixels.
     """
 
     crop: Crop | None
@@ -59,104 +74,154 @@ class View:
     closing: list[Any]
 
     def size(self, epoch: int) -> Size:
-        return self.sizes[max(start for start in self.sizes if start <= epoch)]
+        """The crop's output size in an epoch."""
+        last_change = max(start for start in self.sizes if start <= epoch)
+        return self.sizes[last_change]
 
     def finish(self, pixels: Array, collates: bool) -> Any:
+        """Runs the steps on cropped pixels. If the loader `collates`, the 8-bit images in the result are Pixels."""
         if not self.steps:
-            return Pixels(pixels) if collates else torch.from_numpy(pixels.copy()).permute(2, 0, 1)
-        value = run_steps(self.steps, pixels)
-        for step in [] if is_8_bit_image(value) else self.closing:
-            value = run_step(step, value)
-        return mark_pixels(value) if collates else value
+            if collates:
+                return Pixels(pixels)
+            return to_uint8_tensor(pixels)
+        result = run_steps(self.steps, pixels)
+        if not is_8_bit_image(result):
+            for step in self.closing:
+                result = run_step(step, result)
+        if collates:
+            return mark_pixels(result)
+        return result
 
 
 class Pipeline:
-    """A split's transform, as workers run it.
+    """A split's transform, in the form in which workers run it.
 
-    `transform` is Views, a Crop, a callable on PIL images, a list of these, or False for none. `sizes` has the size
-    from each epoch on. Unless the loader `collates`, results go to the user's collate_fn in the user's own form.
-    `normalization` is that of the recipe's closing steps, if the delivery is to take their place. A transform that
-    `is_explicit` is the user's choice, and no default.
+    Args:
+        transform: Views, a Crop, a callable on PIL images, a list of these, or False for no transform.
+        sizes: The output size from each epoch on, for crops that have no size of their own.
+        decode: The options for decoding.
+        collates: Whether the loader collates. If not, the results go to the user's collate_fn as the steps return them.
+        is_explicit: Whether the user chose the transform, as opposed to a default.
+
+    Attributes:
+        recipes: The Recipe of each view.
+        views: The View that runs each recipe.
+        has_views: Whether the transform is Views, so that each image gives a list.
+        normalization: The mean and std of the recipes' closing steps, if the loader normalises in their place.
     """
 
     def __init__(
         self, transform: Any, sizes: dict[int, Size], decode: DecodeOptions, collates: bool, is_explicit: bool
     ) -> None:
-        self.decode, self._collates, self.is_explicit = decode, collates, is_explicit
-        self.recipes, self.has_views = recipes_of(transform), _views_in(transform) is not None
-        # The delivery normalises every view alike.
-        first, *others = {recipe.normalization if recipe.closing else None for recipe in self.recipes}
-        self.normalization = first if collates and not others else None
-        self.views = [self._view(recipe, sizes) for recipe in self.recipes]
-        if len(sizes) > 1 and not any(view.crop and view.sizes is sizes for view in self.views):
+        self.decode = decode
+        self._collates = collates
+        self.is_explicit = is_explicit
+        self.recipes = recipes_of(transform)
+        self.has_views = _as_views(transform) is not None
+        self.normalization = _shared_normalization(self.recipes) if collates else None
+        self.views = [self._make_view(recipe, sizes) for recipe in self.recipes]
+
+        follows_schedule = any(view.crop and view.sizes is sizes for view in self.views)
+        if len(sizes) > 1 and not follows_schedule:
             raise UsageError(
                 "train_size changes by epoch, so train_transform must start with a crop such as TrainCrop or "
                 "RandomResizedCrop, or be Views of which one has no size."
             )
 
+    def _make_view(self, recipe: Recipe, sizes: dict[int, Size]) -> View:
+        # The user asked explicitly for a size that changes by epoch, so it outranks the size in a Compose.
+        # Among Views, it applies only to those that have no size.
+        schedule_outranks_crop = len(sizes) != 1 and not self.has_views
+        if recipe.crop and recipe.crop.size and not schedule_outranks_crop:
+            sizes = {0: as_size("size", recipe.crop.size)}
+        if self.normalization:
+            return View(recipe.crop, sizes, recipe.steps, recipe.closing)
+        return View(recipe.crop, sizes, recipe.steps + recipe.closing, closing=[])
+
     @property
     def crop(self) -> Crop | None:
-        """The crop of a transform that is not Views."""
-        return None if self.has_views else self.views[0].crop
+        """The fused crop of a transform that is not Views."""
+        if self.has_views:
+            return None
+        return self.views[0].crop
 
     @property
     def steps(self) -> list[Any]:
         """The user's callables that workers run, in all views."""
-        return [step for view in self.views for step in view.steps]
+        steps = []
+        for view in self.views:
+            steps.extend(view.steps)
+        return steps
 
     @property
     def crops(self) -> list[Crop]:
+        """The fused crops of all views."""
         return [view.crop for view in self.views if view.crop]
 
     @property
     def is_fixed(self) -> bool:
         """Whether the crop gives an image the same pixels in every epoch, so that these can be cached."""
         crop = self.crop
-        return crop is not None and not crop.is_random and not crop.is_users and len(self.views[0].sizes) == 1
+        if crop is None or crop.is_random or crop.is_users:
+            return False
+        return len(self.views[0].sizes) == 1
 
     def after_cache(self) -> "Pipeline":
-        """The same for images that a fixed crop has been applied to already."""
-        (view,), other = self.views, copy.copy(self)
-        other.views = [dataclasses.replace(view, crop=EvalCrop(resize=view.size(0)))]
-        return other
+        """Returns a copy for cached images, to which the fixed crop has been applied already."""
+        (view,) = self.views
+        identity_crop = EvalCrop(resize=view.size(0))
+        pipeline = copy.copy(self)
+        pipeline.views = [dataclasses.replace(view, crop=identity_crop)]
+        return pipeline
 
     def without_reader(self) -> "Pipeline":
-        """The same for images in a pack, which the user's reader has decoded already."""
-        other = copy.copy(self)
-        other.decode = dataclasses.replace(self.decode, reader=None)
-        return other
+        """Returns a copy for the images in a pack, which the user's reader has decoded already."""
+        pipeline = copy.copy(self)
+        pipeline.decode = dataclasses.replace(self.decode, reader=None)
+        return pipeline
 
     def crop_shape(self, epoch: int) -> tuple[int, int, int]:
-        return *self.views[0].size(epoch), self.decode.channels
+        """The H x W x C shape of the first view's crop in an epoch."""
+        height, width = self.views[0].size(epoch)
+        return height, width, self.decode.channels
 
     def apply(self, image: LazyImage, seed: int, epoch: int) -> Any:
-        """Transforms one image into Pixels, or into whatever else the user's steps return. Views give a list."""
-        if not self.has_views:
-            return self.views[0].finish(self._render(self.views[0], image, seed, epoch), self._collates)
-        seeds: list[int] = seeds_at(seed, range(len(self.views))).tolist()
-        plans = [self._plan(view, image, own, epoch) for view, own in zip(self.views, seeds, strict=True)]
-        shared, queue, rendered = SharedImage(image, plans, self.decode.channels), ResampleQueue(), []
-        for view, own, plan in zip(self.views, seeds, plans, strict=True):
-            if plan is None:
-                rendered.append(self._render(view, shared, own, epoch))
-            else:
-                rendered.append(np.empty((*view.size(epoch), self.decode.channels), np.uint8))
-                queue.add(shared, plan._replace(shrink=shared.shrink), rendered[-1])
-        if errors := queue.run():
-            raise errors[shared]
-        image.seconds += shared.seconds
-        return [view.finish(pixels, self._collates) for view, pixels in zip(self.views, rendered, strict=True)]
+        """Transforms one image into Pixels, or into any other result of the user's steps. Views give a list."""
+        if self.has_views:
+            crops = self._render_views(image, seed, epoch)
+            return [view.finish(pixels, self._collates) for view, pixels in zip(self.views, crops, strict=True)]
+        view = self.views[0]
+        pixels = self._render(view, image, seed, epoch)
+        return view.finish(pixels, self._collates)
 
-    def _view(self, recipe: Recipe, sizes: dict[int, Size]) -> View:
-        # A size that changes by epoch was asked for by name, so it outranks the one in a Compose.
-        if recipe.crop and recipe.crop.size and (len(sizes) == 1 or self.has_views):
-            sizes = {0: as_size("size", recipe.crop.size)}
-        if self.normalization:
-            return View(recipe.crop, sizes, recipe.steps, recipe.closing)
-        return View(recipe.crop, sizes, recipe.steps + recipe.closing, [])
+    def _render_views(self, image: LazyImage, seed: int, epoch: int) -> list[Array]:
+        """Returns the cropped pixels of each view. The image is decoded once for all of them."""
+        view_seeds: list[int] = seeds_at(seed, range(len(self.views))).tolist()
+        plans = []
+        for view, view_seed in zip(self.views, view_seeds, strict=True):
+            plans.append(self._plan(view, image, view_seed, epoch))
+        shared_image = SharedImage(image, plans, self.decode.channels)
+
+        queue = ResampleQueue()
+        crops = []
+        for view, view_seed, plan in zip(self.views, view_seeds, plans, strict=True):
+            if plan is None:
+                pixels = self._render(view, shared_image, view_seed, epoch)
+            else:
+                pixels = np.empty((*view.size(epoch), self.decode.channels), np.uint8)
+                queue.add(shared_image, plan._replace(shrink=shared_image.shrink), pixels)
+            crops.append(pixels)
+        errors = queue.run()
+        if errors:
+            raise errors[shared_image]
+        image.seconds += shared_image.seconds
+        return crops
 
     def _plan(self, view: View, image: LazyImage, seed: int, epoch: int) -> Resampling | None:
-        return None if view.crop is None or view.crop.is_users else view.crop.resampling(image, seed, view.size(epoch))
+        """The Resampling of a view's crop, or None if the view may need the whole image."""
+        if view.crop is None or view.crop.is_users:
+            return None
+        return view.crop.resampling(image, seed, view.size(epoch))
 
     def _render(self, view: View, image: LazyImage, seed: int, epoch: int) -> Array:
         if view.crop is None:
@@ -166,23 +231,32 @@ class Pipeline:
         return pixels
 
 
-def unapplied_settings(pipeline: Pipeline, has_collate_fn: bool) -> Notice | None:
-    """The warning for a Dataset's item that the pipeline was not applied to, if the user asked for anything of it."""
-    asked = []
-    if pipeline.is_explicit and (pipeline.crops or pipeline.steps):
-        asked.append("train_transform or eval_transform")
-    if pipeline.decode.value_range is not None:
-        asked.append("decode's value_range")
-    if not asked:
+def _shared_normalization(recipes: list[Recipe]) -> Normalization | None:
+    """The normalisation with which all recipes close, if there is one. The loader normalises every view alike."""
+    if not all(recipe.closing for recipe in recipes):
         return None
+    normalizations = {recipe.normalization for recipe in recipes}
+    if len(normalizations) > 1:
+        return None
+    return normalizations.pop()
+
+
+def unapplied_settings(pipeline: Pipeline, has_collate_fn: bool) -> Notice | None:
+    """The warning for a Dataset's item that bypassed the pipeline, or None if no setting of the user's was ignored."""
+    ignored_settings = []
+    if pipeline.is_explicit and (pipeline.crops or pipeline.steps):
+        ignored_settings.append("train_transform or eval_transform")
+    if pipeline.decode.value_range is not None:
+        ignored_settings.append("decode's value_range")
+    if not ignored_settings:
+        return None
+
+    names = " and ".join(ignored_settings)
     if has_collate_fn:
-        return Notice.warning(
-            "transform-not-applied",
-            f"collate_fn gets a Dataset's own items, so {' and '.join(asked)} is not applied. "
-            "Move it into the Dataset.",
+        text = f"collate_fn gets a Dataset's own items, so {names} is not applied. Move it into the Dataset."
+    else:
+        text = (
+            f"The Dataset gives no 8-bit image, so {names} is not applied, and floats or 16-bit values are "
+            "delivered as they are. Let it return encoded bytes, a PIL image or uint8 pixels."
         )
-    return Notice.warning(
-        "transform-not-applied",
-        f"The Dataset gives no 8-bit image, so {' and '.join(asked)} is not applied, and floats or 16-bit values are "
-        "delivered as they are. Let it return encoded bytes, a PIL image or uint8 pixels.",
-    )
+    return Notice.warning("transform-not-applied", text)

@@ -1,4 +1,4 @@
-"""The steps of torchvision, timm and Albumentations as plain values, so that a checkpoint can hold a recipe."""
+"""Converts the steps of torchvision, timm and Albumentations to plain values and back, for checkpoints."""
 
 import importlib
 import inspect
@@ -13,57 +13,84 @@ from lit_loaders._base.errors import UsageError
 from lit_loaders._base.serialization import TARGET, NotPlainError, from_plain, to_plain
 from lit_loaders.transforms.base import Crop
 
-# A checkpoint loads weights-only so that it cannot run code. So it may name the transforms of these modules alone.
-_MODULES = {
+# A checkpoint is loaded weights-only so that it cannot run code. So it may name only the transforms of these modules.
+_ALLOWED_MODULES = {
     "torchvision": ("torchvision.transforms", "torchvision.transforms.v2"),
     "timm": ("timm.data.transforms",),
     "albumentations": ("albumentations", "albumentations.pytorch"),
 }
+# An argument that is an enum member or a dtype is saved as {_CONSTANT_KEY: its name}.
+_CONSTANT_KEY = "_constant_"
 _CONSTANTS = {str(value): value for value in (*InterpolationMode, torch.uint8, torch.float32)}
-_CONSTANT = "_constant_"
 
 
 def saved_step(step: Any) -> dict[str, Any]:
-    """A step's class and its arguments. It raises a NotPlainError unless those are sure to make the same step again."""
+    """Returns a step's class and arguments. Raises a NotPlainError unless these make the same step again."""
     if isinstance(step, Crop):
         return dict(to_plain(step))
     try:
-        saved = _described(step)
-        if _described(restored_step(saved)) == saved:
-            return saved
+        saved = _class_and_arguments(step)
+        is_reproducible = _class_and_arguments(restored_step(saved)) == saved
     except Exception as error:
         raise NotPlainError(f"This {type(step).__name__} has no plain form.") from error
-    raise NotPlainError(f"This {type(step).__name__} does not keep its arguments as they were given.")
+    if not is_reproducible:
+        raise NotPlainError(f"This {type(step).__name__} does not keep its arguments as they were given.")
+    return saved
 
 
 def restored_step(saved: Mapping[str, Any]) -> Any:
-    if isinstance(crop := from_plain(dict(saved)), Crop):
+    """Makes a step from the result of `saved_step`."""
+    crop = from_plain(dict(saved))
+    if isinstance(crop, Crop):
         return crop
-    module, _, name = saved[TARGET].rpartition(".")
-    library = module.partition(".")[0]
-    kind = getattr(importlib.import_module(module), name, None) if module in _MODULES.get(library, ()) else None
-    if not (isinstance(kind, type) and kind.__module__.startswith(f"{library}.")):
-        raise UsageError(f"The checkpoint has a step that this release does not know: {saved[TARGET]}.")
-    arguments = {
-        name: _CONSTANTS[value[_CONSTANT]] if isinstance(value, dict) and _CONSTANT in value else value
-        for name, value in saved.items()
-        if name != TARGET
-    }
+    step_class = _import_allowed_class(saved[TARGET])
+    arguments = {name: _restored_argument(value) for name, value in saved.items() if name != TARGET}
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the user has seen these when they made the step
-        return kind(**arguments)
+        warnings.simplefilter("ignore")  # the user saw these when they first made the step
+        return step_class(**arguments)
 
 
-def _described(step: Any) -> dict[str, Any]:
-    kind = type(step)
-    modules = map(importlib.import_module, _MODULES[kind.__module__.partition(".")[0]])
-    module = next(module for module in modules if getattr(module, kind.__name__, None) is kind)
-    saved = {TARGET: f"{module.__name__}.{kind.__name__}"}
-    for name, parameter in inspect.signature(kind).parameters.items():
+def _import_allowed_class(target: str) -> type:
+    module_name, _, class_name = target.rpartition(".")
+    library = module_name.partition(".")[0]
+    if module_name in _ALLOWED_MODULES.get(library, ()):
+        step_class = getattr(importlib.import_module(module_name), class_name, None)
+        # A module's names include those that it imports from other libraries.
+        if isinstance(step_class, type) and step_class.__module__.startswith(f"{library}."):
+            return step_class
+    raise UsageError(f"The checkpoint has a step that this release does not know: {target}.")
+
+
+def _class_and_arguments(step: Any) -> dict[str, Any]:
+    """Reads each argument of a step's constructor from the attribute of the same name."""
+    step_class = type(step)
+    module_name = _exporting_module(step_class)
+    saved = {TARGET: f"{module_name}.{step_class.__name__}"}
+    for name, parameter in inspect.signature(step_class).parameters.items():
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            value = getattr(step, name)
-            if isinstance(value, InterpolationMode) and module.__name__.startswith("timm"):  # it takes their names
-                value = value.value
-            is_constant = isinstance(value, InterpolationMode | torch.dtype)
-            saved[name] = to_plain({_CONSTANT: str(value)} if is_constant else value, list)
+            saved[name] = _saved_argument(getattr(step, name), module_name)
     return saved
+
+
+def _exporting_module(step_class: type) -> str:
+    """The name of the allowed module that exports a class."""
+    library = step_class.__module__.partition(".")[0]
+    for module_name in _ALLOWED_MODULES.get(library, ()):
+        module = importlib.import_module(module_name)
+        if getattr(module, step_class.__name__, None) is step_class:
+            return module_name
+    raise NotPlainError(f"{step_class.__name__} is not a transform of torchvision, timm or Albumentations.")
+
+
+def _saved_argument(value: Any, module_name: str) -> Any:
+    if isinstance(value, InterpolationMode) and module_name.startswith("timm"):
+        return value.value  # timm's constructors take the name of a filter
+    if isinstance(value, InterpolationMode | torch.dtype):
+        return {_CONSTANT_KEY: str(value)}
+    return to_plain(value, list)
+
+
+def _restored_argument(value: Any) -> Any:
+    if isinstance(value, dict) and _CONSTANT_KEY in value:
+        return _CONSTANTS[value[_CONSTANT_KEY]]
+    return value

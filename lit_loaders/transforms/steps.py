@@ -1,4 +1,4 @@
-"""Runs the user's steps on pixels, and marks the pixels in what they return."""
+"""Runs the steps of a user's transform, and marks the 8-bit images in their results."""
 
 import dataclasses
 import functools
@@ -10,68 +10,114 @@ import torch
 from PIL import Image
 
 from lit_loaders._base.options import DecodeOptions
+from lit_loaders.images.depth import has_deep_mode
 from lit_loaders.images.lazy import Array
 from lit_loaders.images.pillow import from_pil, to_pil
+
+# The numbers of channels in grey, RGB and RGBA.
+_USUAL_CHANNELS = (1, 3, 4)
 
 
 @dataclasses.dataclass
 class Pixels:
-    """A marker for uint8 H x W x C pixels, or a stack of these, within a sample. They are normalised on delivery."""
+    """A marker for uint8 H x W x C pixels, or a stack of these, within a sample. The loader normalises them."""
 
     array: Array
 
 
+def as_step_list(transform: Any) -> list[Any]:
+    """Returns a list or tuple of steps as a list, and a single step as a list of one."""
+    if isinstance(transform, list | tuple):
+        return list(transform)
+    return [transform]
+
+
 @functools.cache
-def _takes_keywords(kind: type) -> bool:
-    return any(base.__module__.startswith("albumentations") for base in kind.__mro__)
+def _is_albumentations(step_class: type) -> bool:
+    return any(base.__module__.startswith("albumentations") for base in step_class.__mro__)
 
 
 def run_steps(steps: Sequence[Any], pixels: Array) -> Any:
-    """What the steps make of H x W x C pixels. They get a PIL image, or in Albumentations an array."""
-    if steps and _takes_keywords(type(steps[0])):  # type: ignore[arg-type]
-        value: Any = pixels[:, :, 0] if pixels.shape[2] == 1 else pixels
-    elif pixels.shape[2] in (1, 3):
+    """Runs steps in order on H x W x C pixels. The first gets a PIL image, or an array if it is from Albumentations."""
+    channels = pixels.shape[2]
+    value: Any
+    if steps and _is_albumentations(type(steps[0])):  # type: ignore[arg-type]
+        value = pixels[:, :, 0] if channels == 1 else pixels
+    elif channels in (1, 3):
         value = to_pil(pixels)
-    else:  # Pillow would take a fourth channel for alpha, and multiply the others by it
-        value = torch.from_numpy(pixels.copy()).permute(2, 0, 1)
+    else:
+        # Pillow would take a fourth channel for alpha, and multiply the others by it.
+        value = to_uint8_tensor(pixels)
     for step in steps:
         value = run_step(step, value)
     return value
 
 
 def run_step(step: Any, image: Any) -> Any:
-    if not _takes_keywords(type(step)):  # type: ignore[arg-type]
+    """Calls one step on an image, in the way that the step's library expects."""
+    if not _is_albumentations(type(step)):  # type: ignore[arg-type]
         return step(image)
-    # Decoded pixels may be a source's own, or shared between views, and some steps write to their input.
-    return step(image=np.array(image))["image"]
+    # Some steps write to their input, and decoded pixels may belong to a source or be shared between views.
+    private_copy = np.array(image)
+    return step(image=private_copy)["image"]
+
+
+def to_uint8_tensor(pixels: Array) -> torch.Tensor:
+    """Copies H x W x C pixels into a C x H x W tensor."""
+    return torch.from_numpy(pixels.copy()).permute(2, 0, 1)
 
 
 def pixels_of(image: Image.Image) -> Array:
-    """A PIL image as it lies, in grey or RGB."""
-    is_grey = image.mode[0] in "1IF" or image.mode in ("L", "LA")
-    return from_pil(image, DecodeOptions(channels=1 if is_grey else 3, exif_orientation=False)).whole()
+    """Converts a PIL image to H x W x C pixels in grey or RGB. Its EXIF orientation is not applied."""
+    is_grey = image.mode in ("1", "L", "LA") or has_deep_mode(image)
+    channels = 1 if is_grey else 3
+    return from_pil(image, DecodeOptions(channels=channels, exif_orientation=False)).whole()
 
 
 def is_8_bit_image(value: Any) -> bool:
+    """Whether a value is one grey or RGB PIL image, or a uint8 array or tensor that is not a stack of images."""
     if isinstance(value, Image.Image):
         return value.mode in ("RGB", "L")
-    return isinstance(value, np.ndarray | torch.Tensor) and value.dtype in (np.uint8, torch.uint8) and value.ndim < 4
+    if isinstance(value, np.ndarray | torch.Tensor):
+        return value.dtype in (np.uint8, torch.uint8) and value.ndim < 4
+    return False
 
 
 def mark_pixels(value: Any) -> Any:
+    """Wraps each 8-bit image in a result as Pixels, also within lists, tuples and dicts.
+
+    A PIL image with more than 8 bits becomes a 1 x H x W float tensor.
+    """
     if isinstance(value, Image.Image):
-        if value.mode[0] in "IF":
+        if has_deep_mode(value):
             return torch.from_numpy(np.array(value, np.float32))[None]
         return Pixels(pixels_of(value))
     if isinstance(value, torch.Tensor) and value.dtype == torch.uint8 and value.ndim in (2, 3, 4):
-        is_planar = value.ndim > 2 and (value.shape[-3] in (1, 3, 4) or value.shape[-1] not in (1, 3, 4))
-        value = (value.movedim(-3, -1) if is_planar else value).numpy()
+        return _array_to_pixels(_tensor_to_array(value))
     if isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim in (2, 3, 4):
-        if value.ndim == 2:
-            return Pixels(value[:, :, None])
-        return Pixels(np.moveaxis(value, -3, -1) if value.shape[-1] > 4 >= value.shape[-3] else value)
+        return _array_to_pixels(value)
     if type(value) in (list, tuple):
         return type(value)(map(mark_pixels, value))
     if type(value) is dict:
         return {key: mark_pixels(member) for key, member in value.items()}
     return value
+
+
+def _tensor_to_array(tensor: torch.Tensor) -> Array:
+    """Returns a tensor as a channels-last array. It is taken to be channels-first, unless its shape says otherwise."""
+    if tensor.ndim == 2:
+        return tensor.numpy()
+    is_channels_last = tensor.shape[-1] in _USUAL_CHANNELS and tensor.shape[-3] not in _USUAL_CHANNELS
+    if is_channels_last:
+        return tensor.numpy()
+    return tensor.movedim(-3, -1).numpy()
+
+
+def _array_to_pixels(array: Array) -> Pixels:
+    """Wraps an array as Pixels. It is taken to be channels-last, unless its shape says otherwise."""
+    if array.ndim == 2:
+        return Pixels(array[:, :, None])
+    is_channels_first = array.shape[-3] <= 4 and array.shape[-1] > 4
+    if is_channels_first:
+        return Pixels(np.moveaxis(array, -3, -1))
+    return Pixels(array)

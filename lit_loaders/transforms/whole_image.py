@@ -1,6 +1,8 @@
-"""The crop that cuts nothing."""
+"""The crop that resizes the whole image, and cuts nothing off."""
 
+import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import ImageOps
@@ -10,7 +12,7 @@ from lit_loaders._base.checks import check_choice, check_integer, check_range
 from lit_loaders._base.errors import SetupError
 from lit_loaders.images.lazy import Array, LazyImage
 from lit_loaders.kernel.renderer import Resampling
-from lit_loaders.transforms.base import Crop, Size, Step, draws, shrink_factor
+from lit_loaders.transforms.base import Crop, Size, Step, random_stream, shrink_factor
 from lit_loaders.transforms.crops import torchvision_mode
 from lit_loaders.transforms.resize import INTERPOLATIONS, resample
 
@@ -22,7 +24,7 @@ class WholeImage(Crop):
     Args:
         size: The output size, as one side or (height, width). By default it is the DataModule's.
         then: A transform on PIL images, or a list of them, to run after the crop.
-        fit: "pad" keeps the aspect, and centres the image between two bars. "stretch" fills the output.
+        fit: "pad" keeps the aspect ratio, and centres the image between two bars. "stretch" fills the output.
         fill: The bars' value from 0 to 255, or one for each channel.
         flip: The probability of a horizontal flip.
         vflip: The probability of a vertical flip.
@@ -43,9 +45,11 @@ class WholeImage(Crop):
         check_range("vflip", self.vflip, 0, 1)
         if isinstance(self.fill, list):
             object.__setattr__(self, "fill", tuple(self.fill))
-        for value in self.fill if isinstance(self.fill, tuple) and self.fill else [self.fill]:
-            check_integer("fill", value, 0)
-            check_range("fill", value, 0, 255)
+        if isinstance(self.fill, tuple) and len(self.fill) > 0:
+            for value in self.fill:
+                _check_fill(value)
+        else:
+            _check_fill(self.fill)
 
     @property
     def is_random(self) -> bool:
@@ -53,7 +57,11 @@ class WholeImage(Crop):
 
     def resampling(self, image: LazyImage, seed: int, size: Size) -> Resampling | None:
         plan, is_upside_down = self._plan(image, seed, size)
-        return plan if plan.resized == size and not is_upside_down else None
+        # A Resampling can neither add bars nor flip vertically.
+        has_bars = plan.resized != size
+        if has_bars or is_upside_down:
+            return None
+        return plan
 
     def render(self, image: LazyImage, seed: int, out: Array) -> None:
         height, width, channels = out.shape
@@ -61,24 +69,46 @@ class WholeImage(Crop):
             raise SetupError(f"fill={self.fill} needs one value, or one for each of the {channels} channel(s).")
         plan, is_upside_down = self._plan(image, seed, (height, width))
         rows, columns = plan.resized
-        resample(image, plan, pixels := np.empty((rows, columns, channels), np.uint8))
-        out[:] = np.full((width, channels), self.fill, np.uint8)  # numpy repeats a row far faster than a pixel
-        top, left = (height - rows) // 2, (width - columns) // 2
-        out[top : top + rows, left : left + columns] = pixels[::-1] if is_upside_down else pixels
+        pixels = np.empty((rows, columns, channels), np.uint8)
+        resample(image, plan, pixels)
+        if is_upside_down:
+            pixels = pixels[::-1]
+
+        # numpy repeats a row far faster than a pixel.
+        out[:] = np.full((width, channels), self.fill, np.uint8)
+        top = (height - rows) // 2
+        left = (width - columns) // 2
+        out[top : top + rows, left : left + columns] = pixels
 
     def torchvision_steps(self, size: Size) -> list[Step]:
-        resize = transforms.Resize(size, torchvision_mode(self.interpolation))
-        fit = resize if self.fit == "stretch" else lambda image: ImageOps.pad(image, size[::-1], color=self.fill)
+        fit: Step
+        if self.fit == "stretch":
+            fit = transforms.Resize(size, torchvision_mode(self.interpolation))
+        else:
+            height, width = size
+            fit = functools.partial(ImageOps.pad, size=(width, height), color=self.fill)
         return [fit, transforms.RandomHorizontalFlip(self.flip), transforms.RandomVerticalFlip(self.vflip)]
 
     def _plan(self, image: LazyImage, seed: int, size: Size) -> tuple[Resampling, bool]:
-        """The resampling of the image without its bars, and whether it is then turned upside down."""
+        """Returns the Resampling of the image without its bars, and whether to flip the result vertically."""
+        rows, columns = size
         if self.fit == "pad":
-            scale = min(size[0] / image.height, size[1] / image.width)
-            size = max(1, round(image.height * scale)), max(1, round(image.width * scale))
-        shrink = shrink_factor(image, self.interpolation, min(image.height / size[0], image.width / size[1]), 2)
-        draw = draws(seed)
-        plan = Resampling(
-            (0, 0, image.height, image.width), size, (0, 0), self.interpolation, draw() < self.flip, shrink
-        )
-        return plan, draw() < self.vflip
+            scale = min(rows / image.height, columns / image.width)
+            rows = max(1, round(image.height * scale))
+            columns = max(1, round(image.width * scale))
+        reduction = min(image.height / rows, image.width / columns)
+        shrink = shrink_factor(image, self.interpolation, reduction, headroom=2)
+
+        # A seed gives the same flips in every release, so the order of these draws must not change.
+        draw = random_stream(seed)
+        flip = draw() < self.flip
+        is_upside_down = draw() < self.vflip
+
+        whole_box = (0, 0, image.height, image.width)
+        plan = Resampling(whole_box, (rows, columns), (0, 0), self.interpolation, flip, shrink)
+        return plan, is_upside_down
+
+
+def _check_fill(value: Any) -> None:
+    check_integer("fill", value, 0)
+    check_range("fill", value, 0, 255)

@@ -1,13 +1,14 @@
 import io
 import random
 import struct
+import zlib
 
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
 from lit_loaders import CacheOptions, DecodeOptions, SampleError
-from lit_loaders.images.jpeg import shrunk
+from lit_loaders.images.jpeg import ceil_div
 from lit_loaders.images.lazy import Box
 from lit_loaders.images.opening import open_image
 from lit_loaders.images.tiles import TiledJpegImage
@@ -56,7 +57,7 @@ def test_a_region_equals_the_same_region_of_the_whole_decode(subsampling, tile):
         assert error_between(picture.whole(), by_pillow(data)) <= (0 if not tile else 1 if min(image.size) > 40 else 12)
         for shrink in (1, 2, 8):
             if shrink == 1 or (picture.can_shrink(shrink) and min(image.size) >= 64):
-                height, width = shrunk(picture.height, shrink), shrunk(picture.width, shrink)
+                height, width = ceil_div(picture.height, shrink), ceil_div(picture.width, shrink)
                 whole = picture.region(Box(0, 0, height, width), shrink)
                 for box in (random_box(dice, height, width) for _ in range(8)):
                     assert np.array_equal(
@@ -273,3 +274,16 @@ def test_pure_noise_at_the_top_quality_is_tiled_and_deep_colour_obeys_the_range(
     data = encoded(noise, quality=100, subsampling=0)
     assert error_between(decode(tiled(data)), decode(data)) < 1
     assert decode(b"P6\n1 1\n65535\n" + struct.pack(">3H", *[4000] * 3), value_range=(0, 4095)).min() > 235
+
+
+@pytest.mark.parametrize(
+    ("colour_type", "pixel", "expected"), [(2, (10, 20, 30), [10, 20, 30]), (4, (40, 65535), [40] * 3)]
+)
+def test_a_16_bit_colour_png_keeps_its_low_bytes(colour_type, pixel, expected):
+    def chunk(chunk_type, body):
+        return struct.pack(">I", len(body)) + chunk_type + body + struct.pack(">I", zlib.crc32(chunk_type + body))
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 1, 1, 16, colour_type, 0, 0, 0))
+    row = chunk(b"IDAT", zlib.compress(b"\0" + np.array(pixel, ">u2").tobytes()))
+    data = b"\x89PNG\r\n\x1a\n" + header + row + chunk(b"IEND", b"")
+    assert decode(data, value_range=(0, 255))[0, 0].tolist() == expected
