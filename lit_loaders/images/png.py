@@ -44,7 +44,7 @@ def add_low_bytes(high_bytes: np.ndarray, data: Buffer) -> np.ndarray:
     Pillow decodes the file again, with a raw mode that keeps the other byte of each value. It has no mode for 16-bit
     colour. torchvision's `decode_png` has one, but is deprecated since torchvision 0.29 and is to be removed.
     """
-    image = Image.open(io.BytesIO(data), formats=["PNG"])
+    image = Image.open(io.BytesIO(without_large_metadata(data)), formats=["PNG"])
     tile = image.tile[0]
     raw_mode = str(tile.args)
     if raw_mode == "LA;16B":

@@ -285,5 +285,7 @@ def test_a_16_bit_colour_png_keeps_its_low_bytes(colour_type, pixel, expected):
 
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", 1, 1, 16, colour_type, 0, 0, 0))
     row = chunk(b"IDAT", zlib.compress(b"\0" + np.array(pixel, ">u2").tobytes()))
-    data = b"\x89PNG\r\n\x1a\n" + header + row + chunk(b"IEND", b"")
-    assert decode(data, value_range=(0, 255))[0, 0].tolist() == expected
+    large_text = chunk(b"zTXt", b"Comment\0\0" + zlib.compress(bytes(3 << 20)))
+    for metadata in (b"", large_text):
+        data = b"\x89PNG\r\n\x1a\n" + header + metadata + row + chunk(b"IEND", b"")
+        assert decode(data, value_range=(0, 255))[0, 0].tolist() == expected
