@@ -10,6 +10,7 @@
 //   colour.c        upsamples chroma, and converts to RGB
 //   filter.c        computes the weights of the resize
 //   resize.c        applies them, across and then down
+// They all get their memory from buffer.c.
 //
 // The file's bytes are never trusted. A stage that doubts them returns false, and the caller uses another decoder.
 #ifndef KERNEL_H

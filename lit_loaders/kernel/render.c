@@ -1,4 +1,4 @@
-// The kernel's entry points, its memory, and the order of its stages.
+// The kernel's entry points, its workspace, and the order of its stages.
 #include <stdlib.h>
 #include <time.h>
 
@@ -21,19 +21,6 @@ typedef struct {
   ScanBuffers scan;
   Buffer planes, colours, line;
 } Workspace;
-
-void *reserve(Buffer *buffer, size_t size) {
-#ifdef KERNEL_EXACT_BUFFERS  // so that a sanitizer sees every overrun
-  bool fits = false;
-#else
-  bool fits = buffer->memory && size <= buffer->size;
-#endif
-  if (!fits) {
-    free(buffer->memory);
-    *buffer = (Buffer){malloc(size + SLACK), size};
-  }
-  return buffer->memory;
-}
 
 static void give_back(Workspace *space, size_t most_kept) {
   Resize *resize = &space->resize;
