@@ -1,4 +1,8 @@
-"""Checks for arguments. Each takes an argument's name and value, and returns the value as it is used, or raises."""
+"""Checks for the user's arguments.
+
+A `Check` takes an argument's name and value. It returns the value in the form that is used, or raises a UsageError or
+UsageTypeError that names the argument. The `check_*` functions only raise.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -9,23 +13,50 @@ from lit_loaders._base.text import suggestion
 Check = Callable[[str, Any], Any]
 
 
+def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
+    allowed = list(choices)
+    if not isinstance(value, str) or value not in allowed:
+        raise UsageError(f"{name} cannot be {value!r}. {suggestion(value, allowed)}")
+
+
+def check_integer(name: str, value: Any, least: int) -> None:
+    """Requires a whole number of at least `least`. numpy's integers count, and booleans do not."""
+    is_integer = hasattr(value, "__index__") and not isinstance(value, bool)
+    if not is_integer or value.__index__() < least:
+        raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_range(name: str, value: Any, low: float, high: float) -> None:
+    """Requires an int or a float from `low` to `high`, both included."""
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if not is_number or not low <= value <= high:
+        raise UsageError(f"{name} must be a number from {low} to {high}, not {value!r}.")
+
+
+# Checks
+
+
 def unchecked(name: str, value: object) -> object:
+    """Accepts any value."""
     return value
 
 
 def flag(name: str, value: object) -> bool:
+    """Accepts True or False."""
     if not isinstance(value, bool):
         raise UsageError(f"{name} must be True or False, not {value!r}.")
     return value
 
 
 def function(name: str, value: object) -> object:
+    """Accepts any callable."""
     if not callable(value):
         raise UsageTypeError(f"{name} must be a function, not {value!r}.")
     return value
 
 
 def texts(name: str, value: object) -> tuple[str, ...]:
+    """Accepts a list or tuple of distinct strings, and returns it as a tuple."""
     if not isinstance(value, list | tuple) or not all(isinstance(member, str) for member in value):
         raise UsageTypeError(f"{name} must be a list of names, not {value!r}.")
     if len(set(value)) < len(value):
@@ -33,7 +64,12 @@ def texts(name: str, value: object) -> tuple[str, ...]:
     return tuple(value)
 
 
+# Functions that make a Check
+
+
 def integer(least: int) -> Check:
+    """A Check that accepts a whole number of at least `least`, and returns it as an int."""
+
     def check(name: str, value: Any) -> int:
         check_integer(name, value, least)
         return int(value)
@@ -42,6 +78,8 @@ def integer(least: int) -> Check:
 
 
 def number(low: float, high: float) -> Check:
+    """A Check that accepts a number from `low` to `high`."""
+
     def check(name: str, value: object) -> object:
         check_range(name, value, low, high)
         return value
@@ -50,6 +88,8 @@ def number(low: float, high: float) -> Check:
 
 
 def one_of(*choices: str) -> Check:
+    """A Check that accepts one of some strings."""
+
     def check(name: str, value: object) -> object:
         check_choice(name, value, choices)
         return value
@@ -58,20 +98,11 @@ def one_of(*choices: str) -> Check:
 
 
 def optional(check: Check) -> Check:
-    return lambda name, value: None if value is None else check(name, value)
+    """A Check that accepts None, and passes any other value on to `check`."""
 
+    def check_unless_none(name: str, value: object) -> Any:
+        if value is None:
+            return None
+        return check(name, value)
 
-def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
-    known = list(choices)
-    if not isinstance(value, str) or value not in known:
-        raise UsageError(f"{name} cannot be {value!r}. {suggestion(value, known)}")
-
-
-def check_integer(name: str, value: object, least: int) -> None:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
-        raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-
-
-def check_range(name: str, value: object, low: float, high: float) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
-        raise UsageError(f"{name} must be a number from {low} to {high}, not {value!r}.")
+    return check_unless_none

@@ -39,7 +39,7 @@ class PoolOptions:
 @savable
 @dataclass(frozen=True)
 class Shard:
-    """This process's place among the processes that share the data.
+    """This process's rank among the processes that share the data.
 
     Args:
         rank: The number of this process, counted from 0.
@@ -52,7 +52,9 @@ class Shard:
     def __post_init__(self) -> None:
         check_integer("rank", self.rank, 0)
         check_integer("world_size", self.world_size, self.rank + 1)
-        vars(self).update(rank=int(self.rank), world_size=int(self.world_size))
+        # They may be numpy's integers, which a weights-only checkpoint cannot hold.
+        object.__setattr__(self, "rank", int(self.rank))
+        object.__setattr__(self, "world_size", int(self.world_size))
 
 
 @savable
@@ -81,19 +83,24 @@ class DecodeOptions:
             raise UsageTypeError(f"reader must be a function from bytes to pixels, not {self.reader!r}.")
         check_integer("max_pixels", self.max_pixels, 1)
         if self.value_range is not None:
-            bounds = tuple(self.value_range) if isinstance(self.value_range, list | tuple) else ()
-            if len(bounds) != 2 or not bounds[0] < bounds[1]:
-                raise UsageError(f"value_range must be (black, white) with black < white, not {self.value_range!r}.")
-            object.__setattr__(self, "value_range", bounds)
+            object.__setattr__(self, "value_range", _checked_value_range(self.value_range))
+
+
+def _checked_value_range(value_range: object) -> tuple[float, float]:
+    if isinstance(value_range, list | tuple) and len(value_range) == 2:
+        black, white = value_range
+        if black < white:
+            return black, white
+    raise UsageError(f"value_range must be (black, white) with black < white, not {value_range!r}.")
 
 
 @savable
 @dataclass(frozen=True)
 class CacheOptions:
-    """What the cache stores in place of the original images.
+    """The form in which the cache stores the images.
 
     Args:
-        mode: "disk" stores JPEGs that decode faster. "raw" stores decoded pixels, which take about five times the room.
+        mode: "disk" stores JPEGs that decode faster. "raw" stores decoded pixels, in about five times the space.
         max_side: Images whose longer side is above this are shrunk to it.
         quality: Encodes every image as a JPEG of this quality, from 1 to 100.
         key: A name for the present contents of a Dataset, which cannot be inspected. Change it when they change.
@@ -115,16 +122,16 @@ class CacheOptions:
                 raise UsageError("quality applies to JPEG, and raw packs store pixels. Leave one of them out.")
 
 
-def as_options(kind: type[T], name: str, value: object) -> T:
-    """`value` as a `kind`: None gives the defaults, and a mapping gives fields."""
-    if isinstance(value, kind):
+def as_options(options_class: type[T], name: str, value: object) -> T:
+    """Converts the argument `name` to an options dataclass. None gives the defaults, and a mapping gives fields."""
+    if isinstance(value, options_class):
         return value
     if value is None:
-        return kind()
+        return options_class()
     if not isinstance(value, Mapping):
-        raise UsageTypeError(f"{name} must be a {kind.__name__} or a mapping of its fields, not {value!r}.")
-    fields = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+        raise UsageTypeError(f"{name} must be a {options_class.__name__} or a mapping of its fields, not {value!r}.")
+    field_names = [field.name for field in dataclasses.fields(options_class)]  # type: ignore[arg-type]
     for key in value:
-        if key not in fields:
-            raise UsageError(f"{name} has no setting {key!r}. {suggestion(key, fields)}")
-    return kind(**value)
+        if key not in field_names:
+            raise UsageError(f"{name} has no setting {key!r}. {suggestion(key, field_names)}")
+    return options_class(**value)

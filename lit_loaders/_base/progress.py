@@ -1,37 +1,49 @@
-"""Progress that is a bar on a terminal, and an occasional line in a log."""
+"""Shows progress as a bar on a terminal, and as an occasional line in a log."""
 
 import sys
 import time
 from collections.abc import Generator, Iterable
-from typing import TypeVar
+from typing import TextIO, TypeVar
 
 from tqdm.auto import tqdm
 
 T = TypeVar("T")
 SECONDS_BETWEEN_LINES = 60
+# A bar appears after this long, and is redrawn at this interval.
+_BAR_SECONDS = 0.5
 
 
 def is_watched() -> bool:
-    """Whether output goes to a terminal or a notebook, where a bar can be drawn over itself."""
-    return "ipykernel" in sys.modules or all(stream and stream.isatty() for stream in (sys.stdout, sys.stderr))
+    """Whether output goes to a terminal or a notebook, where a bar can be redrawn in place."""
+    if "ipykernel" in sys.modules:
+        return True
+    return _is_terminal(sys.stdout) and _is_terminal(sys.stderr)
+
+
+def _is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and stream.isatty()
 
 
 class ProgressLines:
-    """A printer of how far a task has come, at most once a minute."""
+    """Prints a task's progress to stderr, at most once a minute."""
 
     def __init__(self) -> None:
-        self._last = time.monotonic()
+        self._last_print_time = time.monotonic()
 
     def update(self, task: str, done: int, total: float) -> None:
-        if (now := time.monotonic()) - self._last >= SECONDS_BETWEEN_LINES:
-            self._last = now
+        now = time.monotonic()
+        if now - self._last_print_time >= SECONDS_BETWEEN_LINES:
+            self._last_print_time = now
             print(f"{task}: {done:,} of {total:,}", file=sys.stderr, flush=True)
 
 
 def with_progress(images: Iterable[T], task: str, total: int, done: int = 0) -> Generator[T, None, None]:
-    """The `images`, which follow the `done` ones. A task that ends at once shows nothing."""
-    if is_watched() or (sys.stderr and sys.stderr.isatty()):
-        with tqdm(images, task, total, initial=done, unit="image", delay=0.5, mininterval=0.5) as bar:
+    """Yields the `images`, and shows their count, which starts at `done`. A task that ends at once shows nothing."""
+    if is_watched() or _is_terminal(sys.stderr):
+        bar = tqdm(
+            images, desc=task, total=total, initial=done, unit="image", delay=_BAR_SECONDS, mininterval=_BAR_SECONDS
+        )
+        with bar:
             yield from bar
         return
     lines = ProgressLines()

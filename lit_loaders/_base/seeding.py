@@ -11,28 +11,40 @@ import torch
 
 Seeds = npt.NDArray[np.uint64]
 
+# The constants of the SplitMix64 generator.
+_SPLITMIX_INCREMENT = np.uint64(0x9E3779B97F4A7C15)
+_SPLITMIX_FIRST_MULTIPLIER = np.uint64(0xBF58476D1CE4E5B9)
+_SPLITMIX_SECOND_MULTIPLIER = np.uint64(0x94D049BB133111EB)
+
 
 def derive(*parts: int | str) -> int:
-    """A 64-bit seed that is the same in every process and release. A caller's labels must therefore never change."""
+    """Hashes some numbers and labels into a 64-bit seed.
+
+    It must be the same in every process and release, so a caller's labels must never change.
+    """
     text = "/".join(str(part) for part in parts)
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
+    digest = hashlib.blake2b(text.encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little")
 
 
 def seeds_at(base: int, positions: npt.ArrayLike) -> Seeds:
-    """The values of the SplitMix64 stream `base` at `positions`."""
-    mixed = (np.asarray(positions, np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(base)
-    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    """The outputs at `positions` of the SplitMix64 generator that is seeded with `base`."""
+    step_counts = np.asarray(positions, np.uint64) + np.uint64(1)
+    mixed = step_counts * _SPLITMIX_INCREMENT + np.uint64(base)
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * _SPLITMIX_FIRST_MULTIPLIER
+    mixed = (mixed ^ (mixed >> np.uint64(27))) * _SPLITMIX_SECOND_MULTIPLIER
     return mixed ^ (mixed >> np.uint64(31))
 
 
 def generator(*parts: int | str) -> np.random.RandomState:
+    """A numpy random generator that is seeded with `derive(*parts)`."""
     # numpy freezes RandomState's streams but not Generator's, and a resume must survive an upgrade.
     return np.random.RandomState(np.random.PCG64(derive(*parts)))
 
 
 def seed_globals(seed: int) -> None:
-    # numpy and torch run the same algorithm on 32 bits, so each takes its own half.
+    """Seeds the global generators of Python, numpy and torch's CPU from one 64-bit seed."""
+    # numpy and torch run the same algorithm on 32 bits, so each takes a different half.
     random.seed(seed)
     np.random.seed(seed >> 32)
     torch.default_generator.manual_seed(seed & 0xFFFFFFFF)
@@ -40,11 +52,13 @@ def seed_globals(seed: int) -> None:
 
 @contextmanager
 def preserved_globals() -> Iterator[None]:
-    """Leaves the global generators as they were found."""
-    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    """Restores the global generators of Python, numpy and torch's CPU when the context ends."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    torch_state = torch.get_rng_state()
     try:
         yield
     finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        torch.set_rng_state(states[2])
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        torch.set_rng_state(torch_state)

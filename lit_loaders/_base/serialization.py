@@ -1,4 +1,8 @@
-"""Settings as plain values, which a weights-only checkpoint or a logger can hold, and back again."""
+"""Converts settings to plain values and back, and keeps credentials out of them.
+
+A plain value is None, a bool, a number, a string, or a list, tuple or dict of plain values. A weights-only checkpoint
+or a logger can hold it. One of our dataclasses becomes a dict of its fields, with its name under Hydra's `_target_`.
+"""
 
 import dataclasses
 import os
@@ -11,87 +15,78 @@ import numpy as np
 import torch
 
 T = TypeVar("T", bound=type)
-TARGET, ARGUMENTS = "_target_", "_args_"
+
+# Hydra's keys for a class's name and for its positional arguments.
+TARGET = "_target_"
+ARGUMENTS = "_args_"
+# The argument that holds the credentials for remote storage.
 SECRET_ARGUMENT = "storage_options"
-# Anything longer is data and not a setting.
-_LONGEST = 10_000
-# A password before the host, or the query of a signed URL.
-_CREDENTIALS = re.compile(r"://([^/\s]*:[^/\s]*@|[^?\s]*\?[^\s]*=)|https?://[^/\s]*@")
-_CLASSES: dict[str, type] = {}
+
+# Anything larger is data and not a setting.
+_MOST_MEMBERS = 10_000
+_ARRAY_BYTES_LIMIT = 1 << 20
+# Shorter storage options, such as "r" or "s3v4", would be found in any text.
+_SHORTEST_SECRET = 6
+_URL_WITH_CREDENTIALS = re.compile(
+    r"""
+    ://[^/\s]*:[^/\s]*@     # a password before the host
+    | ://[^?\s]*\?[^\s]*=   # the query of a signed URL
+    | https?://[^/\s]*@     # a token before the host
+    """,
+    re.VERBOSE,
+)
+# The classes that `savable` has registered, by their `_target_`.
+_SAVABLE_CLASSES: dict[str, type] = {}
 
 
 class NotPlainError(TypeError):
     """An error for a value that has no plain form, or that holds credentials."""
 
 
-def savable(kind: T) -> T:
-    """Registers one of our dataclasses, so that its instances are saved as its name and their fields."""
-    if not is_users_class(kind):
-        _CLASSES[f"lit_loaders.{kind.__name__}"] = kind
-    return kind
+def savable(cls: T) -> T:
+    """A decorator that registers one of our dataclasses, so that its instances have a plain form."""
+    if not is_users_class(cls):
+        _SAVABLE_CLASSES[_target_name(cls)] = cls
+    return cls
 
 
-def is_users_class(kind: type) -> bool:
+def is_users_class(cls: type) -> bool:
     """Whether a class is defined outside this package. Even a subclass of one of ours may then do anything."""
-    return not kind.__module__.startswith("lit_loaders.")
+    return not cls.__module__.startswith("lit_loaders.")
+
+
+def _target_name(cls: type) -> str:
+    return f"lit_loaders.{cls.__name__}"
+
+
+# To plain values
 
 
 def to_plain(value: object, sequence: type | None = None, whole_setting: bool = True) -> Any:
-    """A value as numbers, text, lists, tuples and dicts, without any storage_options in it.
+    """Returns the plain form of a value, without any storage_options in it, or raises NotPlainError.
 
-    With `sequence=list`, tuples become lists too. An array is plain only as a `whole_setting`, such as `mean`:
-    within a list it may be a sample.
+    Args:
+        value: A setting, or a part of one.
+        sequence: The type that all lists and tuples get. By default each keeps its type.
+        whole_setting: False within a list. A small array is plain only as a whole setting, such as `mean`, since
+            within a list it may be a sample.
     """
-    if isinstance(value, os.PathLike | torch.device):
-        value = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
-    elif isinstance(value, np.generic):
-        value = value.item()
-    elif _is_config(value):
-        value = _from_config(value)
-    elif isinstance(value, np.ndarray | torch.Tensor) and whole_setting and value.ndim < 2 and value.nbytes < 1 << 20:
-        value = value.tolist()
-    if isinstance(value, str) and _CREDENTIALS.search(value):
+    value = _as_builtin(value, whole_setting)
+    if isinstance(value, str) and _has_credentials(value):
         raise NotPlainError("This URL holds credentials.")
+    # A subclass of these types, such as an enum or a named tuple, is not plain.
     if value is None or type(value) in (bool, int, float, str):
         return value
-    if isinstance(value, list | tuple) and type(value) in (list, tuple) and len(value) <= _LONGEST:
-        return (sequence or type(value))(to_plain(member, sequence, False) for member in value)
-    if isinstance(value, dict) and len(value) <= _LONGEST:
-        kept = {key: member for key, member in value.items() if not _is_secret(key, member)}
-        return {to_plain(key): to_plain(member, sequence, whole_setting) for key, member in kept.items()}
-    if _CLASSES.get(name := f"lit_loaders.{type(value).__name__}") is type(value) and dataclasses.is_dataclass(value):
+    if type(value) in (list, tuple) and len(value) <= _MOST_MEMBERS:
+        sequence_type = sequence or type(value)
+        return sequence_type(to_plain(member, sequence, whole_setting=False) for member in value)
+    if isinstance(value, dict) and len(value) <= _MOST_MEMBERS:
+        entries = _without_storage_options(value).items()
+        return {to_plain(key): to_plain(member, sequence, whole_setting) for key, member in entries}
+    if _is_savable(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return to_plain({TARGET: name} | fields, sequence)
+        return to_plain({TARGET: _target_name(type(value)), **fields}, sequence)
     raise NotPlainError(f"This {type(value).__name__} has no plain form.")
-
-
-def from_plain(value: Any) -> Any:
-    """Turns Hydra's containers into Python's, and the plain forms of our own classes into objects.
-
-    Only registered classes are ever constructed. Any other value is returned as it is, and is not copied.
-    """
-    if _is_config(value):
-        value = _from_config(value)
-    if isinstance(value, dict) and isinstance(value.get(TARGET), str) and value[TARGET] in _CLASSES:
-        fields = {name: member for name, member in value.items() if name not in (TARGET, ARGUMENTS)}
-        return _CLASSES[value[TARGET]](*map(from_plain, value.get(ARGUMENTS, ())), **fields)
-    if type(value) in (list, tuple) and value and isinstance(value[0], dict) and TARGET in value[0]:
-        return type(value)(map(from_plain, value))
-    return value
-
-
-def _is_config(value: object) -> bool:
-    """Whether a value is a Hydra config. None can exist before OmegaConf is imported, so this does not import it."""
-    omegaconf = sys.modules.get("omegaconf")
-    return omegaconf is not None and omegaconf.OmegaConf.is_config(value)
-
-
-def _from_config(config: object) -> Any:
-    return sys.modules["omegaconf"].OmegaConf.to_container(config, resolve=True)
-
-
-def _is_secret(name: object, value: object) -> bool:
-    return name == SECRET_ARGUMENT and bool(value)
 
 
 def plain_values(
@@ -100,33 +95,128 @@ def plain_values(
     secrets: object = None,
     fallback: Callable[[Any], Any] | None = None,
 ) -> dict[str, Any]:
-    """The plain form of each value that has one, or else what `fallback` makes of it.
+    """Returns the plain form of each named value, and leaves out those that hold credentials.
 
-    Values that hold credentials, or any text of `secrets`, are left out.
+    Args:
+        values: The values, by name.
+        sequence: As in `to_plain`.
+        secrets: The storage_options. A value that holds any of their strings is left out too.
+        fallback: A function that converts a value that has no plain form. Without it, such a value is left out.
     """
-    found: dict[str, Any] = {}
+    converted: dict[str, Any] = {}
     for name, value in values.items():
         try:
-            found |= to_plain({name: value}, sequence)
+            # The name is converted too, so that storage_options itself is left out.
+            converted.update(to_plain({name: value}, sequence))
         except NotPlainError:
-            found |= {name: fallback(value)} if fallback else {}
-    return {name: value for name, value in found.items() if not reveals_secret(repr(value), secrets)}
+            if fallback is not None:
+                converted[name] = fallback(value)
+    return {name: value for name, value in converted.items() if not reveals_secret(repr(value), secrets)}
+
+
+def _as_builtin(value: object, whole_setting: bool) -> Any:
+    """Converts a path, device, numpy scalar, Hydra config or small array to Python's types. Others stay as they are."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, torch.device):
+        return str(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if _is_config(value):
+        return _config_to_container(value)
+    if whole_setting and isinstance(value, np.ndarray | torch.Tensor):
+        is_small_vector = value.ndim < 2 and value.nbytes < _ARRAY_BYTES_LIMIT
+        if is_small_vector:
+            return value.tolist()
+    return value
+
+
+def _is_savable(value: object) -> bool:
+    registered_class = _SAVABLE_CLASSES.get(_target_name(type(value)))
+    return registered_class is type(value) and dataclasses.is_dataclass(value)
+
+
+# From plain values
+
+
+def from_plain(value: Any) -> Any:
+    """Turns Hydra's containers into Python's, and the plain forms of our own classes into objects.
+
+    Only registered classes are ever constructed. Any other value is returned as it is, and is not copied.
+    """
+    if _is_config(value):
+        value = _config_to_container(value)
+    if _names_savable_class(value):
+        cls = _SAVABLE_CLASSES[value[TARGET]]
+        arguments = [from_plain(argument) for argument in value.get(ARGUMENTS, ())]
+        fields = {name: member for name, member in value.items() if name not in (TARGET, ARGUMENTS)}
+        return cls(*arguments, **fields)
+    if _is_list_of_targets(value):
+        return type(value)(from_plain(member) for member in value)
+    return value
+
+
+def _names_savable_class(value: object) -> bool:
+    if not isinstance(value, dict):
+        return False
+    target = value.get(TARGET)
+    return isinstance(target, str) and target in _SAVABLE_CLASSES
+
+
+def _is_list_of_targets(value: Any) -> bool:
+    """Whether a list or tuple starts with a dict that has a `_target_`. The rest is not read, as it may be data."""
+    if type(value) not in (list, tuple) or not value:
+        return False
+    first = value[0]
+    return isinstance(first, dict) and TARGET in first
+
+
+# Hydra's configs
+
+
+def _is_config(value: object) -> bool:
+    """Whether a value is a Hydra config. No config exists before OmegaConf is imported, so this never imports it."""
+    omegaconf = sys.modules.get("omegaconf")
+    return omegaconf is not None and omegaconf.OmegaConf.is_config(value)
+
+
+def _config_to_container(config: object) -> Any:
+    omegaconf = sys.modules["omegaconf"]
+    return omegaconf.OmegaConf.to_container(config, resolve=True)
+
+
+# Credentials
 
 
 def without_secrets(value: Any, secrets: object) -> Any:
-    """A copy of a config of any depth, without its storage_options and any other text that holds credentials."""
+    """A copy of a config of any depth, without its storage_options. Other values that reveal a secret become None."""
     if _is_config(value):
-        return type(value)(without_secrets(_from_config(value), secrets))
+        cleaned = without_secrets(_config_to_container(value), secrets)
+        return type(value)(cleaned)
     if isinstance(value, dict):
-        return {key: without_secrets(member, secrets) for key, member in value.items() if not _is_secret(key, member)}
+        return {key: without_secrets(member, secrets) for key, member in _without_storage_options(value).items()}
     if type(value) in (list, tuple):
         return type(value)(without_secrets(member, secrets) for member in value)
-    return None if reveals_secret(repr(value), secrets) else value
+    if reveals_secret(repr(value), secrets):
+        return None
+    return value
 
 
 def reveals_secret(text: str, secrets: object) -> bool:
-    """Whether a text has a URL with credentials in it, or any of the texts in `secrets`, which are storage_options."""
+    """Whether a text has a URL with credentials in it, or any of the strings in `secrets`, the storage_options."""
+    if isinstance(secrets, str) and len(secrets) >= _SHORTEST_SECRET:
+        return secrets in text
+    if _has_credentials(text):
+        return True
     if isinstance(secrets, Mapping):
-        return any(reveals_secret(text, member) for member in [None, *secrets.values()])
-    # Short options, such as "r" or "s3v4", would be found in anything.
-    return secrets in text if isinstance(secrets, str) and len(secrets) > 5 else _CREDENTIALS.search(text) is not None
+        return any(reveals_secret(text, option) for option in secrets.values())
+    return False
+
+
+def _has_credentials(text: str) -> bool:
+    return _URL_WITH_CREDENTIALS.search(text) is not None
+
+
+def _without_storage_options(settings: dict[Any, Any]) -> dict[Any, Any]:
+    """A copy of a dict without its storage_options. Empty ones hold no secret, and stay."""
+    return {key: value for key, value in settings.items() if not (key == SECRET_ARGUMENT and value)}

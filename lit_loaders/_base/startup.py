@@ -1,4 +1,4 @@
-"""Speeds up the start of a process that is our own: a command, a supervisor or a worker."""
+"""Speeds up the start of this package's own processes: a command, a supervisor or a worker."""
 
 import contextlib
 import gc
@@ -8,16 +8,17 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def long_lived_imports() -> Iterator[None]:
-    """A block whose imports the garbage collector passes over, both while it runs and afterwards.
+    """Pauses the garbage collector during some imports, and hides the imported objects from later collections.
 
     Collections free next to nothing while torch and Lightning are imported, and take a quarter of the time.
     """
-    known, was_enabled = len(sys.modules), gc.isenabled()
+    modules_before = len(sys.modules)
+    was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        if len(sys.modules) > known:
+        if len(sys.modules) > modules_before:
             gc.freeze()
         if was_enabled:
             gc.enable()

@@ -4,25 +4,41 @@ import difflib
 import unicodedata
 from collections.abc import Iterable
 
+_MOST_LISTED_CHOICES = 30
+
 
 def suggestion(word: object, choices: Iterable[str]) -> str:
-    """A sentence that offers the closest choice, or else lists them."""
-    known = list(choices)
-    close = difflib.get_close_matches(str(word), known, n=1)
-    return f"Did you mean {close[0]!r}?" if close else f"Choose from {listing(known, 30)}."
+    """A sentence that offers the choice that is closest to a mistyped word, or else lists the choices."""
+    candidates = list(choices)
+    matches = difflib.get_close_matches(str(word), candidates, n=1)
+    if matches:
+        return f"Did you mean {matches[0]!r}?"
+    return f"Choose from {listing(candidates, most=_MOST_LISTED_CHOICES)}."
 
 
 def listing(items: Iterable[object], most: int = 5) -> str:
+    """The reprs of the first `most` items and a count of the rest, as in "'ant', 'bee' and 3 more"."""
     texts = [repr(item) for item in items]
-    rest = f" and {len(texts) - most} more" if len(texts) > most else ""
-    return ", ".join(texts[:most]) + rest
+    listed = ", ".join(texts[:most])
+    if len(texts) > most:
+        return f"{listed} and {len(texts) - most} more"
+    return listed
 
 
 def printable(text: str) -> str:
-    """`text` with terminal codes and undecodable bytes spelled out."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    """A text with its terminal codes and undecodable bytes written as escape sequences."""
+    pieces = []
+    for character in text:
+        if character.isprintable():
+            pieces.append(character)
+        else:
+            quoted_escape = ascii(character)
+            pieces.append(quoted_escape[1:-1])
+    return "".join(pieces)
 
 
 def composed(text: str) -> str:
-    """A text with its accents composed. macOS spells an accent as a character of its own, and other systems do not."""
-    return text if text.isascii() else unicodedata.normalize("NFC", text)
+    """A text with its accents composed (NFC). macOS stores an accent as a separate character, unlike other systems."""
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", text)
