@@ -5,35 +5,53 @@ import shutil
 import sysconfig
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-KERNEL = Path(__file__).parent / "lit_loaders" / "kernel"
-# The platforms for which Zig publishes wheels. To ask for one elsewhere would fail the installation.
-ZIG = "ziglang>=0.13; platform_machine in 'x86_64 AMD64 aarch64 arm64 ARM64'"
+KERNEL_FOLDER = Path(__file__).parent / "lit_loaders" / "kernel"
+# The marker lists the platforms for which Zig publishes wheels. To ask for one elsewhere would fail the installation.
+ZIG_REQUIREMENT = "ziglang>=0.13; platform_machine in 'x86_64 AMD64 aarch64 arm64 ARM64'"
 
-build = runpy.run_path(str(KERNEL / "build.py"))
+# The package is not installed yet, so its build.py is run by its path.
+kernel_build = SimpleNamespace(**runpy.run_path(str(KERNEL_FOLDER / "build.py")))
 
 
 class KernelHook(BuildHookInterface):
-    _folder = None
+    """Compiles the kernel into the wheel, or beside its source for an editable install."""
+
+    _temporary_folder = None
 
     def dependencies(self):
-        return [] if build["system_compiler"]() else [ZIG]
+        """Asks for Zig's C compiler if the system has none."""
+        if kernel_build.system_compiler():
+            return []
+        return [ZIG_REQUIREMENT]
 
     def initialize(self, version, build_data):
-        self._folder = None if version == "editable" else Path(tempfile.mkdtemp())
-        try:
-            libraries = build["build"](self._folder or KERNEL)
-        except (build["BuildError"], OSError) as error:
-            self.app.display_warning(f"lit-loaders will be slower, without its native kernel. {error}")
+        if version == "editable":
+            self._temporary_folder = None
+            self._compile_into(KERNEL_FOLDER)
             return
-        if self._folder:
-            build_data["force_include"] |= {str(path): f"lit_loaders/kernel/{path.name}" for path in libraries}
-            # ctypes loads the libraries, so one wheel serves every Python.
-            platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-            build_data.update(pure_python=False, tag=f"py3-none-{platform}")
+
+        self._temporary_folder = Path(tempfile.mkdtemp())
+        libraries = self._compile_into(self._temporary_folder)
+        if not libraries:
+            return
+        for library in libraries:
+            build_data["force_include"][str(library)] = f"lit_loaders/kernel/{library.name}"
+        platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+        build_data["pure_python"] = False
+        build_data["tag"] = f"py3-none-{platform}"  # ctypes loads the libraries, so one wheel serves every Python
 
     def finalize(self, version, build_data, artifact_path):
-        if self._folder:
-            shutil.rmtree(self._folder)
+        if self._temporary_folder is not None:
+            shutil.rmtree(self._temporary_folder)
+
+    def _compile_into(self, folder):
+        """Returns the compiled libraries. If the build fails, it warns and returns none."""
+        try:
+            return kernel_build.build(folder)
+        except (kernel_build.BuildError, OSError) as error:
+            self.app.display_warning(f"lit-loaders will be slower, without its native kernel. {error}")
+            return []

@@ -27,7 +27,17 @@ VARIANT_FLAGS = {
 # Fused multiply-adds would round the resize's weights differently on some processors.
 FLAGS = ["-std=gnu11", "-O3", "-ffp-contract=off", "-fvisibility=hidden"]
 STRICT = ["-Wall", "-Wextra", "-Wshadow", "-Wno-unused-parameter", "-Werror"]
-_VECTORS = {"x86_64": ["ssse3", "avx2"], "amd64": ["ssse3", "avx2"], "aarch64": ["neon"], "arm64": ["neon"]}
+
+_LIBRARY_FLAGS = ["-shared", "-fPIC"]
+_VECTOR_VARIANTS = {
+    "x86_64": ["ssse3", "avx2"],
+    "amd64": ["ssse3", "avx2"],
+    "aarch64": ["neon"],
+    "arm64": ["neon"],
+}
+_USUAL_COMPILERS = ["clang", "cc", "gcc"]
+_PROBE_SOURCE = "#include <stdlib.h>\nvoid *probe(void) { return malloc(1); }\n"
+_MOST_ERROR_CHARACTERS = 4000
 
 
 class BuildError(Exception):
@@ -35,62 +45,91 @@ class BuildError(Exception):
 
 
 def variants() -> list[str]:
-    """The libraries for this architecture, from the slowest to the fastest."""
-    return ["portable", *_VECTORS.get(platform.machine().lower(), [])]
+    """The names of the libraries for this architecture, from the slowest to the fastest."""
+    architecture = platform.machine().lower()
+    return ["portable", *_VECTOR_VARIANTS.get(architecture, [])]
 
 
 def sources() -> list[Path]:
+    """The kernel's C files. The libraries, the fuzzer and the tests' harness are all compiled from this list."""
     return sorted(FOLDER.glob("*.c"))
 
 
 def library_name(variant: str) -> str:
-    """The name holds a hash of the source, so that an outdated library is never loaded."""
-    text = b"".join(path.read_bytes() for path in sorted(FOLDER.glob("*.[ch]")))
-    return f"kernel-{variant}-{hashlib.sha256(text).hexdigest()[:12]}{SUFFIX}"
+    """The file name of a library. It holds a hash of the source, so that an outdated library is never loaded."""
+    source_hash = hashlib.sha256()
+    for path in sorted(FOLDER.glob("*.[ch]")):
+        source_hash.update(path.read_bytes())
+    return f"kernel-{variant}-{source_hash.hexdigest()[:12]}{SUFFIX}"
 
 
 def system_compiler() -> list[str] | None:
-    """The first compiler that can build a library here. Some systems have a `cc` without headers, or a mere stub."""
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "probe.c").write_text("#include <stdlib.h>\nvoid *probe(void) { return malloc(1); }\n")
-        for name in filter(None, [os.environ.get("CC"), "clang", "cc", "gcc"]):
-            command = shlex.split(name, posix=os.name != "nt")
-            probe = [*command, *FLAGS, "-shared", "-fPIC", "probe.c", "-o", "probe" + SUFFIX]
-            if shutil.which(command[0]) and not subprocess.run(probe, cwd=folder, capture_output=True).returncode:
-                return command
+    """The command of the first compiler that can build a library here. $CC is tried before the usual names."""
+    candidates = list(_USUAL_COMPILERS)
+    if os.environ.get("CC"):
+        candidates.insert(0, os.environ["CC"])
+    for candidate in candidates:
+        compiler = shlex.split(candidate, posix=os.name != "nt")
+        if shutil.which(compiler[0]) and _can_build_library(compiler):
+            return compiler
     return None
 
 
+def _can_build_library(compiler: Sequence[str]) -> bool:
+    """Tries a compiler on a tiny library. Some systems have a `cc` without headers, or a mere stub."""
+    command = [*compiler, *FLAGS, *_LIBRARY_FLAGS, "probe.c", "-o", "probe" + SUFFIX]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "probe.c").write_text(_PROBE_SOURCE)
+        result = subprocess.run(command, cwd=folder, capture_output=True)
+    return result.returncode == 0
+
+
 def zig_compiler() -> list[str] | None:
+    """The command of Zig's C compiler, if the ziglang package is installed."""
+    if importlib.util.find_spec("ziglang") is None:
+        return None
     # Without -mcpu, Zig would use every instruction that this very processor has.
-    return [sys.executable, "-m", "ziglang", "cc", "-mcpu=baseline"] if importlib.util.find_spec("ziglang") else None
+    return [sys.executable, "-m", "ziglang", "cc", "-mcpu=baseline"]
 
 
-def compile_sources(compiler: Sequence[str], variant: str, output: Path, *more: str | Path) -> None:
-    command = [*compiler, *FLAGS, *VARIANT_FLAGS[variant], *sources(), *more, "-o", output]
-    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace")
-    if result.returncode:
-        raise BuildError(f"{compiler[0]} could not compile the kernel:\n{result.stderr[-4000:]}")
+def compile_sources(compiler: Sequence[str], variant: str, output: Path, *extra_arguments: str | Path) -> None:
+    """Compiles the kernel's C files into `output`, with any further flags and files in `extra_arguments`."""
+    arguments = [*compiler, *FLAGS, *VARIANT_FLAGS[variant], *sources(), *extra_arguments, "-o", output]
+    command = [str(argument) for argument in arguments]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if result.returncode != 0:
+        last_errors = result.stderr[-_MOST_ERROR_CHARACTERS:]
+        raise BuildError(f"{compiler[0]} could not compile the kernel:\n{last_errors}")
 
 
 def build(folder: Path, *flags: str) -> list[Path]:
-    """Puts the libraries into `folder`, and removes outdated ones."""
+    """Compiles every variant into `folder`, and removes outdated libraries there. Returns the new libraries."""
     compiler = system_compiler() or zig_compiler()
     if compiler is None:
         raise BuildError("There is no C compiler. Install one, or the ziglang package.")
+
     libraries = []
     with tempfile.TemporaryDirectory(dir=folder) as drafts:
         for variant in variants():
             draft = Path(drafts, library_name(variant))
-            compile_sources(compiler, variant, draft, "-shared", "-fPIC", "-g0", *flags)
-            libraries.append(draft.replace(folder / draft.name))  # a running job keeps the file that it has mapped
+            compile_sources(compiler, variant, draft, *_LIBRARY_FLAGS, "-g0", *flags)
+            # The library is replaced and not overwritten, so a running job keeps the file that it has mapped.
+            library = draft.replace(folder / draft.name)
+            libraries.append(library)
+
     for outdated in set(folder.glob(f"kernel-*{SUFFIX}")) - set(libraries):
         outdated.unlink()
     return libraries
 
 
-if __name__ == "__main__":
+def main() -> None:
     try:
-        print(*build(FOLDER, *STRICT), sep="\n")
+        libraries = build(FOLDER, *STRICT)
     except BuildError as error:
         sys.exit(str(error))
+    for library in libraries:
+        print(library)
+
+
+if __name__ == "__main__":
+    main()

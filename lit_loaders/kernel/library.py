@@ -5,59 +5,92 @@ import functools
 import os
 import threading
 import weakref
+from typing import NamedTuple
 
 from lit_loaders._base.errors import SetupError
 from lit_loaders.kernel import build
 
+# The environment variable that chooses the library: auto, portable or off.
 VARIABLE = "LIT_LOADERS_KERNEL"
 
 
 class Kernel:
-    """A loaded library, and a workspace in it for each thread."""
+    """One variant of the compiled library, and a workspace in it for each thread."""
 
     def __init__(self, variant: str) -> None:
         self.variant = variant
-        self._library = library = ctypes.CDLL(str(build.FOLDER / build.library_name(variant)))
-        library.lit_best_variant.restype = ctypes.c_char_p
-        library.lit_open_workspace.restype = ctypes.c_void_p
-        library.lit_close_workspace.argtypes = [ctypes.c_void_p]
-        library.lit_render.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int]
-        library.lit_close_workspace.restype = library.lit_render.restype = None
-        self._threads = threading.local()
+        self._library = _open_library(variant)
+        self._thread_local = threading.local()
 
     def best_variant(self) -> str:
-        return str(self._library.lit_best_variant().decode())
+        """The fastest variant that this processor can run."""
+        name: bytes = self._library.lit_best_variant()
+        return name.decode()
 
     def render(self, requests: bytearray, count: int) -> None:
-        """Carries out packed requests, without the GIL."""
-        if (workspace := getattr(self._threads, "workspace", None)) is None:
-            if not (address := self._library.lit_open_workspace()):
-                raise MemoryError
-            workspace = self._threads.workspace = ctypes.c_void_p(address)
-            weakref.finalize(workspace, self._library.lit_close_workspace, address).atexit = False
-        self._library.lit_render(workspace, ctypes.byref(ctypes.c_char.from_buffer(requests)), count)
+        """Carries out `count` packed requests without the GIL, and writes each one's result into it."""
+        workspace = getattr(self._thread_local, "workspace", None)
+        if workspace is None:
+            workspace = self._open_workspace()
+            self._thread_local.workspace = workspace
+        first_byte = ctypes.c_char.from_buffer(requests)
+        self._library.lit_render(workspace, ctypes.byref(first_byte), count)
+
+    def _open_workspace(self) -> ctypes.c_void_p:
+        """Allocates a workspace, which is freed with the returned pointer."""
+        address = self._library.lit_open_workspace()
+        if not address:
+            raise MemoryError
+        workspace = ctypes.c_void_p(address)
+        finalizer = weakref.finalize(workspace, self._library.lit_close_workspace, address)
+        finalizer.atexit = False  # a daemon thread may still be rendering at exit
+        return workspace
+
+
+def _open_library(variant: str) -> ctypes.CDLL:
+    """Loads a library, and declares the functions that kernel.h exports."""
+    library = ctypes.CDLL(str(build.FOLDER / build.library_name(variant)))
+    library.lit_best_variant.restype = ctypes.c_char_p
+    library.lit_open_workspace.restype = ctypes.c_void_p
+    library.lit_close_workspace.argtypes = [ctypes.c_void_p]
+    library.lit_close_workspace.restype = None
+    library.lit_render.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int]
+    library.lit_render.restype = None
+    return library
+
+
+class _LoadResult(NamedTuple):
+    """Either the loaded kernel, or the reason why there is none."""
+
+    kernel: Kernel | None = None
+    reason: str | None = None
 
 
 def kernel() -> Kernel | None:
-    found = _load(os.environ.get(VARIABLE, ""))
-    return found if isinstance(found, Kernel) else None
+    """The kernel that is in use, or None if it is turned off or cannot be loaded."""
+    return _load(os.environ.get(VARIABLE, "")).kernel
 
 
 def why_no_kernel() -> str | None:
-    found = _load(os.environ.get(VARIABLE, ""))
-    return None if isinstance(found, Kernel) else found
+    """A phrase that says why `kernel()` is None, or None if the kernel is in use."""
+    return _load(os.environ.get(VARIABLE, "")).reason
 
 
 @functools.cache
-def _load(choice: str) -> Kernel | str:
-    if choice not in ("", "auto", "portable", "off"):
-        raise SetupError(f"{VARIABLE} must be auto, portable or off, not {choice!r}.")
-    if choice == "off":
-        return f"{VARIABLE} is off"
+def _load(setting: str) -> _LoadResult:
+    if setting not in ("", "auto", "portable", "off"):
+        raise SetupError(f"{VARIABLE} must be auto, portable or off, not {setting!r}.")
+    if setting == "off":
+        return _LoadResult(reason=f"{VARIABLE} is off")
     try:
-        if not (build.FOLDER / build.library_name("portable")).exists():
-            return "it was not built, or its source has changed since; `pip install -v` shows the compiler's message"
+        portable_file = build.FOLDER / build.library_name("portable")
+        if not portable_file.exists():
+            reason = "it was not built, or its source has changed since; `pip install -v` shows the compiler's message"
+            return _LoadResult(reason=reason)
+        # The portable library runs anywhere, so it is asked which one suits this processor.
         portable = Kernel("portable")
-        return portable if choice == "portable" else Kernel(portable.best_variant())
+        if setting == "portable":
+            return _LoadResult(portable)
+        return _LoadResult(Kernel(portable.best_variant()))
     except (OSError, AttributeError) as error:
-        return f"it could not be loaded ({error})"
+        return _LoadResult(reason=f"it could not be loaded ({error})")

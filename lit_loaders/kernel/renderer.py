@@ -8,19 +8,28 @@ import numpy.typing as npt
 
 from lit_loaders.kernel.library import Kernel
 
-# kernel.h's Request. Its last two fields are the result.
-_REQUEST = struct.Struct("@PP4q18iid")
-_RESULT = struct.Struct(f"={_REQUEST.size - 16}xi4xd")
+# The kernel declines a box or an output with a longer side.
 LONGEST_SIDE = 1 << 30
+
+# The layout of kernel.h's Request. `Renderer.add` names its fields.
+_REQUEST = struct.Struct("@PP4q18iid")
+# The same bytes, of which only the last two fields are read: `done`, 4 bytes of padding, and `seconds`.
+_RESULT_BYTES = 16
+_RESULT = struct.Struct(f"={_REQUEST.size - _RESULT_BYTES}xi4xd")
 
 Array = npt.NDArray[np.uint8]
 
 
 class Resampling(NamedTuple):
-    """How an image becomes an output: its `box` is `resized`, cut to the output's size at `offset`, and flipped.
+    """The steps from an image to an output: a box is resized, cropped to the output's size, and perhaps flipped.
 
-    `box` is (top, left, bottom, right), and the others are (rows, columns). The image may be decoded `shrink` times
-    smaller, but positions are always at full scale.
+    Attributes:
+        box: The (top, left, bottom, right) of the part of the image that is resized.
+        resized: The (rows, columns) of the box after the resize.
+        offset: The (row, column) in the resized box at which the output starts.
+        interpolation: "bilinear" or "bicubic".
+        flip: Whether the output is flipped horizontally.
+        shrink: The image may be decoded this many times smaller. Positions are always at full scale.
     """
 
     box: tuple[int, int, int, int]
@@ -32,9 +41,14 @@ class Resampling(NamedTuple):
 
 
 class Jpeg(NamedTuple):
-    """A JPEG file, with the size of its upright image, and the EXIF orientation to undo.
+    """A JPEG file for the kernel to decode.
 
-    One that `is_tiled` comes from a pack, and may be padded on the right.
+    Attributes:
+        data: The file's bytes.
+        height: The height of the upright image.
+        width: The width of the upright image.
+        orientation: The EXIF orientation to undo, from 1 to 8.
+        is_tiled: Whether it is a pack's tiled JPEG, which may be padded on the right.
     """
 
     data: bytes | bytearray | memoryview
@@ -45,35 +59,65 @@ class Jpeg(NamedTuple):
 
 
 class Renderer:
-    """A list of requests to the kernel. Their sources and outputs must stay as they are until `run`."""
+    """A list of requests to the kernel. Their sources and outputs must not change until `run`."""
 
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         self._requests = bytearray()
-        self._arrays: list[tuple[Array, Array]] = []  # the kernel has only their addresses
+        # Each request's source and output are kept alive here, since the kernel has only their addresses.
+        self._arrays: list[tuple[Array, Array]] = []
 
     def add(self, source: Jpeg | Array, plan: Resampling, out: Array) -> None:
-        """Asks for `out` to be filled from a JPEG, or from H x W x C pixels that are shrunk as the plan says."""
+        """Adds a request to fill `out` from a JPEG, or from H x W x C pixels that are already shrunk by the plan."""
         rows, columns, channels = out.shape
-        described: tuple[int, ...]
+        source_shape: tuple[int, ...]
+        strides: tuple[int, ...]
         if isinstance(source, Jpeg):
             array = np.frombuffer(source.data, np.uint8)
-            described = len(array), 0, 0, 0, source.height, source.width, channels, *source[3:]
+            jpeg_bytes = len(array)
+            strides = (0, 0, 0)
+            source_shape = (source.height, source.width, channels)
+            orientation = source.orientation
+            is_tiled = source.is_tiled
         else:
-            array, described = source, (0, *source.strides, *source.shape, 0, False)
-        fits = array.dtype == out.dtype == np.uint8 and len(described) == 9 and described[6] == channels
-        if not (fits and out.flags.carray and array.size):
+            array = source
+            jpeg_bytes = 0
+            strides = source.strides
+            source_shape = source.shape
+            orientation = 0
+            is_tiled = False
+
+        are_bytes = array.dtype == out.dtype == np.uint8
+        channels_match = len(source_shape) == 3 and source_shape[2] == channels
+        if not (are_bytes and channels_match and out.flags.carray and array.size):
             raise ValueError("The kernel takes uint8 pixels, and a writable, contiguous output with their channels.")
-        (top, left, bottom, right), resized, offset, interpolation, flip, shrink = plan
-        axes = top, bottom, resized[0], offset[0], rows, left, right, resized[1], offset[1], columns
-        options = shrink, interpolation == "bicubic", bool(flip)
-        self._requests += _REQUEST.pack(array.ctypes.data, out.ctypes.data, *described, *options, *axes, 0, 0)
+
+        top, left, bottom, right = plan.box
+        down_axis = (top, bottom, plan.resized[0], plan.offset[0], rows)
+        across_axis = (left, right, plan.resized[1], plan.offset[1], columns)
+        self._requests += _REQUEST.pack(
+            array.ctypes.data,
+            out.ctypes.data,
+            jpeg_bytes,
+            *strides,
+            *source_shape,
+            orientation,
+            is_tiled,
+            plan.shrink,
+            plan.interpolation == "bicubic",
+            bool(plan.flip),
+            *down_axis,
+            *across_axis,
+            0,  # done
+            0,  # seconds
+        )
         self._arrays.append((array, out))
 
     def run(self) -> list[tuple[bool, float]]:
-        """Empties the list. Returns, for each request, whether the kernel did it, and the seconds that it took."""
+        """Renders and empties the list. Returns whether the kernel did each request, and in how many seconds."""
         if self._arrays:
             self._kernel.render(self._requests, len(self._arrays))
         results = list(_RESULT.iter_unpack(self._requests))
-        self._requests, self._arrays = bytearray(), []
+        self._requests = bytearray()
+        self._arrays = []
         return results
