@@ -34,24 +34,29 @@ class DistributedEpochSampler(DistributedSampler[int]):
         seed: int = 0,
         drop_last: bool = False,
     ) -> None:
-        if not (dist.is_available() and dist.is_initialized()):
-            num_replicas = 1 if num_replicas is None else num_replicas
-            rank = 0 if rank is None and num_replicas == 1 else rank
+        has_process_group = dist.is_available() and dist.is_initialized()
+        if not has_process_group:
+            if num_replicas is None:
+                num_replicas = 1
+            if rank is None and num_replicas == 1:
+                rank = 0
         super().__init__(dataset, num_replicas, rank, shuffle, seed, drop_last)  # type: ignore[arg-type]
+
+        shard = Shard(self.rank, self.num_replicas)
         self._ordering = SeededOrdering(len(dataset), Sampling(shuffle=shuffle))
-        self._layout = BatchLayout.for_training(len(dataset), 1, Shard(self.rank, self.num_replicas), drop_last)
+        self._layout = BatchLayout.for_training(len(dataset), batch_size=1, shard=shard, drop_last=drop_last)
         self.num_samples = self._layout.rows
         self.total_size = self.num_samples * self.num_replicas
 
     def __iter__(self) -> Iterator[int]:
         if not self.num_samples:
             return iter(())
-        plan = EpochPlan(self._layout, self.seed, "train", self.epoch, self._ordering.draw(self.seed, self.epoch))
+        order = self._ordering.draw(self.seed, self.epoch)
+        plan = EpochPlan(self._layout, self.seed, "train", self.epoch, order)
         return map(int, plan.indices(range(self.num_samples)))
 
     def seeds(self) -> list[int]:
-        """A seed for each of this rank's samples in this epoch. It follows the place in the global order."""
-        seeds: list[int] = (
-            EpochPlan(self._layout, self.seed, "train", self.epoch).seeds(range(self.num_samples)).tolist()
-        )
+        """A seed for each of this rank's samples in this epoch. It depends on the position in the global order."""
+        plan = EpochPlan(self._layout, self.seed, "train", self.epoch)
+        seeds: list[int] = plan.seeds(range(self.num_samples)).tolist()
         return seeds

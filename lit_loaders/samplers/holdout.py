@@ -1,4 +1,8 @@
-"""Which training samples are held out for validation."""
+"""Chooses the training samples that are held out for validation.
+
+The choice is made among units, each of which is a sample or a whole group of samples. The units are sorted by class
+and shuffled within each class, and then picked at even intervals, so that each class gives its share.
+"""
 
 import numpy as np
 
@@ -14,62 +18,100 @@ def held_out(
     fold: tuple[int, int] | None,
     seed: int,
 ) -> np.ndarray:
-    """A mask of a `fraction` of the samples, or of fold (number, count).
+    """Returns a boolean mask of the held-out samples.
 
-    Samples, or whole groups, are shuffled within their class and picked at even intervals along the result.
+    Args:
+        size: The number of samples.
+        strata: Each sample's class, or None to treat all samples as one class.
+        groups: Each sample's group, if any. A group is never divided, and has the class of its first sample.
+        fraction: The share of the samples to hold out.
+        fold: The (number, count) of a cross-validation fold, which is held out instead of a `fraction`.
+        seed: The seed of the shuffle.
     """
-    strata = np.zeros(size, np.int8) if strata is None else strata
+    if strata is None:
+        strata = np.zeros(size, np.int8)
     if groups is None:
-        return _pick(strata, None, fraction, fold, seed)
-    _, first, members, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
-    mask: np.ndarray = _pick(strata[first], sizes, fraction, fold, seed)[members]
+        return _pick_units(strata, None, fraction, fold, seed)
+
+    _, first_samples, group_of_sample, group_sizes = np.unique(
+        groups, return_index=True, return_inverse=True, return_counts=True
+    )
+    picked_groups = _pick_units(strata[first_samples], group_sizes, fraction, fold, seed)
+    mask: np.ndarray = picked_groups[group_of_sample]
     return mask
 
 
-def _pick(
-    strata: Indices, sizes: Indices | None, fraction: float, fold: tuple[int, int] | None, seed: int
+def _pick_units(
+    strata: Indices, group_sizes: Indices | None, fraction: float, fold: tuple[int, int] | None, seed: int
 ) -> np.ndarray:
+    """A mask of the held-out units. These are single samples if there are no `group_sizes`."""
     order = generator(seed, "hold-out").permutation(len(strata))
     order = order[np.argsort(strata[order], kind="stable")]
-    mask = np.zeros(len(strata), bool)
-    if fold is not None:
-        number, count = fold
-        mask[order] = (np.arange(len(order)) % count if sizes is None else _assign_folds(sizes[order], count)) == number
-        return mask
-    # The first of each class always stays, so that no class vanishes from training.
-    _, starts = np.unique(strata[order], return_index=True)
-    eligible = np.ones(len(order), bool)
-    eligible[starts] = False
-    if sizes is None:
-        quota = np.floor(np.arange(len(order) + 1) * fraction + 0.5)
-        due = np.diff(quota) > 0
-        # A pick that falls on a class's first sample moves to its last.
-        ends = np.append(starts[1:], len(order)) - 1
-        for start, end in zip(starts[due[starts]].tolist(), ends[due[starts]].tolist(), strict=True):
-            free = np.flatnonzero(~due[start : end + 1])
-            due[start + free[-1:]] = True
-        picked = due & eligible
+    # The functions below see the units in this order.
+    if group_sizes is not None:
+        group_sizes = group_sizes[order]
+
+    if fold is None:
+        _, class_starts = np.unique(strata[order], return_index=True)
+        picked = _pick_fraction(len(order), class_starts, group_sizes, fraction)
     else:
-        picked = _pick_groups(sizes[order], eligible, fraction)
-    if not picked.any():
-        picked[np.flatnonzero(eligible)[:1]] = True
+        fold_number, num_folds = fold
+        picked = _assign_folds(len(order), group_sizes, num_folds) == fold_number
+
+    mask = np.zeros(len(strata), bool)
     mask[order] = picked
     return mask
 
 
-def _assign_folds(sizes: Indices, count: int) -> Indices:
-    """Each group goes to the fold that is smallest so far."""
-    totals, folds = [0] * count, np.empty(len(sizes), np.int32)
-    for group, size in enumerate(sizes.tolist()):
-        folds[group] = smallest = totals.index(min(totals))
-        totals[smallest] += size
+def _assign_folds(num_units: int, group_sizes: Indices | None, num_folds: int) -> Indices:
+    """Each unit's fold. Samples are dealt out in turn, and a group goes to the fold that is smallest so far."""
+    if group_sizes is None:
+        return np.arange(num_units) % num_folds
+    fold_sizes = [0] * num_folds
+    folds = np.empty(num_units, np.int32)
+    for group, size in enumerate(group_sizes.tolist()):
+        smallest_fold = fold_sizes.index(min(fold_sizes))
+        folds[group] = smallest_fold
+        fold_sizes[smallest_fold] += size
     return folds
 
 
-def _pick_groups(sizes: Indices, eligible: np.ndarray, fraction: float) -> np.ndarray:
-    """Takes each group that brings the hold-out closer to its share of the samples so far."""
-    picked, shortfall = np.zeros(len(sizes), bool), 0.0
-    for group, size in enumerate(sizes.tolist()):
+def _pick_fraction(num_units: int, class_starts: Indices, group_sizes: Indices | None, fraction: float) -> np.ndarray:
+    """A mask of units that hold about `fraction` of the samples. It has at least one, if any unit is eligible."""
+    # The first unit of each class always stays, so that no class vanishes from training.
+    eligible = np.ones(num_units, bool)
+    eligible[class_starts] = False
+    if group_sizes is None:
+        picked: np.ndarray = _pick_samples(num_units, class_starts, fraction) & eligible
+    else:
+        picked = _pick_groups(group_sizes, eligible, fraction)
+    if not picked.any() and eligible.any():
+        first_eligible = eligible.argmax()
+        picked[first_eligible] = True
+    return picked
+
+
+def _pick_samples(num_samples: int, class_starts: Indices, fraction: float) -> np.ndarray:
+    """Picks samples at even intervals. A class whose first sample is picked gets one more, since that one must stay."""
+    picks_so_far = np.floor(np.arange(num_samples + 1) * fraction + 0.5)
+    picked: np.ndarray = np.diff(picks_so_far) > 0
+
+    class_stops = np.append(class_starts[1:], num_samples)
+    first_is_picked = picked[class_starts]
+    starts = class_starts[first_is_picked].tolist()
+    stops = class_stops[first_is_picked].tolist()
+    for start, stop in zip(starts, stops, strict=True):
+        unpicked = np.flatnonzero(~picked[start:stop])
+        if len(unpicked):
+            picked[start + unpicked[-1]] = True
+    return picked
+
+
+def _pick_groups(group_sizes: Indices, eligible: np.ndarray, fraction: float) -> np.ndarray:
+    """Picks each eligible group that brings the hold-out closer to its share of the samples so far."""
+    picked = np.zeros(len(group_sizes), bool)
+    shortfall = 0.0
+    for group, size in enumerate(group_sizes.tolist()):
         shortfall += size * fraction
         if eligible[group] and shortfall >= size / 2:
             picked[group] = True

@@ -11,11 +11,13 @@ import torch
 
 from lit_loaders._base.checks import check_integer
 from lit_loaders._base.errors import UsageError
+from lit_loaders._base.rounding import divide_up
 from lit_loaders._base.seeding import generator
 from lit_loaders._base.serialization import savable
 from lit_loaders.samplers.plan import Indices
 
-_CHUNK = 1 << 18
+# Weighted samples are drawn this many at a time, which limits the size of the temporary arrays.
+_DRAWS_PER_CHUNK = 1 << 18
 
 
 @savable
@@ -23,7 +25,7 @@ _CHUNK = 1 << 18
 class Sampling:
     """How training samples are drawn.
 
-    `balanced`, `weights` and `source_weights` draw with replacement, and multiply where several are given.
+    `balanced`, `weights` and `source_weights` draw with replacement. If several are given, their weights multiply.
 
     Args:
         shuffle: False keeps the source's order.
@@ -33,7 +35,7 @@ class Sampling:
         samples_per_epoch: The length of an epoch. By default it is the number of samples.
         repeats: How many times in a row each drawn sample appears. Each copy is augmented differently.
         per_class: Each rank's batch holds this many samples of each class that is in it, as metric learning needs.
-            A class is drawn in step with its size, or with `balanced` as often as any other.
+            A class is drawn in proportion to its size, or with `balanced` as often as any other.
     """
 
     shuffle: bool = True
@@ -48,21 +50,33 @@ class Sampling:
         check_integer("repeats", self.repeats, 1)
         if self.samples_per_epoch is not None:
             check_integer("samples_per_epoch", self.samples_per_epoch, 1)
-        if not self.shuffle and (self.balanced or self.weights is not None or self.source_weights is not None):
+        is_weighted = self.balanced or self.weights is not None or self.source_weights is not None
+        if is_weighted and not self.shuffle:
             raise UsageError("Weighted sampling is random, so it cannot go with shuffle=False.")
         if self.per_class is not None:
-            check_integer("per_class", self.per_class, 1)
-            others = {"shuffle=False": not self.shuffle, "repeats": self.repeats > 1}
-            others |= {"weights": self.weights is not None, "source_weights": self.source_weights is not None}
-            if other := next((name for name, is_given in others.items() if is_given), None):
-                raise UsageError(f"per_class chooses each batch's samples itself, so it cannot go with {other}.")
+            self._check_per_class()
+
+    def _check_per_class(self) -> None:
+        check_integer("per_class", self.per_class, 1)
+        conflicts = {
+            "shuffle=False": not self.shuffle,
+            "repeats": self.repeats > 1,
+            "weights": self.weights is not None,
+            "source_weights": self.source_weights is not None,
+        }
+        for setting, is_set in conflicts.items():
+            if is_set:
+                raise UsageError(f"per_class chooses each batch's samples itself, so it cannot go with {setting}.")
 
 
 class Ordering(ABC):
-    """The rule that gives the order of the training samples for each (seed, epoch).
+    """The rule that gives the order of the training samples for each (seed, epoch). Its length is an epoch's.
 
-    A `presharded` order is one rank's alone. One that `is_users` comes from a user's object, which may change. One
-    that is dealt `in_runs` gives each rank neighbouring samples. One that makes its batches of classes has `classes`.
+    Attributes:
+        presharded: Whether the order holds the samples of this rank alone, as a DistributedSampler's does.
+        is_users: Whether the order comes from a user's Sampler, whose state may change at any time.
+        in_runs: Whether neighbouring samples belong together, and so must go to the same rank.
+        classes: Each sample's class, if the order makes its batches of a few samples from each of a few classes.
     """
 
     presharded = False
@@ -74,7 +88,8 @@ class Ordering(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def draw(self, seed: int, epoch: int) -> Indices: ...
+    def draw(self, seed: int, epoch: int) -> Indices:
+        """The indices of an epoch's samples, in order."""
 
     @abstractmethod
     def describe(self) -> str:
@@ -86,61 +101,95 @@ class Ordering(ABC):
 
 
 class SeededOrdering(Ordering):
-    """A shuffled, sequential or weighted order that depends on the seed and the epoch alone."""
+    """A shuffled, sequential or weighted order of `size` samples, which depends on the seed and the epoch alone.
+
+    To save memory, `weights` is overwritten with its cumulative sum.
+    """
 
     def __init__(self, size: int, sampling: Sampling, weights: npt.NDArray[np.float64] | None = None) -> None:
         self._size = size
         self._sampling = sampling
         self._index_type: Any = np.int32 if size < 2**31 else np.int64
-        self._cumulative = None if weights is None else np.cumsum(weights, out=weights)
+        self._cumulative_weights: npt.NDArray[np.float64] | None = None
+        if weights is not None:
+            self._cumulative_weights = np.cumsum(weights, out=weights)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, SeededOrdering) or self.describe() != other.describe():
             return False
-        return self._cumulative is None or np.array_equal(self._cumulative, np.asarray(other._cumulative))
+        if self._cumulative_weights is None or other._cumulative_weights is None:
+            return True  # the descriptions are equal, so neither has weights
+        return np.array_equal(self._cumulative_weights, other._cumulative_weights)
 
     def __len__(self) -> int:
         return int(self._sampling.samples_per_epoch or self._size)
 
     def describe(self) -> str:
-        kind = "shuffled" if self._sampling.shuffle else "sequential"
-        if self._cumulative is not None:
-            kind = f"weighted (mean {self._cumulative.mean() / self._cumulative[-1]:.9f})"
-        return f"{kind}, {len(self)} samples an epoch, {self._sampling.repeats} repeat(s)"
+        cumulative = self._cumulative_weights
+        if cumulative is not None:
+            checksum = cumulative.mean() / cumulative[-1]
+            method = f"weighted (mean {checksum:.9f})"
+        elif self._sampling.shuffle:
+            method = "shuffled"
+        else:
+            method = "sequential"
+        return f"{method}, {len(self)} samples an epoch, {self._sampling.repeats} repeat(s)"
 
     def draw(self, seed: int, epoch: int) -> Indices:
         repeats = self._sampling.repeats
-        count = -(-len(self) // repeats)
-        drawn = self._unweighted(seed, epoch, count) if self._cumulative is None else self._weighted(seed, epoch, count)
-        return drawn if repeats == 1 else np.repeat(drawn, repeats)[: len(self)]
+        count = divide_up(len(self), repeats)
+        if self._cumulative_weights is None:
+            drawn = self._draw_unweighted(seed, epoch, count)
+        else:
+            drawn = self._draw_weighted(seed, epoch, count)
+        if repeats == 1:
+            return drawn
+        return np.repeat(drawn, repeats)[: len(self)]
 
-    def _unweighted(self, seed: int, epoch: int, count: int) -> Indices:
-        """Epochs are slices of an endless series of permutations, so short ones still visit every sample."""
-        first, last = epoch * count, (epoch + 1) * count
+    def _draw_unweighted(self, seed: int, epoch: int, count: int) -> Indices:
+        """Cuts an epoch out of an endless series of permutations, so that short epochs still visit every sample."""
+        start = epoch * count
+        stop = start + count
+        first_cycle = start // self._size
+        last_cycle = (stop - 1) // self._size
         pieces = []
-        for cycle in range(first // self._size, (last - 1) // self._size + 1):
+        for cycle in range(first_cycle, last_cycle + 1):
             permutation = np.arange(self._size, dtype=self._index_type)
             if self._sampling.shuffle:
                 generator(seed, "order", cycle).shuffle(permutation)
-            start = cycle * self._size
-            pieces.append(permutation[max(first - start, 0) : last - start])
-        return pieces[0] if count == self._size else np.concatenate(pieces)
+            cycle_start = cycle * self._size
+            pieces.append(permutation[max(start - cycle_start, 0) : stop - cycle_start])
+        if count == self._size:  # the epoch is one whole permutation, which needs no copy
+            return pieces[0]
+        return np.concatenate(pieces)
 
-    def _weighted(self, seed: int, epoch: int, count: int) -> Indices:
-        """One draw from each equal slice of the weight: truer to it than free draws, and searched in order."""
-        assert self._cumulative is not None
-        random, total = generator(seed, "weighted", epoch), self._cumulative[-1]
+    def _draw_weighted(self, seed: int, epoch: int, count: int) -> Indices:
+        """Cuts the total weight into `count` equal intervals, draws one sample from each, and shuffles the result.
+
+        That follows the weights more closely than independent draws, and lets the weights be searched in order.
+        """
+        cumulative = self._cumulative_weights
+        assert cumulative is not None
+        random = generator(seed, "weighted", epoch)
+        total_weight = cumulative[-1]
+        interval_weight = total_weight / count
+        highest_point = np.nextafter(total_weight, 0)  # rounding must not carry a point past the last sample
+
         drawn = np.empty(count, self._index_type)
-        for start in range(0, count, _CHUNK):
-            slices = np.arange(start, min(start + _CHUNK, count))
-            points = np.minimum((slices + random.random_sample(len(slices))) * (total / count), np.nextafter(total, 0))
-            drawn[start : start + _CHUNK] = np.searchsorted(self._cumulative, points, side="right")
+        for start in range(0, count, _DRAWS_PER_CHUNK):
+            stop = min(start + _DRAWS_PER_CHUNK, count)
+            points = (np.arange(start, stop) + random.random_sample(stop - start)) * interval_weight
+            points = np.minimum(points, highest_point)
+            drawn[start:stop] = np.searchsorted(cumulative, points, side="right")
         random.shuffle(drawn)
         return drawn
 
 
 def checked_weights(name: str, values: Any, count: int, unit: str) -> npt.NDArray[np.float64]:
-    weights = np.array(values.detach().cpu().double().numpy() if hasattr(values, "detach") else values, np.float64)
+    """Checks the argument `name`, which needs a weight for each of `count` `unit`, and returns it as a new array."""
+    if hasattr(values, "detach"):  # a tensor
+        values = values.detach().cpu().double().numpy()
+    weights = np.array(values, np.float64)
     if weights.shape != (count,):
         raise UsageError(f"{name} has the shape {weights.shape}, but it needs one value for each of {count} {unit}.")
     if not np.isfinite(weights).all() or weights.min() < 0 or not weights.any():

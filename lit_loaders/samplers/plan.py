@@ -1,9 +1,11 @@
 """How one global order is shared among the ranks and cut into steps.
 
-position  0 1 2 3 4 5 6 7 8 9      2 ranks, batches of 2
-step      0 0 0 0 1 1 1 1 2 2
-rank      0 1 0 1 0 1 0 1 0 1      as a rule
-rank      0 0 1 1 0 0 1 1 0 1      `in_runs`, where neighbours belong together
+A position is a place in the global order, a row is a place among one rank's samples, and an index names a sample.
+
+    position  0 1 2 3 4 5 6 7 8 9      2 ranks, batches of 2
+    step      0 0 0 0 1 1 1 1 2 2
+    rank      0 1 0 1 0 1 0 1 0 1      as a rule
+    rank      0 0 1 1 0 0 1 1 0 1      `in_runs`, where neighbours belong together
 """
 
 from dataclasses import dataclass
@@ -13,18 +15,22 @@ import numpy as np
 import numpy.typing as npt
 
 from lit_loaders._base.options import Shard
+from lit_loaders._base.rounding import divide_up
 from lit_loaders._base.seeding import Seeds, derive, seeds_at
 
 Indices = npt.NDArray[np.integer[Any]]
 
 
-def _divide_up(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
-
-
 @dataclass(frozen=True)
 class BatchLayout:
-    """The division of one rank's `rows` samples into `steps` batches, none of them empty."""
+    """The division of one rank's samples into batches, none of them empty.
+
+    Attributes:
+        shard: The rank, and the number of ranks.
+        rows: The number of this rank's samples in an epoch.
+        batch_size: The size of a full batch.
+        steps: The number of this rank's batches in an epoch.
+    """
 
     shard: Shard
     rows: int
@@ -33,31 +39,44 @@ class BatchLayout:
 
     @classmethod
     def for_training(cls, total: int, batch_size: int, shard: Shard, drop_last: bool) -> "BatchLayout":
-        """Every rank gets the same steps and rows, by dropping the end of the order or wrapping round."""
+        """Gives every rank the same number of rows and steps, by dropping the end of the order or wrapping round."""
         full_steps = total // (batch_size * shard.world_size)
-        rows = full_steps * batch_size if drop_last and full_steps else _divide_up(total, shard.world_size)
-        return cls(shard, rows, batch_size, _divide_up(rows, batch_size))
+        rows = divide_up(total, shard.world_size)
+        if drop_last and full_steps > 0:  # an epoch's only batch is never dropped
+            rows = full_steps * batch_size
+        return cls(shard, rows, batch_size, steps=divide_up(rows, batch_size))
 
     @classmethod
     def for_evaluation(cls, total: int, batch_size: int, shard: Shard) -> "BatchLayout":
-        """Every sample once. A rank that would run out early borrows from its previous batch."""
-        if total < shard.world_size:
+        """Delivers every sample once. A rank that would run out a step early borrows from its previous batch."""
+        if total < shard.world_size:  # some rank would have no sample, so each rank gets them all
             shard = Shard()
-        rows = _divide_up(total - shard.rank, shard.world_size)
-        steps = _divide_up(total, batch_size * shard.world_size)
-        return cls(shard, rows, batch_size, min(steps, rows))
+        rows = divide_up(total - shard.rank, shard.world_size)
+        steps = divide_up(total, batch_size * shard.world_size)
+        return cls(shard, rows, batch_size, steps=min(steps, rows))
 
     def rows_of(self, step: int) -> range:
-        start, stop = (min(edge * self.batch_size, self.rows - self.steps + edge) for edge in (step, step + 1))
-        return range(start, stop)
+        return range(self._first_row(step), self._first_row(step + 1))
+
+    def _first_row(self, step: int) -> int:
+        remaining_steps = self.steps - step
+        # Each of the remaining steps must get at least one row.
+        return min(step * self.batch_size, self.rows - remaining_steps)
 
 
 @dataclass(frozen=True, eq=False)
 class EpochPlan:
     """The samples and seeds of one rank for one epoch.
 
-    An `order` of None means source order. A `presharded` order holds this rank's samples alone. If `classes` has
-    each sample's class, a bad sample is replaced by one of the same.
+    Attributes:
+        layout: The division of the rank's rows into batches.
+        seed: The run's seed.
+        split: The name of the split.
+        epoch: The number of the epoch.
+        order: The sample index at each position. None means the source's order.
+        presharded: Whether `order` holds this rank's samples alone.
+        in_runs: Whether each batch takes neighbouring positions.
+        classes: Each sample's class, if a bad sample must be replaced by one of the same class.
     """
 
     layout: BatchLayout
@@ -70,28 +89,41 @@ class EpochPlan:
     classes: Indices | None = None
 
     def positions(self, rows: range) -> Indices:
-        layout, shard, numbers = self.layout, self.layout.shard, np.arange(rows.start, rows.stop, dtype=np.int64)
+        """The position of each row in the global order."""
+        layout = self.layout
+        shard = layout.shard
+        row_numbers = np.arange(rows.start, rows.stop, dtype=np.int64)
         if not self.in_runs:
-            return numbers * shard.world_size + shard.rank
-        within = numbers % layout.batch_size
-        before = numbers - within
-        lengths: Indices = np.minimum(layout.batch_size, layout.rows - before)
-        return before * shard.world_size + shard.rank * lengths + within
+            return row_numbers * shard.world_size + shard.rank
+
+        offsets_in_batch = row_numbers % layout.batch_size
+        batch_starts = row_numbers - offsets_in_batch
+        batch_lengths: Indices = np.minimum(layout.batch_size, layout.rows - batch_starts)
+        step_starts = batch_starts * shard.world_size
+        return step_starts + shard.rank * batch_lengths + offsets_in_batch
 
     def indices(self, rows: range) -> Indices:
+        """The index of each row's sample. Rows past the end of the order wrap round to its start."""
         if self.order is None:
             return self.positions(rows)
-        places = np.arange(rows.start, rows.stop) if self.presharded else self.positions(rows)
-        return self.order[places % len(self.order)].astype(np.int64)
+        positions = np.arange(rows.start, rows.stop) if self.presharded else self.positions(rows)
+        return self.order[positions % len(self.order)].astype(np.int64)
 
     def seeds(self, rows: range) -> Seeds:
-        return seeds_at(derive(self.seed, self.split, self.epoch), self.positions(rows))
+        """The seed of each row's random transforms. It depends on the row's position, and not on its sample."""
+        epoch_seed = derive(self.seed, self.split, self.epoch)
+        return seeds_at(epoch_seed, self.positions(rows))
 
     def batch_seed(self, step: int) -> int:
+        """The seed for random choices that concern a whole batch."""
         return derive(self.seed, self.split, self.epoch, "batch", step, self.layout.shard.rank)
 
     def substitute(self, index: int, sample_seed: int, attempt: int) -> int:
-        """The sample that replaces a bad one. It comes from the epoch's own order, so it obeys the sampling."""
+        """The sample that replaces the bad one at `index`. It comes from the epoch's order, so obeys the sampling."""
         assert self.order is not None
-        order = self.order if self.classes is None else self.order[self.classes[self.order] == self.classes[index]]
-        return int(order[derive(sample_seed, "substitute", attempt) % len(order)])
+        candidates = self.order
+        if self.classes is not None:
+            is_same_class = self.classes[candidates] == self.classes[index]
+            candidates = candidates[is_same_class]
+        choice = derive(sample_seed, "substitute", attempt) % len(candidates)
+        return int(candidates[choice])

@@ -1,19 +1,26 @@
-"""The plans of a split's epochs."""
+"""Makes the plans of a split's epochs."""
 
 import weakref
 
 import numpy as np
 
 from lit_loaders._base.options import Shard
+from lit_loaders._base.rounding import round_up
 from lit_loaders.samplers.orders import Ordering
 from lit_loaders.samplers.plan import BatchLayout, EpochPlan
 
 
 class Planner:
-    """The maker of a split's EpochPlans. It keeps each for as long as something else refers to it.
+    """Makes a split's EpochPlans, and keeps each for as long as something else refers to it.
 
-    Evaluation has no `ordering`. Unless its samples vary by epoch (`varies`), all its epochs share one plan, so batches
-    that were loaded ahead fit whichever epoch comes next.
+    Args:
+        split: The name of the split.
+        size: The number of its samples.
+        batch_size: The batch size of each rank.
+        ordering: The training order. Evaluation has none.
+        drop_last: Whether training drops an incomplete last batch.
+        varies: Whether an evaluation split's samples differ between epochs. If not, all its epochs share one plan, so
+            batches that were loaded ahead fit whichever epoch comes next.
     """
 
     def __init__(
@@ -24,7 +31,8 @@ class Planner:
         self.batch_size = batch_size
         self.ordering = ordering
         self._drop_last = drop_last
-        self._varies = varies or ordering is not None
+        self._varies_by_epoch = varies or ordering is not None
+        # By (seed, shard, epoch).
         self._plans: weakref.WeakValueDictionary[tuple[int, Shard, int], EpochPlan] = weakref.WeakValueDictionary()
 
     def plans_like(self, other: "Planner") -> bool:
@@ -32,34 +40,68 @@ class Planner:
         return self.__getstate__() == other.__getstate__()
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_plans"}
+        """The settings, without the plans that are kept."""
+        state = self.__dict__.copy()
+        del state["_plans"]
+        return state
 
     def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update(state, _plans=weakref.WeakValueDictionary())
+        self.__dict__.update(state)
+        self._plans = weakref.WeakValueDictionary()
 
     def layout(self, shard: Shard, total: int | None = None) -> BatchLayout:
+        """A rank's layout of batches. `total` is the length of a drawn order, which may differ from the ordering's."""
         if self.ordering is None:
             return BatchLayout.for_evaluation(self.size, self.batch_size, shard)
-        total = len(self.ordering) if total is None else total
-        total *= shard.world_size if self.ordering.presharded else 1
-        if self.ordering.classes is not None:  # a part of a batch would cut a class's samples apart
-            step = self.batch_size * shard.world_size
-            total += -total % step if total < step or not self._drop_last else 0
+        if total is None:
+            total = len(self.ordering)
+        if self.ordering.presharded:
+            total *= shard.world_size
+        if self.ordering.classes is not None:
+            # An incomplete batch would cut a class's samples apart, so a last step that is not dropped is filled up.
+            samples_per_step = self.batch_size * shard.world_size
+            if total < samples_per_step or not self._drop_last:
+                total = round_up(total, samples_per_step)
         return BatchLayout.for_training(total, self.batch_size, shard, self._drop_last)
 
     def plan(self, seed: int, shard: Shard, epoch: int, starting: bool = False) -> EpochPlan:
-        """The same plan object as before, unless a user's Sampler gives a new order as it is `starting`."""
-        epoch = epoch if self._varies else 0
-        known, ordering = self._plans.get((seed, shard, epoch)), self.ordering
-        if known and not (starting and ordering is not None and ordering.is_users):
-            return known
-        if ordering is None:
-            plan = EpochPlan(self.layout(shard), seed, self.split, epoch)
-        else:
-            order = (ordering.draw if starting else ordering.predict)(seed, epoch)
-            if known and known.order is not None and np.array_equal(order, known.order):
-                return known
-            layout, dealing = self.layout(shard, len(order)), (ordering.presharded, ordering.in_runs, ordering.classes)
-            plan = EpochPlan(layout, seed, self.split, epoch, order, *dealing)
-        self._plans[seed, shard, epoch] = plan
+        """The plan of an epoch. It is the same object as before, so that batches that were loaded ahead still match.
+
+        The exception is a user's Sampler, whose order is only predicted until the epoch is `starting`. If it then
+        gives another order, that makes a new plan.
+        """
+        if not self._varies_by_epoch:
+            epoch = 0
+        key = (seed, shard, epoch)
+        kept_plan = self._plans.get(key)
+        must_draw_again = starting and self.ordering is not None and self.ordering.is_users
+        if kept_plan is not None and not must_draw_again:
+            return kept_plan
+
+        plan = self._new_plan(seed, shard, epoch, starting)
+        if kept_plan is not None and _have_same_order(plan, kept_plan):
+            return kept_plan
+        self._plans[key] = plan
         return plan
+
+    def _new_plan(self, seed: int, shard: Shard, epoch: int, starting: bool) -> EpochPlan:
+        ordering = self.ordering
+        if ordering is None:
+            return EpochPlan(self.layout(shard), seed, self.split, epoch)
+        order = ordering.draw(seed, epoch) if starting else ordering.predict(seed, epoch)
+        return EpochPlan(
+            layout=self.layout(shard, len(order)),
+            seed=seed,
+            split=self.split,
+            epoch=epoch,
+            order=order,
+            presharded=ordering.presharded,
+            in_runs=ordering.in_runs,
+            classes=ordering.classes,
+        )
+
+
+def _have_same_order(first: EpochPlan, second: EpochPlan) -> bool:
+    if first.order is None or second.order is None:
+        return False
+    return np.array_equal(first.order, second.order)

@@ -1,8 +1,9 @@
-"""A user's torch Sampler as an ordering."""
+"""A user's torch Sampler as an Ordering."""
 
+import contextlib
 import copy
 import random
-from collections.abc import Sized
+from collections.abc import Iterable, Iterator, Sized
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,11 @@ from lit_loaders._base.seeding import derive, preserved_globals, seed_globals
 from lit_loaders.samplers.orders import Ordering
 from lit_loaders.samplers.plan import Indices
 
-_STATEFUL = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
+_GENERATOR_TYPES = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
 
 
 class SamplerOrdering(Ordering):
-    """The order that a user's torch Sampler gives, drawn under generators that are seeded by (seed, epoch)."""
+    """The order that a user's torch Sampler gives for `size` samples, with its generators seeded by (seed, epoch)."""
 
     is_users = True
 
@@ -48,53 +49,80 @@ class SamplerOrdering(Ordering):
         return self._draw_from(_independent_copy(self._sampler), seed, epoch)
 
     def _draw_from(self, sampler: Any, seed: int, epoch: int) -> Indices:
-        own = getattr(sampler, "generator", None)
-        own = own if isinstance(own, torch.Generator) else torch.Generator()
-        own_state = own.get_state()
-        with preserved_globals():
-            seed_globals(derive(seed, "sampler", epoch))
-            own.manual_seed(derive(seed, "sampler's generator", epoch))
-            try:
-                if hasattr(sampler, "set_epoch"):
-                    sampler.set_epoch(epoch)
-                order = np.asarray(list(sampler))
-            finally:
-                own.set_state(own_state)
-        name = type(sampler).__name__
-        if order.ndim != 1 or not len(order) or order.dtype.kind not in "iu":
-            raise UsageError(f"The sampler {name} must yield single whole numbers, at least one; batches are cut here.")
-        if order.min() < 0 or order.max() >= self._size:
-            worst = order.min() if order.min() < 0 else order.max()
-            raise UsageError(f"The sampler {name} gave the index {worst}, but there are {self._size} training samples.")
+        with _seeded_generators(sampler, seed, epoch):
+            if hasattr(sampler, "set_epoch"):
+                sampler.set_epoch(epoch)
+            order = np.asarray(list(sampler))
+        self._check_order(order, type(sampler).__name__)
         return order
+
+    def _check_order(self, order: np.ndarray, sampler_name: str) -> None:
+        holds_integers = order.dtype.kind in "iu"
+        if order.ndim != 1 or len(order) == 0 or not holds_integers:
+            raise UsageError(
+                f"The sampler {sampler_name} must yield single whole numbers, and at least one. "
+                "The loader makes the batches itself, so a batch sampler does not work."
+            )
+        lowest = order.min()
+        highest = order.max()
+        if lowest < 0 or highest >= self._size:
+            bad_index = lowest if lowest < 0 else highest
+            raise UsageError(
+                f"The sampler {sampler_name} gave the index {bad_index}, but there are {self._size} training samples."
+            )
+
+
+@contextlib.contextmanager
+def _seeded_generators(sampler: Any, seed: int, epoch: int) -> Iterator[None]:
+    """Seeds the global generators, and the sampler's torch Generator if it has one. All are restored afterwards."""
+    generator = getattr(sampler, "generator", None)
+    with preserved_globals(), contextlib.ExitStack() as stack:
+        seed_globals(derive(seed, "sampler", epoch))
+        if isinstance(generator, torch.Generator):
+            stack.callback(generator.set_state, generator.get_state())
+            generator.manual_seed(derive(seed, "sampler's generator", epoch))
+        yield
+
+
+def _attributes(sampler: Any) -> dict[str, Any]:
+    """An object's instance attributes. An object without a `__dict__`, such as a list of indices, has none."""
+    return getattr(sampler, "__dict__", {})
 
 
 def _shards_itself(sampler: Any) -> bool:
-    facts = {name.lstrip("_"): value for name, value in getattr(sampler, "__dict__", {}).items()}
-    replicas = facts.get("num_replicas") or facts.get("world_size")
-    if "rank" in facts and isinstance(replicas, int):
-        return replicas > 1
-    return any(_shards_itself(value) for value in facts.values() if isinstance(value, Sampler))
+    """Whether a sampler, or one that it wraps, has a rank and several replicas, as a DistributedSampler does."""
+    attributes = {name.lstrip("_"): value for name, value in _attributes(sampler).items()}
+    num_replicas = attributes.get("num_replicas") or attributes.get("world_size")
+    if "rank" in attributes and isinstance(num_replicas, int):
+        return num_replicas > 1
+    wrapped_samplers = [value for value in attributes.values() if isinstance(value, Sampler)]
+    return any(_shards_itself(wrapped) for wrapped in wrapped_samplers)
 
 
 def _independent_copy(sampler: Any) -> Any:
     """A copy that can be run ahead without advancing the sampler, and that shares its dataset."""
     duplicate = copy.copy(sampler)
-    for name, value in getattr(sampler, "__dict__", {}).items():
+    for name, value in _attributes(sampler).items():
         if isinstance(value, Sampler):
-            vars(duplicate)[name] = _independent_copy(value)
-        elif isinstance(value, _STATEFUL):
-            vars(duplicate)[name] = copy.deepcopy(value)
+            duplicate.__dict__[name] = _independent_copy(value)
+        elif isinstance(value, _GENERATOR_TYPES):
+            duplicate.__dict__[name] = copy.deepcopy(value)
         elif isinstance(value, list | dict | set | np.ndarray):
-            vars(duplicate)[name] = _copied_containers(value)
+            duplicate.__dict__[name] = _copy_container(value)
     return duplicate
 
 
-def _copied_containers(value: Any) -> Any:
-    """A copy of a container and of the lists in it. Samplers shuffle these in place."""
-    duplicate = copy.copy(value)
-    if isinstance(value, dict | list):
-        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
-            if isinstance(member, list | np.ndarray):
-                duplicate[key] = member.copy()
+def _copy_container(container: Any) -> Any:
+    """A copy of a container, and of the lists and arrays in it, since samplers shuffle these in place."""
+    duplicate = copy.copy(container)
+    entries: Iterable[tuple[Any, Any]]
+    if isinstance(container, dict):
+        entries = container.items()
+    elif isinstance(container, list):
+        entries = enumerate(container)
+    else:
+        return duplicate
+    for key, member in entries:
+        if isinstance(member, list | np.ndarray):
+            duplicate[key] = member.copy()
     return duplicate
