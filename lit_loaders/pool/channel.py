@@ -7,12 +7,19 @@ import selectors
 import socket
 from typing import Any
 
-_PREFIX = 8
-_CHUNK = 1 << 16
+# Each message is a pickle, after a header that holds the pickle's length.
+_HEADER_BYTES = 8
+_READ_BYTES = 1 << 16
 
 
 class Channel:
-    """One end of a socket that carries pickled messages."""
+    """One end of a socket that carries pickled messages.
+
+    Attributes:
+        connection: The socket.
+        ended: Whether either end has been closed.
+        unsent: The bytes that the socket had no room for. Each later `send` or `receive` tries them again.
+    """
 
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(False)
@@ -23,29 +30,34 @@ class Channel:
 
     def send(self, message: object) -> None:
         body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-        self.unsent += len(body).to_bytes(_PREFIX, "little")
+        self.unsent += len(body).to_bytes(_HEADER_BYTES, "little")
         self.unsent += body
-        self._flush()
+        self._write_socket()
 
     def receive(self) -> list[Any]:
-        """The whole messages that have arrived. Also pushes out what is waiting to be sent."""
-        self._flush()
-        self._fill()
+        """Returns the messages that have arrived in full. It also tries to send the unsent bytes."""
+        self._write_socket()
+        self._read_socket()
         messages = []
-        while len(self._unread) >= _PREFIX:
-            end = _PREFIX + int.from_bytes(self._unread[:_PREFIX], "little")
+        while len(self._unread) >= _HEADER_BYTES:
+            body_length = int.from_bytes(self._unread[:_HEADER_BYTES], "little")
+            end = _HEADER_BYTES + body_length
             if len(self._unread) < end:
                 break
-            messages.append(pickle.loads(self._unread[_PREFIX:end]))
+            messages.append(pickle.loads(self._unread[_HEADER_BYTES:end]))
             del self._unread[:end]
         return messages
 
     def wait(self, seconds: float) -> bool:
-        """Whether `receive` has something to do, after at most `seconds`."""
+        """Waits until `receive` has bytes to read or room to write. Returns False if `seconds` pass first."""
         if not hasattr(select, "poll"):
-            return any(select.select([self.connection], [self.connection] if self.unsent else [], [], seconds))
+            writers = [self.connection] if self.unsent else []
+            return any(select.select([self.connection], writers, [], seconds))
+        events = select.POLLIN
+        if self.unsent:
+            events |= select.POLLOUT
         poller = select.poll()
-        poller.register(self.connection, select.POLLIN | (select.POLLOUT if self.unsent else 0))
+        poller.register(self.connection, events)
         return bool(poller.poll(seconds * 1000))
 
     def close(self) -> None:
@@ -55,27 +67,31 @@ class Channel:
         self.connection.close()
         self.ended = True
 
-    def _flush(self) -> None:
+    def _write_socket(self) -> None:
         try:
             while self.unsent:
-                del self.unsent[: self.connection.send(self.unsent)]
-        except BlockingIOError:
+                sent_bytes = self.connection.send(self.unsent)
+                del self.unsent[:sent_bytes]
+        except BlockingIOError:  # the socket is full
             pass
         except OSError:
             self.unsent.clear()
             self.ended = True
 
-    def _fill(self) -> None:
-        try:
-            while chunk := self.connection.recv(_CHUNK):
-                self._unread += chunk
-                if len(chunk) < _CHUNK:
-                    return
-        except BlockingIOError:
-            return
-        except OSError:
-            pass
-        self.ended = True
+    def _read_socket(self) -> None:
+        while True:
+            try:
+                chunk = self.connection.recv(_READ_BYTES)
+            except BlockingIOError:  # the socket is empty
+                return
+            except OSError:
+                chunk = b""
+            if not chunk:
+                self.ended = True
+                return
+            self._unread += chunk
+            if len(chunk) < _READ_BYTES:
+                return
 
 
 class ChannelSet:
@@ -83,9 +99,11 @@ class ChannelSet:
 
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
+        # The channels with unsent bytes, for which `wait` also ends when there is room to write.
         self._sending: set[Channel] = set()
 
     def add(self, channel: Channel, owner: object) -> None:
+        """Adds a channel. `wait` returns its `owner` in its place."""
         self._selector.register(channel.connection, selectors.EVENT_READ, owner)
 
     def remove(self, channel: Channel) -> None:
@@ -96,14 +114,16 @@ class ChannelSet:
         channel.send(message)
         if channel.unsent:
             self._sending.add(channel)
-            self._wait_for(channel, selectors.EVENT_READ | selectors.EVENT_WRITE)
+            self._set_events(channel, selectors.EVENT_READ | selectors.EVENT_WRITE)
 
     def wait(self, seconds: float) -> list[Any]:
-        """The owners of the channels on which `receive` has something to do, after at most `seconds`."""
-        for channel in [channel for channel in self._sending if not channel.unsent]:
+        """Waits at most `seconds`, and returns the owners of the channels on which `receive` should be called."""
+        flushed = [channel for channel in self._sending if not channel.unsent]
+        for channel in flushed:
             self._sending.remove(channel)
-            self._wait_for(channel, selectors.EVENT_READ)
+            self._set_events(channel, selectors.EVENT_READ)
         return [key.data for key, _ in self._selector.select(seconds)]
 
-    def _wait_for(self, channel: Channel, events: int) -> None:
-        self._selector.modify(channel.connection, events, self._selector.get_key(channel.connection).data)
+    def _set_events(self, channel: Channel, events: int) -> None:
+        owner = self._selector.get_key(channel.connection).data
+        self._selector.modify(channel.connection, events, owner)

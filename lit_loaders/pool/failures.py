@@ -10,6 +10,9 @@ from lit_loaders._base.text import printable
 from lit_loaders.pool.messages import FailedRow
 from lit_loaders.pool.scheduler import TRIES
 
+_FATAL_ERRORS = (ImportError, SetupError, DataChangedError)
+_TRANSIENT_ERRORS = (OSError, MemoryError)
+
 
 class _Verbatim(str):
     """A string whose repr is itself. KeyError prints its message's repr, which would fold a traceback into one line."""
@@ -19,41 +22,64 @@ class _Verbatim(str):
 
 
 class Failure(NamedTuple):
-    """A picklable record of an exception. `kind` is its pickled type, where that should be raised again."""
+    """A picklable record of an exception.
+
+    Attributes:
+        summary: The exception's message, after the name of its type unless that is a SampleError.
+        details: The traceback.
+        pickled_type: The exception type to raise again. If it is empty, a SampleError is raised.
+        fatal: Whether the set-up is at fault and not the sample, so that skipping the sample would hide the cause.
+        permanent: Whether the sample itself is at fault, so that a later try would fail too.
+    """
 
     summary: str
     details: str = ""
-    kind: bytes = b""
-    # The set-up is at fault and not the sample, so skipping would hide it.
+    pickled_type: bytes = b""
     fatal: bool = False
-    # The sample itself is at fault, so trying later is of no use.
     permanent: bool = True
 
     @classmethod
     def of(cls, error: BaseException, fatal: bool = False) -> "Failure":
-        ours, kind = isinstance(error, SampleError), b""
-        # A StopIteration would end the epoch in silence.
-        if isinstance(error, Exception) and not ours and not isinstance(error, StopIteration):
-            with contextlib.suppress(Exception):
-                kind = pickle.dumps(type(error))
-        summary = str(error) if ours else f"{type(error).__name__}: {error}"
-        details = "".join(traceback.format_exception(error))
-        permanent = not isinstance(error, OSError | MemoryError)
+        summary = str(error)
+        if not isinstance(error, SampleError):
+            summary = f"{type(error).__name__}: {summary}"
         return cls(
-            summary, details, kind, fatal or isinstance(error, ImportError | SetupError | DataChangedError), permanent
+            summary=summary,
+            details="".join(traceback.format_exception(error)),
+            pickled_type=_pickle_type_of(error),
+            fatal=fatal or isinstance(error, _FATAL_ERRORS),
+            permanent=not isinstance(error, _TRANSIENT_ERRORS),
         )
 
     @classmethod
     def of_failed_row(cls, failed: FailedRow) -> "Failure":
+        """The failure of a row on which workers kept crashing or hanging."""
         first_line, _, stack = failed.reason.partition("\n")
-        return cls(f"it was tried {TRIES} times; the last time, {first_line}", stack)
+        return cls(summary=f"it was tried {TRIES} times; the last time, {first_line}", details=stack)
 
     def error(self, subject: str, advice: str = "") -> Exception:
-        """An exception of the original type where that can be made, as in torch."""
-        lines = [printable(f"Could not load {subject}: {self.summary.rstrip('.')}. {advice}".strip())]
-        message = "\n\nIn the worker:\n".join(lines + ([self.details.strip()] if self.details else []))
+        """The exception to raise for the user. As in torch, it has the original type where that can be constructed."""
+        headline = f"Could not load {subject}: {self.summary.rstrip('.')}. {advice}"
+        headline = printable(headline.strip())
+        message = headline
+        if self.details:
+            message += f"\n\nIn the worker:\n{self.details.strip()}"
+
+        # The type may be missing, need other arguments, or not show the message that it is given.
         with contextlib.suppress(Exception):
-            error: Exception = pickle.loads(self.kind)(_Verbatim(message))
-            if lines[0] in str(error):
+            error_type = pickle.loads(self.pickled_type)
+            error: Exception = error_type(_Verbatim(message))
+            if headline in str(error):
                 return error
         return SampleError(message)
+
+
+def _pickle_type_of(error: BaseException) -> bytes:
+    """The pickled type of an exception, or no bytes if a SampleError should be raised in its place."""
+    # A StopIteration would end the epoch in silence.
+    if isinstance(error, SampleError | StopIteration) or not isinstance(error, Exception):
+        return b""
+    try:
+        return pickle.dumps(type(error))
+    except Exception:
+        return b""

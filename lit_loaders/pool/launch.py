@@ -1,4 +1,4 @@
-"""Starts child processes, by fork or as fresh interpreters, and shields them from signals meant for the trainer."""
+"""Starts and ends child processes, which are either forks or fresh interpreters."""
 
 import contextlib
 import ctypes
@@ -12,57 +12,61 @@ import subprocess
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 from lit_loaders.pool.arena import nameless_file
+from lit_loaders.pool.signals import job_signals_blocked, reset_child_signals, signal_name
+from lit_loaders.pool.threads import ONE_THREAD_ENVIRONMENT
 
-# Terminals and schedulers send these to the whole job, and the trainer must live to save its checkpoint.
-_JOB_SIGNALS = [
-    getattr(signal, name) for name in ("SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU") if hasattr(signal, name)
-]
-_THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-    "OPENCV_FOR_THREADS_NUM",
-    "RAYON_NUM_THREADS",
+_PR_SET_PDEATHSIG = 1  # from <linux/prctl.h>
+_SECONDS_AFTER_KILL = 2
+# The program of a fresh interpreter. It takes the parent's sys.path from its standard input.
+_BOOT_PROGRAM = "; ".join(
+    [
+        "import sys",
+        # The working directory goes off the path first, so that a pickle.py of the user's is not imported.
+        "sys.path[:] = filter(None, sys.path)",
+        "import pickle",
+        "sys.path[:] = pickle.load(sys.stdin.buffer)",
+        "from lit_loaders.pool.launch import _enter_fresh",
+        "_enter_fresh()",
+    ]
 )
-_ONE_THREAD = dict.fromkeys(_THREAD_VARIABLES, "1")
-_PR_SET_PDEATHSIG = 1
-# The working directory goes off the path first, so that a pickle.py of the user's is not imported.
-_BOOT = (
-    "import sys; sys.path[:] = filter(None, sys.path); import pickle; sys.path[:] = pickle.load(sys.stdin.buffer); "
-    "from lit_loaders.pool.launch import _enter_fresh; _enter_fresh()"
-)
+
+Target = Callable[..., None]
 
 
 def default_start_method() -> str:
+    """The start method that the user has set in multiprocessing, or else fork on Linux and spawn elsewhere."""
     # In a child of multiprocessing (ddp_spawn) the global method is inherited, and is not the user's choice.
-    chosen = None if multiprocessing.parent_process() else multiprocessing.get_start_method(allow_none=True)
-    return chosen or ("fork" if sys.platform == "linux" else "spawn")
+    if multiprocessing.parent_process() is None:
+        users_method = multiprocessing.get_start_method(allow_none=True)
+        if users_method:
+            return users_method
+    return "fork" if sys.platform == "linux" else "spawn"
 
 
 class ChildProcess:
-    """A process that runs `target(connection, *files, *arguments)`. `self.connection` is the socket's other end."""
+    """A process that runs `target(connection, *files, *arguments)`, where `files` are descriptors that it inherits.
 
-    def __init__(self, fork: bool, target: Callable[..., None], files: Sequence[int], *arguments: Any) -> None:
-        self.connection, theirs = socket.socketpair()
-        self._process: multiprocessing.process.BaseProcess | subprocess.Popen[bytes]
-        with theirs, _signals_held():
+    Attributes:
+        connection: The parent's end of the socket whose other end `target` gets.
+        pid: The process id.
+    """
+
+    def __init__(self, target: Target, files: Sequence[int], arguments: Sequence[Any], *, fork: bool) -> None:
+        self.connection, child_end = socket.socketpair()
+        self._process: BaseProcess | subprocess.Popen[bytes]
+        with child_end, job_signals_blocked():
             if fork:
-                self._process = multiprocessing.get_context("fork").Process(
-                    target=_enter_forked, args=(self.connection, target, theirs, *files, *arguments), daemon=True
-                )
-                with warnings.catch_warnings(), _may_have_children():
-                    warnings.filterwarnings("ignore", ".*multi-?threaded.*fork")
-                    self._process.start()
+                self._process = _fork(target, [child_end, *files, *arguments], parent_end=self.connection)
             else:
-                self._process = _spawn(target, theirs, files, arguments)
+                self._process = _spawn(target, child_end, files, arguments)
         self.pid = self._process.pid or 0
 
     def wait(self, seconds: float) -> int | None:
-        """The exit code, or None if the process is still there after `seconds`."""
+        """Returns the exit code, or None if the process still runs after `seconds`. Signal n gives the code -n."""
         if isinstance(self._process, subprocess.Popen):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(seconds)
@@ -71,44 +75,49 @@ class ChildProcess:
             self._process.join(seconds)
         return self._process.exitcode
 
+    def has_exited(self) -> bool:
+        return self.wait(0) is not None
+
     def end(self, grace: float = 0) -> str:
-        """Kills the process if it has not ended after `grace` seconds, and says how it ended."""
-        code = self.wait(grace)
-        if code is None:
+        """Kills the process unless it exits within `grace` seconds. Returns a phrase that says how it ended."""
+        exit_code = self.wait(grace)
+        if exit_code is None:
             self._process.kill()
-            code = self.wait(2)
-        if code is None:
+            exit_code = self.wait(_SECONDS_AFTER_KILL)
+        if exit_code is None:
             return "could not be killed"
-        if code >= 0:
-            return f"exited with code {code}"
-        names = {member.value: member.name for member in signal.Signals}
-        return f"was killed by {names.get(-code, f'signal {-code}')}"
+        if exit_code >= 0:
+            return f"exited with code {exit_code}"
+        return f"was killed by {signal_name(-exit_code)}"
 
 
 def die_with_parent() -> None:
-    """Has Linux kill this process when its parent's thread ends. That suits only the single-threaded supervisor."""
+    """Has Linux kill this process when the thread that started it ends.
+
+    That is only safe in a child of a single-threaded process, such as the supervisor.
+    """
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-@contextlib.contextmanager
-def _signals_held() -> Iterator[None]:
-    """Blocks the job's signals. A child inherits the mask, and lifts it once it has reset the trainer's handlers."""
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [*_JOB_SIGNALS, signal.SIGTERM])
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+# In the parent
+
+
+def _fork(target: Target, arguments: Sequence[Any], parent_end: socket.socket) -> BaseProcess:
+    context = multiprocessing.get_context("fork")
+    process = context.Process(target=_enter_forked, args=(target, arguments, parent_end), daemon=True)
+    with warnings.catch_warnings(), _children_allowed():
+        warnings.filterwarnings("ignore", ".*multi-?threaded.*fork")
+        process.start()
+    return process
 
 
 @contextlib.contextmanager
-def _may_have_children() -> Iterator[None]:
-    """multiprocessing forbids children to a daemon, as they would be orphaned. Ours end with their parent."""
+def _children_allowed() -> Iterator[None]:
+    """Lets a daemon start children. multiprocessing forbids that for fear of orphans, but ours end with the parent."""
     process = multiprocessing.current_process()
-    was_daemon, process.daemon = process.daemon, False
+    was_daemon = process.daemon
+    process.daemon = False
     try:
         yield
     finally:
@@ -116,55 +125,56 @@ def _may_have_children() -> Iterator[None]:
 
 
 def _spawn(
-    target: Callable[..., None], connection: socket.socket, files: Sequence[int], arguments: tuple[Any, ...]
+    target: Target, child_end: socket.socket, files: Sequence[int], arguments: Sequence[Any]
 ) -> "subprocess.Popen[bytes]":
     """Starts a fresh interpreter. Unlike multiprocessing's, it never runs the user's script, so needs no main guard."""
-    inherit: dict[str, Any]
+    inheritance: dict[str, Any]
     if sys.platform == "win32":
         import msvcrt
 
-        handles = [connection.fileno(), *map(msvcrt.get_osfhandle, files)]
+        handles = [child_end.fileno(), *map(msvcrt.get_osfhandle, files)]
         for handle in handles:
             os.set_handle_inheritable(handle, True)
-        inherit = {"startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles})}
+        inheritance = {"startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles})}
     else:
-        handles = [connection.fileno(), *files]
-        inherit = {"pass_fds": handles}
+        handles = [child_end.fileno(), *files]
+        inheritance = {"pass_fds": handles}
+
     with open(nameless_file(), "w+b") as startup_file:
-        pickle.dump(sys.path, startup_file)
-        pickle.dump((target, handles, arguments), startup_file)
+        pickle.dump(sys.path, startup_file)  # for _BOOT_PROGRAM
+        pickle.dump((target, handles, arguments), startup_file)  # for _enter_fresh
         startup_file.seek(0)
-        command = [sys.executable, "-c", _BOOT]
-        return subprocess.Popen(command, stdin=startup_file, env=os.environ | _ONE_THREAD, **inherit)
+        command = [sys.executable, "-c", _BOOT_PROGRAM]
+        return subprocess.Popen(command, stdin=startup_file, env=os.environ | ONE_THREAD_ENVIRONMENT, **inheritance)
+
+
+# In the child
 
 
 def _enter_fresh() -> None:
-    target, (connection, *files), arguments = pickle.load(sys.stdin.buffer)
+    """The entry point of a fresh interpreter."""
+    target, handles, arguments = pickle.load(sys.stdin.buffer)
+    socket_handle, *files = handles
     if sys.platform == "win32":
         import msvcrt
 
         files = [msvcrt.open_osfhandle(handle, os.O_RDWR) for handle in files]
-    _run(target, socket.socket(fileno=connection), *files, *arguments)
+    connection = socket.socket(fileno=socket_handle)
+    _run_and_exit(target, [connection, *files, *arguments])
 
 
-def _enter_forked(parents_end: socket.socket, target: Callable[..., None], *arguments: Any) -> None:
+def _enter_forked(target: Target, arguments: Sequence[Any], parent_end: socket.socket) -> None:
+    """The entry point of a forked child."""
     # The parent's garbage must not be finalised here, nor its pages dirtied by collections.
     gc.freeze()
-    parents_end.close()
+    parent_end.close()
     multiprocessing.current_process().daemon = False
-    os.environ.update(_ONE_THREAD)
-    _run(target, *arguments)
+    os.environ.update(ONE_THREAD_ENVIRONMENT)
+    _run_and_exit(target, arguments)
 
 
-def _run(target: Callable[..., None], *arguments: Any) -> None:
-    signal.set_wakeup_fd(-1)
-    for number in signal.valid_signals():
-        if callable(signal.getsignal(number)):
-            signal.signal(number, signal.SIG_DFL)
-    for number in _JOB_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-    if hasattr(signal, "pthread_sigmask"):
-        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+def _run_and_exit(target: Target, arguments: Sequence[Any]) -> None:
+    reset_child_signals()
     target(*arguments)
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):

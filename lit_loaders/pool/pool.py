@@ -8,157 +8,74 @@ import sys
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple
 
 from lit_loaders._base.notices import log
-from lit_loaders.pool.arena import Arena, ProgressTable
-from lit_loaders.pool.channel import Channel
-from lit_loaders.pool.launch import ChildProcess, default_start_method
-from lit_loaders.pool.messages import Job, RequestUpdate, StartupFailed, WorkerRestarted, WorkItem, WorkResult
-from lit_loaders.pool.pickling import pickle_jobs
-from lit_loaders.pool.supervisor import START_SECONDS, TICK, SupervisorSetup, supervise
-from lit_loaders.pool.threads import single_threaded
+from lit_loaders.pool.launch import default_start_method
+from lit_loaders.pool.messages import Job, WorkItem, WorkResult
+from lit_loaders.pool.session import STOP_SECONDS, Request, Session
 
-_RESTARTS = 5
-# The supervisor itself may pause this long while it ends a worker.
-_LEAST_SUPERVISOR_TIMEOUT = 3.0
+_MOST_SUPERVISOR_FAILURES = 5
+# The time that a supervisor gets to exit after its socket has closed, so that its true exit code is reported.
+_EXIT_SECONDS = 0.5
 
 
-class Request(Protocol):
-    """A piece of work that a caller wants done. Equal requests are served once."""
-
-    def __hash__(self) -> int: ...
-
-    def work_item(self) -> WorkItem: ...
-
-    def describe(self, row: int) -> str:
-        """Names a row (or NO_ROW) for the log."""
-
-
-@dataclass
-class _Submitted:
-    """A work item that the supervisor has been sent, and its result once that has arrived."""
+class Collected(NamedTuple):
+    """A finished work item, its result, and its slot in the arena."""
 
     item: WorkItem
-    result: WorkResult | None = None
-
-
-class _Session:
-    """One supervisor process, with its memory and work items. After a failure it is replaced as a whole."""
-
-    def __init__(self, jobs: dict[int, Job], start_method: str, timeout: float) -> None:
-        fork = start_method == "fork"
-        preload = sorted({type(job).__module__ for job in jobs.values()}) if start_method == "forkserver" else []
-        sent = jobs if fork else pickle_jobs(jobs, start_method)
-        setup = SupervisorSetup(sent, start_method != "spawn", preload, timeout, os.getpid())
-        self.owner = os.getpid()
-        self.jobs = set(jobs)
-        self.arena = Arena.create()
-        self.submitted: dict[Request, _Submitted] = {}
-        self._timeout = timeout
-        self._progress = ProgressTable(self.arena.descriptor)
-        self._dropped: dict[int, int] = {}
-        self._ids = itertools.count()
-        with single_threaded():
-            self.child = ChildProcess(fork, supervise, [self.arena.descriptor], setup)
-        self.channel = Channel(self.child.connection)
-
-    def set_requests(self, requests: Sequence[Request], new_items: dict[Request, WorkItem]) -> None:
-        self._receive()
-        for request in self.submitted.keys() - set(requests):
-            submitted = self.submitted.pop(request)
-            if submitted.result:
-                self.arena.release(submitted.item.offset)
-            else:
-                self._dropped[submitted.item.id] = submitted.item.offset
-        for request, item in new_items.items():
-            offset = self.arena.allocate(item.rows * item.row_bytes)
-            self.submitted[request] = _Submitted(item._replace(id=next(self._ids), offset=offset))
-        ranking = [self.submitted[request].item.id for request in requests]
-        self.channel.send(RequestUpdate([self.submitted[request].item for request in new_items], ranking))
-
-    def wait(self, request: Request) -> bool:
-        """Waits for a request's result. Returns False if the supervisor dies or hangs first."""
-        submitted, heartbeats, silent = self.submitted[request], -1, 0.0
-        while submitted.result is None:
-            if self.channel.ended or silent > max(
-                self._timeout, _LEAST_SUPERVISOR_TIMEOUT if heartbeats else START_SECONDS
-            ):
-                return False
-            if self.channel.wait(TICK):
-                self._receive()
-            elif self.child.wait(0) is not None:
-                return False
-            else:
-                # Ticks are counted instead of clock time, so that a suspended job is not taken for a hung one.
-                before, heartbeats = heartbeats, self._progress.heartbeats()
-                silent = silent + TICK if heartbeats == before else 0.0
-        return True
-
-    def end(self, grace: float = 2.0) -> str:
-        self.channel.close()
-        exit_reason = self.child.end(grace)
-        self.arena.close()
-        return exit_reason
-
-    def _receive(self) -> None:
-        for message in self.channel.receive():
-            if isinstance(message, StartupFailed):
-                raise RuntimeError(f"The loader's workers fail as they start: {message.reason}")
-            item_id = message.item if isinstance(message, WorkerRestarted) else message.id
-            request = next((key for key, sent in self.submitted.items() if sent.item.id == item_id), None)
-            if isinstance(message, WorkerRestarted):
-                doing = f"While loading {request.describe(message.row)}" if request else "Between needed samples"
-                log.warning("%s, %s\nThe worker was replaced.", doing, message.reason)
-            elif request:
-                self.submitted[request].result = message
-            else:
-                self.arena.release(self._dropped.pop(message.id))
+    result: WorkResult
+    memory: memoryview
 
 
 class Pool:
     """A set of worker processes that starts on first use.
 
-    A request holds all that decides its result, so the pool can be stopped or restarted at any time without loss.
+    A request's result depends on the request alone, so the pool can be stopped or restarted at any time without loss.
+
+    Args:
+        start_method: "fork", "forkserver" or "spawn". None is the platform's default.
+        timeout: The seconds without progress after which a worker is replaced. None or 0 waits for ever.
     """
 
     def __init__(self, start_method: str | None = None, timeout: float | None = None) -> None:
         self._start_method = start_method
         self._timeout = timeout
         self._jobs: weakref.WeakValueDictionary[int, Job] = weakref.WeakValueDictionary()
-        self._job_ids = itertools.count()
-        self._session: _Session | None = None
+        self._job_numbers = itertools.count()
+        self._session: Session | None = None
         self._finalizer: multiprocessing.util.Finalize[str] | None = None
         self._requests: list[Request] = []
 
     def __reduce__(self) -> tuple[type["Pool"], tuple[str | None, float | None]]:
+        """A copy has the same settings, but no jobs and no processes."""
         return Pool, (self._start_method, self._timeout)
 
     def configure(self, start_method: str | None, timeout: float | None) -> None:
         """Stops the workers. The next ones start with these settings."""
         self.stop()
-        self._start_method, self._timeout = start_method, timeout
+        self._start_method = start_method
+        self._timeout = timeout
 
     def register(self, job: Job) -> int:
         """Returns the job's number in work items. Using a job that was registered after the start restarts the pool."""
-        number = next((number for number, known in self._jobs.items() if known is job), None)
-        if number is None:
-            self._jobs[number := next(self._job_ids)] = job
+        for number, registered in self._jobs.items():
+            if registered is job:
+                return number
+        number = next(self._job_numbers)
+        self._jobs[number] = job
         return number
 
     def set_requests(self, requests: Sequence[Request]) -> None:
-        """Replaces the list of requests, most urgent first. Work on any other is dropped."""
-        self._requests = list(dict.fromkeys(requests))
+        """Replaces the list of requests, most urgent first. Work on any other request is dropped."""
+        self._requests = list(dict.fromkeys(requests))  # each once, at its most urgent position
         with self._stopping_on_error():
             session = self._live_session()
-            if session is None and not self._requests:
-                return
-            items = {key: key.work_item() for key in self._requests if session is None or key not in session.submitted}
-            if session is None or all(item.job in session.jobs for item in items.values()):
-                (session or self._start()).set_requests(self._requests, items)
-            else:
-                self._restart()
+            if session is not None:
+                self._update_session(session)
+            elif self._requests:
+                items = {request: request.work_item() for request in self._requests}
+                self._start_session().set_requests(self._requests, items)
 
     def add_urgent(self, request: Request) -> None:
         """Puts a request ahead of the present ones."""
@@ -169,65 +86,90 @@ class Pool:
         return self._live_session() is not None
 
     def is_ready(self, request: Request) -> bool:
+        """Whether a request's result has been received, so that `collect` would not wait."""
         session = self._live_session()
-        return bool(session and request in session.submitted and session.submitted[request].result)
+        if session is None:
+            return False
+        submission = session.submissions.get(request)
+        return submission is not None and submission.result is not None
 
     @contextmanager
-    def collect(self, request: Request) -> Iterator[tuple[WorkItem, WorkResult, memoryview]]:
-        """Waits for a listed request. Its memory is valid until the context ends."""
+    def collect(self, request: Request) -> Iterator[Collected]:
+        """Waits for a request, and takes it off the list. Its memory is valid until the context ends."""
         with self._stopping_on_error():
             session = self._wait(request)
-        submitted = session.submitted.pop(request)
+        submission = session.submissions.pop(request)
         self._requests.remove(request)
-        item = submitted.item
-        assert submitted.result
+        item = submission.item
+        assert submission.result is not None
         try:
-            yield item, submitted.result, session.arena.view(item.offset, item.rows * item.row_bytes)
+            yield Collected(item, submission.result, session.arena.view(item.offset, item.rows * item.row_bytes))
         finally:
             session.arena.release(item.offset)
 
-    def stop(self, grace: float = 2.0) -> str:
-        """Ends the processes, and says how the supervisor ended."""
+    def stop(self, grace: float = STOP_SECONDS) -> str:
+        """Ends the processes, and forgets the requests. Returns a phrase that says how the supervisor ended."""
         session = self._live_session()
-        self._session, self._requests = None, []
+        self._session = None
+        self._requests = []
         if session is None:
             return ""
-        if self._finalizer:
+        if self._finalizer is not None:
             self._finalizer.cancel()
         return session.end(grace)
 
-    def _live_session(self) -> _Session | None:
+    def _live_session(self) -> Session | None:
         # A session that came through a fork belongs to the parent.
-        return self._session if self._session and self._session.owner == os.getpid() else None
+        if self._session is None or self._session.owner_pid != os.getpid():
+            return None
+        return self._session
 
-    def _start(self) -> _Session:
-        timeout = math.inf if not self._timeout or "pydevd" in sys.modules else self._timeout
-        self._session = _Session(dict(self._jobs), self._start_method or default_start_method(), timeout)
-        # Unlike atexit, this also runs in a child of multiprocessing, and before that joins its own children.
+    def _start_session(self) -> Session:
+        is_debugging = "pydevd" in sys.modules  # the debugger of PyCharm and VS Code
+        timeout = math.inf
+        if self._timeout and not is_debugging:
+            timeout = self._timeout
+        start_method = self._start_method or default_start_method()
+        self._session = Session(dict(self._jobs), start_method, timeout)
+        # Unlike atexit, this also runs in a child of multiprocessing, and before that child joins its own children.
         self._finalizer = multiprocessing.util.Finalize(self, self._session.end, exitpriority=10)
         return self._session
 
-    def _restart(self, grace: float = 2.0) -> str:
+    def _update_session(self, session: Session) -> None:
+        """Sends the requests to a running session, or restarts the pool if its workers lack one of their jobs."""
+        new_items = {request: request.work_item() for request in self._requests if request not in session.submissions}
+        if all(item.job in session.job_numbers for item in new_items.values()):
+            session.set_requests(self._requests, new_items)
+        else:
+            self._restart()
+
+    def _restart(self, grace: float = STOP_SECONDS) -> str:
+        """Starts a new session with the same requests. Returns a phrase that says how the old supervisor ended."""
         requests = self._requests
         exit_reason = self.stop(grace)
         self.set_requests(requests)
         return exit_reason
 
-    def _wait(self, request: Request) -> _Session:
-        for _ in range(_RESTARTS):
+    def _wait(self, request: Request) -> Session:
+        """Waits for a request, and returns the session that has its result. A supervisor that fails is replaced."""
+        for _ in range(_MOST_SUPERVISOR_FAILURES):
             session = self._session
-            assert session
+            assert session is not None
             if session.wait(request):
                 return session
-            stuck = not session.channel.ended and session.child.wait(0) is None
-            exit_reason = self._restart(grace=0 if stuck else 0.5)
-            exit_reason = "stopped responding" if stuck else exit_reason
+            if session.is_supervisor_alive():
+                self._restart(grace=0)
+                exit_reason = "stopped responding"
+            else:
+                exit_reason = self._restart(grace=_EXIT_SECONDS)
             log.warning("The loader's supervisor (pid %d) %s. A new one was started.", session.child.pid, exit_reason)
-        raise RuntimeError(f"The loader's supervisor failed {_RESTARTS} times in a row; the last one {exit_reason}.")
+        raise RuntimeError(
+            f"The loader's supervisor failed {_MOST_SUPERVISOR_FAILURES} times in a row; the last one {exit_reason}."
+        )
 
     @contextmanager
     def _stopping_on_error(self) -> Iterator[None]:
-        """Ctrl-C can land in the middle of a message, so a session that it interrupts is never used again."""
+        """Stops the pool on any exception. Ctrl-C can land in mid-message, which leaves the session unusable."""
         try:
             yield
         except BaseException:

@@ -1,4 +1,7 @@
-"""Sends any result from a worker to the trainer's process. Its arrays go through shared memory where they fit."""
+"""Sends any result from a worker to the trainer's process. Its arrays go through shared memory where they fit.
+
+This uses pickle's out-of-band buffers (protocol 5), which keep the bytes of arrays apart from the pickle itself.
+"""
 
 import io
 import pickle
@@ -8,79 +11,127 @@ import cloudpickle
 import numpy as np
 import torch
 
-_SMALL = 512
+from lit_loaders._base.rounding import round_up
+
+_PROTOCOL = 5
+# A smaller array stays inside the pickle.
+_LEAST_SHARED_BYTES = 512
+_ALIGNMENT = 64
+
+# An array's (start, stop) in shared memory, or its bytes if it did not fit there.
+Span = tuple[int, int] | bytearray
 
 
 class SerializedBatch(NamedTuple):
-    """A pickled result. `spans` has each array's place in shared memory, or its bytes; `needed` is their total size."""
+    """A pickled result.
+
+    Attributes:
+        pickled: The pickle, without the bytes of its larger arrays.
+        spans: The location of each of those arrays.
+        needed: The bytes of shared memory that would hold them all.
+    """
 
     pickled: bytes
-    spans: list[tuple[int, int] | bytearray]
+    spans: list[Span]
     needed: int
 
 
-def _tensor(array: np.ndarray, dtype: torch.dtype, axes: tuple[int, ...]) -> torch.Tensor:
-    return torch.from_numpy(array if array.flags.writeable else array.copy()).view(dtype).permute(axes)
+def serialize(value: Any, memory: memoryview) -> SerializedBatch:
+    """Pickles a result, and writes its arrays and tensors into `memory`."""
+    try:
+        return _serialize_with(_TensorPickler, value, memory)
+    except (pickle.PicklingError, AttributeError):  # a class that cannot be imported by name
+        return _serialize_with(_TensorCloudPickler, value, memory)
 
 
-def _reduce(value: Any) -> Any:
-    """torch would pickle a tensor's whole storage, which for a row of a TensorDataset is the whole dataset."""
-    if isinstance(value, torch.Tensor) and value.layout == torch.strided and value.is_cpu and not value.is_quantized:
-        plain = value.detach().as_subclass(torch.Tensor).resolve_conj().resolve_neg()
-        order = sorted(range(plain.ndim), key=plain.stride().__getitem__, reverse=True)
-        dense = plain.permute(order).contiguous()
-        array = (dense.view(torch.int16) if dense.dtype == torch.bfloat16 else dense).numpy()
-        rebuild = _tensor, (array, plain.dtype, tuple(order.index(axis) for axis in range(plain.ndim)))
-        return rebuild if type(value) is torch.Tensor else NotImplemented
-    if type(value) is np.ndarray and not value.flags.forc and not value.dtype.hasobject:
-        return np.asarray, (value.copy(),)
-    return NotImplemented
+def deserialize(serialized: SerializedBatch, memory: memoryview, copy: bool) -> Any:
+    """Unpickles a result. Without `copy`, its arrays are views that are valid only as long as `memory` is."""
+    buffers = []
+    for span in serialized.spans:
+        buffer: Any = span
+        if isinstance(span, tuple):
+            start, stop = span
+            buffer = memory[start:stop]
+        if copy:
+            buffer = np.array(buffer)
+        buffers.append(buffer)
+    return pickle.loads(serialized.pickled, buffers=buffers)
 
 
-class _Pickler(pickle.Pickler):
+def _serialize_with(pickler_class: type[pickle.Pickler], value: Any, memory: memoryview) -> SerializedBatch:
+    stream = io.BytesIO()
+    writer = _BufferWriter(memory)
+    pickler_class(stream, _PROTOCOL, buffer_callback=writer.write).dump(value)
+    return SerializedBatch(stream.getvalue(), writer.spans, writer.needed_bytes)
+
+
+class _BufferWriter:
+    """Writes a pickle's out-of-band buffers into shared memory, one after another."""
+
+    def __init__(self, memory: memoryview) -> None:
+        self._memory = memory
+        self.spans: list[Span] = []
+        self.needed_bytes = 0
+
+    def write(self, buffer: pickle.PickleBuffer) -> bool:
+        """Pickle's `buffer_callback`. It returns True for a buffer that should stay inside the pickle."""
+        data = buffer.raw()
+        if len(data) < _LEAST_SHARED_BYTES:
+            return True
+        start = self.needed_bytes
+        stop = start + len(data)
+        self.needed_bytes = round_up(stop, _ALIGNMENT)
+        if stop <= len(self._memory):
+            self._memory[start:stop] = data
+            self.spans.append((start, stop))
+        else:
+            self.spans.append(bytearray(data))
+        return False
+
+
+class _TensorPickler(pickle.Pickler):
     """A pickler that sends tensors as numpy arrays."""
 
     def reducer_override(self, value: Any) -> Any:
         return _reduce(value)
 
 
-class _CloudPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """The same, for results whose classes cannot be imported by name."""
+class _TensorCloudPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """A cloudpickle pickler that sends tensors as numpy arrays, for classes that cannot be imported by name."""
 
     def reducer_override(self, value: Any) -> Any:
-        reduced = _reduce(value)
-        return super().reducer_override(value) if reduced is NotImplemented else reduced
+        reduction = _reduce(value)
+        if reduction is NotImplemented:
+            return super().reducer_override(value)
+        return reduction
 
 
-def serialize(value: Any, memory: memoryview) -> SerializedBatch:
-    try:
-        return _serialize(_Pickler, value, memory)
-    except (pickle.PicklingError, AttributeError):  # a class that cannot be imported by name
-        return _serialize(_CloudPickler, value, memory)
+def _reduce(value: Any) -> Any:
+    """Reduces a tensor or an array to contiguous bytes, which alone go out of band. Else returns NotImplemented."""
+    if type(value) is torch.Tensor and value.layout == torch.strided and value.is_cpu and not value.is_quantized:
+        return _reduce_tensor(value)
+    if type(value) is np.ndarray and not value.flags.forc and not value.dtype.hasobject:
+        # It is contiguous in neither Fortran nor C order.
+        return np.asarray, (value.copy(),)
+    return NotImplemented
 
 
-def _serialize(pickler: type[pickle.Pickler], value: Any, memory: memoryview) -> SerializedBatch:
-    spans: list[tuple[int, int] | bytearray] = []
-    used = 0
+def _reduce_tensor(tensor: torch.Tensor) -> tuple[Any, ...]:
+    """Reduces a tensor to an array of its own elements, and keeps its memory format, such as channels_last.
 
-    def place(buffer: pickle.PickleBuffer) -> bool:
-        nonlocal used
-        data = buffer.raw()
-        if len(data) < _SMALL:
-            return True
-        start, stop = used, used + len(data)
-        used = -(-stop // 64) * 64
-        if stop <= len(memory):
-            memory[start:stop] = data
-        spans.append((start, stop) if stop <= len(memory) else bytearray(data))
-        return False
-
-    stream = io.BytesIO()
-    pickler(stream, 5, buffer_callback=place).dump(value)
-    return SerializedBatch(stream.getvalue(), spans, used)
+    torch would pickle the tensor's whole storage, which for a row of a TensorDataset is the whole dataset.
+    """
+    tensor = tensor.detach().resolve_conj().resolve_neg()
+    strides = tensor.stride()
+    memory_order = sorted(range(tensor.ndim), key=strides.__getitem__, reverse=True)
+    original_order = tuple(memory_order.index(axis) for axis in range(tensor.ndim))
+    contiguous = tensor.permute(memory_order).contiguous()
+    if contiguous.dtype == torch.bfloat16:  # numpy lacks this type
+        contiguous = contiguous.view(torch.int16)
+    return _rebuild_tensor, (contiguous.numpy(), tensor.dtype, original_order)
 
 
-def deserialize(serialized: SerializedBatch, memory: memoryview, copy: bool) -> Any:
-    """The result again. Without `copy`, its arrays are views that are valid only as long as `memory` is."""
-    buffers: list[Any] = [memory[slice(*span)] if isinstance(span, tuple) else span for span in serialized.spans]
-    return pickle.loads(serialized.pickled, buffers=[np.array(buffer) for buffer in buffers] if copy else buffers)
+def _rebuild_tensor(array: np.ndarray, dtype: torch.dtype, axes: tuple[int, ...]) -> torch.Tensor:
+    if not array.flags.writeable:
+        array = array.copy()
+    return torch.from_numpy(array).view(dtype).permute(axes)

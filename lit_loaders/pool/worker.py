@@ -17,11 +17,12 @@ from lit_loaders._base.startup import long_lived_imports
 from lit_loaders.pool.arena import Arena, ProgressTable
 from lit_loaders.pool.channel import Channel
 from lit_loaders.pool.launch import die_with_parent
-from lit_loaders.pool.messages import NO_ROW, Job, Task, TaskReport
+from lit_loaders.pool.messages import NO_ROW, READY, Job, Task, TaskReport
 from lit_loaders.pool.threads import limit_torch_threads
 
+# The signal with which the supervisor asks a worker for its stack trace. Windows lacks it.
 STACK_SIGNAL = getattr(signal, "SIGVTALRM", None)
-READY = "ready"
+_IDLE_WAIT_SECONDS = 60
 
 
 def serve(
@@ -29,58 +30,83 @@ def serve(
     arena_file: int,
     stack_file: int,
     worker: int,
-    supervisor: int,
+    supervisor_pid: int,
     jobs: Mapping[int, Job] | bytes,
 ) -> None:
-    _end_with(supervisor)
-    # faulthandler writes from C, so it answers even while native code holds the GIL.
-    # If it was enabled in the parent, enabling it again would not displace handlers that were installed since.
-    faulthandler.disable()
-    faulthandler.enable(stack_file)
-    if STACK_SIGNAL:
-        faulthandler.register(STACK_SIGNAL, stack_file, all_threads=True)
+    """The main function of worker number `worker`. Any crash leaves its stack trace in `stack_file`."""
+    _exit_with_supervisor(supervisor_pid)
+    _send_stack_traces_to(stack_file)
     try:
-        with long_lived_imports():
-            loaded: Mapping[int, Job] = pickle.loads(jobs) if isinstance(jobs, bytes) else jobs
+        loaded_jobs = _load_jobs(jobs)
         limit_torch_threads()
-        _work(Channel(connection), Arena(arena_file), worker, loaded)
+        _work(Channel(connection), Arena(arena_file), worker, loaded_jobs)
     except Exception:
         os.write(stack_file, traceback.format_exc().encode(errors="backslashreplace"))
         os._exit(1)
 
 
 def _work(channel: Channel, arena: Arena, worker: int, jobs: Mapping[int, Job]) -> None:
+    """Runs tasks until the supervisor closes the socket. Stack traces are cut at this function, by its name."""
     enter_row = functools.partial(ProgressTable(arena.descriptor).enter_row, worker)
     tasks: deque[Task] = deque()
     channel.send(READY)
     while not channel.ended:
         if channel.unsent or not tasks:
-            channel.wait(60)
-        for task in map(Task.from_message, channel.receive()):
+            channel.wait(_IDLE_WAIT_SECONDS)
+        for message in channel.receive():
+            task = Task.from_message(message)
             tasks.append(task)
             jobs[task.item.job].start_reads(task)
-        if tasks and not channel.unsent and not channel.ended:
-            task = tasks.popleft()
-            item, job = task.item, jobs[task.item.job]
-            began = time.perf_counter()
-            memory = arena.view(item.offset + task.start * item.row_bytes, (task.stop - task.start) * item.row_bytes)
-            result = job.run(task, worker, memory, enter_row)
-            enter_row(NO_ROW)
-            channel.send(tuple(TaskReport(result, time.perf_counter() - began, job.waits_on_reads)))
+        # The last report must be sent in full first, or a crash in this task would be blamed on the last one.
+        if not tasks or channel.unsent or channel.ended:
+            continue
+
+        task = tasks.popleft()
+        job = jobs[task.item.job]
+        start_time = time.perf_counter()
+        result = job.run(task, worker, _memory_of(task, arena), enter_row)
+        enter_row(NO_ROW)
+        report = TaskReport(result, time.perf_counter() - start_time, job.waits_on_reads)
+        channel.send(tuple(report))  # a plain tuple pickles faster
 
 
-def _end_with(supervisor: int) -> None:
+def _memory_of(task: Task, arena: Arena) -> memoryview:
+    """The part of the arena that belongs to a task's rows."""
+    item = task.item
+    offset = item.offset + task.start * item.row_bytes
+    size = (task.stop - task.start) * item.row_bytes
+    return arena.view(offset, size)
+
+
+def _load_jobs(jobs: Mapping[int, Job] | bytes) -> Mapping[int, Job]:
+    if not isinstance(jobs, bytes):
+        return jobs
+    with long_lived_imports():
+        unpickled: Mapping[int, Job] = pickle.loads(jobs)
+    return unpickled
+
+
+def _send_stack_traces_to(stack_file: int) -> None:
+    """Has faulthandler write the stack on a crash and on STACK_SIGNAL. It works even while C code holds the GIL."""
+    # If it was enabled in the parent, enabling it again would not displace handlers that were installed since.
+    faulthandler.disable()
+    faulthandler.enable(stack_file)
+    if STACK_SIGNAL is not None:
+        faulthandler.register(STACK_SIGNAL, stack_file, all_threads=True)
+
+
+def _exit_with_supervisor(supervisor_pid: int) -> None:
     """Makes sure that this process ends with the supervisor, even in the middle of a sample."""
     die_with_parent()
     if sys.platform == "win32":
         return  # a parent's id never changes there; the closed socket ends the worker
-    if os.getppid() != supervisor:
+    if os.getppid() != supervisor_pid:  # it has died already
         os._exit(0)
     if sys.platform != "linux":
-        threading.Thread(target=_exit_when_orphaned, args=(supervisor,), daemon=True).start()
+        threading.Thread(target=_exit_when_orphaned, args=(supervisor_pid,), daemon=True).start()
 
 
-def _exit_when_orphaned(parent: int) -> None:
-    while os.getppid() == parent:
+def _exit_when_orphaned(parent_pid: int) -> None:
+    while os.getppid() == parent_pid:
         time.sleep(1)
     os._exit(0)
