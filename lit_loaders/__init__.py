@@ -82,13 +82,19 @@ _EXPORTS = {
 }
 __all__ = sorted(_EXPORTS)
 
+# Old pickles and saved configs name modules that have moved.
 sys.meta_path.append(OldModuleImporter())
 
 
-def __getattr__(name: str) -> Any:
+def _import_export(name: str) -> Any:
     if name not in _EXPORTS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_EXPORTS[name]}"), name)
+    module = importlib.import_module(f"{__name__}.{_EXPORTS[name]}")
+    return getattr(module, name)
+
+
+if not TYPE_CHECKING:  # a type checker that saw this would accept any misspelt import
+    __getattr__ = _import_export
 
 
 def __dir__() -> list[str]:

@@ -9,7 +9,7 @@ defaults:
 seed: 0
 # A checkpoint to resume from.
 ckpt_path: null
-# What best.ckpt and early stopping go by: val_acc or val_loss. By default it is val_acc, or val_loss for multi-label data.
+# The metric for best.ckpt and early stopping: val_acc or val_loss. By default it is val_acc, or val_loss for multi-label data.
 monitor: null
 # Stops after this many validations without improvement.
 early_stopping: null

@@ -1,1 +1,1 @@
-"""The DataModules: from the user's arguments and hooks to loaders, under a Trainer or without one."""
+"""The LightningDataModules: their arguments, hooks and hyperparameters, and their life cycle under a Trainer."""

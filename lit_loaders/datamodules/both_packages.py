@@ -1,8 +1,9 @@
-"""Base classes that serve a Trainer of `pytorch_lightning` as well as one of `lightning.pytorch`.
+"""Base classes that work with a Trainer of `pytorch_lightning` as well as one of `lightning.pytorch`.
 
 The two packages hold the same code, and each accepts only its own classes. `lightning` depends on the other.
 """
 
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import lightning.pytorch
@@ -16,8 +17,17 @@ else:
         pytorch_lightning = lightning.pytorch
 
 
-class _HookOfTrainersPackage:
-    """A hook that is that of the running Trainer's package.
+def _package_of(trainer: object) -> ModuleType:
+    """The package that a Trainer comes from. Without a Trainer, it is `lightning.pytorch`."""
+    # The Trainer's own class may be a user's subclass, so its loop is asked.
+    loop = getattr(trainer, "fit_loop", None)
+    if type(loop).__module__.startswith("pytorch_lightning."):
+        return pytorch_lightning
+    return lightning.pytorch
+
+
+class _DefaultHook:
+    """A descriptor that gives a hook's default implementation, from the package of the DataModule's Trainer.
 
     A Trainer would take the other package's hook for an override, and then call it instead of the model's.
     """
@@ -25,14 +35,17 @@ class _HookOfTrainersPackage:
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, instance: Any, owner: type) -> Any:
-        loop = getattr(getattr(instance, "trainer", None), "fit_loop", None)
-        package = pytorch_lightning if type(loop).__module__.startswith("pytorch_lightning.") else lightning.pytorch
-        return getattr(package.LightningDataModule, self._name).__get__(instance, owner)
+    def __get__(self, datamodule: Any, owner: type) -> Any:
+        package = _package_of(getattr(datamodule, "trainer", None))
+        hook = getattr(package.LightningDataModule, self._name)
+        return hook.__get__(datamodule, owner)
 
 
-def _bases(name: str) -> list[type]:
-    return list(dict.fromkeys(getattr(package, name) for package in (lightning.pytorch, pytorch_lightning)))
+def _classes_named(name: str) -> list[type]:
+    """The class of this name from each package that is installed."""
+    if pytorch_lightning is lightning.pytorch:
+        return [getattr(lightning.pytorch, name)]
+    return [getattr(lightning.pytorch, name), getattr(pytorch_lightning, name)]
 
 
 if TYPE_CHECKING:
@@ -40,12 +53,12 @@ if TYPE_CHECKING:
     from lightning.pytorch import LightningDataModule as LightningDataModule
 else:
 
-    class LightningDataModule(*_bases("LightningDataModule")):
+    class LightningDataModule(*_classes_named("LightningDataModule")):
         """A LightningDataModule of both packages."""
 
-        on_before_batch_transfer = _HookOfTrainersPackage()
-        transfer_batch_to_device = _HookOfTrainersPackage()
-        on_after_batch_transfer = _HookOfTrainersPackage()
+        on_before_batch_transfer = _DefaultHook()
+        transfer_batch_to_device = _DefaultHook()
+        on_after_batch_transfer = _DefaultHook()
 
-    class Callback(*_bases("Callback")):
+    class Callback(*_classes_named("Callback")):
         """A Callback of both packages."""

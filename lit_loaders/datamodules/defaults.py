@@ -1,53 +1,55 @@
-"""Which arguments the user left at their defaults, where that means something else than passing the same value.
+"""Finds the arguments of a DataModule that were not given.
 
-The size and the statistics follow the training transform unless they are given, and 224 may well be given on purpose.
+`image_size`, `mean`, `std` and `channels_last` follow the training transform unless they are given. Their default is
+None, which means "not given", because a usual value such as 224 may well be given on purpose.
 """
 
 import functools
 import inspect
-import re
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
-
-from hydra.core.hydra_config import HydraConfig
 
 from lit_loaders import _compat
 from lit_loaders._base.serialization import plain_values
 
-F = TypeVar("F", bound=Callable[..., None])
-TRACKED = frozenset({"image_size", "mean", "std", "channels_last"})
-# Nobody writes this many arguments at their defaults by hand.
-_SIGN_OF_A_CONFIG = 15
-
-
-def left_at_default(passed: Mapping[str, Any], defaults: Mapping[str, Any]) -> frozenset[str]:
-    """The tracked arguments that a call leaves to their defaults.
-
-    Hydra and LightningCLI pass every argument. There, a default value counts as given only on the command line.
-    """
-    plain, usual = plain_values(passed, list), plain_values(defaults, list)
-    repeated = {name for name, value in plain.items() if name in usual and value == usual[name]}
-    if len(repeated) < _SIGN_OF_A_CONFIG:
-        return TRACKED.difference(passed)
-    words = [*sys.argv[1:], *(HydraConfig.get().overrides.task if HydraConfig.initialized() else ())]
-    overridden = {found[1] for word in words if (found := re.match(r"[-+]*(?:\w+\.)*(\w+)(?:=|$)", word))}
-    return TRACKED.difference(passed.keys() - repeated, overridden) | {_compat.FROM_OLD_CONFIG}
+ConstructorT = TypeVar("ConstructorT", bound=Callable[..., None])
 
 
 def defaults_of(function: Callable[..., Any]) -> dict[str, Any]:
-    parameters = inspect.signature(function).parameters
-    return {name: one.default for name, one in parameters.items() if one.default is not one.empty}
+    """The default value of each parameter that has one."""
+    defaults = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.default is not parameter.empty:
+            defaults[name] = parameter.default
+    return defaults
 
 
-def notes_defaults(constructor: F) -> F:
-    """Makes a constructor set `_defaulted` first. Its own code cannot tell a default from the same value passed."""
-    defaults = defaults_of(constructor)
+def names_not_given(keywords: Mapping[str, Any], usual_values: Mapping[str, Any]) -> frozenset[str]:
+    """The names in `usual_values` for which a call with these keyword arguments gives no value."""
+    passed = {name: keywords[name] for name in usual_values if keywords.get(name) is not None}
+    not_given = usual_values.keys() - passed.keys()
+
+    if _compat.is_old_config(keywords, frozenset(usual_values)):
+        # Such a config has the usual value in place of None. It has lists in place of tuples.
+        usual = plain_values(usual_values, list)
+        for name, value in plain_values(passed, list).items():
+            if value == usual[name]:
+                not_given.add(name)
+        not_given.add(_compat.FROM_OLD_CONFIG)
+    return frozenset(not_given)
+
+
+def records_names_not_given(constructor: ConstructorT) -> ConstructorT:
+    """Makes a DataModule's constructor set `_defaulted` first.
+
+    An old config is recognised by the keywords that it passes, which the constructor's own code cannot see.
+    """
 
     @functools.wraps(constructor)
-    def noting(self: Any, *arguments: Any, **settings: Any) -> None:
-        vars(self)["_defaulted"] = left_at_default(settings, defaults)
-        constructor(self, *arguments, **settings)
+    def record_and_construct(self: Any, *arguments: Any, **keywords: Any) -> None:
+        self._defaulted = names_not_given(keywords, self._usual_values)
+        constructor(self, *arguments, **keywords)
 
-    noting.__signature__ = inspect.signature(constructor)  # type: ignore[attr-defined]
-    return cast(F, noting)
+    # Lightning reads the parameters with getfullargspec, which does not look through functools.wraps.
+    record_and_construct.__signature__ = inspect.signature(constructor)  # type: ignore[attr-defined]
+    return cast(ConstructorT, record_and_construct)

@@ -1,8 +1,9 @@
-"""A DataModule's arguments as Lightning hyperparameters: shown, logged, saved, and used to make it again."""
+"""Shows, logs and saves a DataModule's arguments as Lightning hyperparameters, and loads it from a checkpoint."""
 
+import inspect
 import os
-from collections.abc import Iterable, MutableMapping
-from typing import IO, Any
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from typing import IO, Any, ClassVar
 
 import torch
 from lightning.fabric.utilities.data import AttributeDict
@@ -12,18 +13,20 @@ from lit_loaders._base.notices import Notice
 from lit_loaders._base.serialization import plain_values, without_secrets
 from lit_loaders._base.text import listing
 from lit_loaders.datamodules import checkpoints, lightning
-from lit_loaders.datamodules.both_packages import LightningDataModule
-from lit_loaders.datamodules.saved_arguments import SavedArguments, constructor_call, store
+from lit_loaders.datamodules.saved_arguments import SavedArguments, store
+from lit_loaders.datamodules.trainer_state import has_trained
+from lit_loaders.engine.config import USUAL_VALUES
 
-_KEY = LightningDataModule.CHECKPOINT_HYPER_PARAMS_KEY
+# A hyperparameter is logged with this prefix if the model has another value under the same name.
+_LOGGED_PREFIX = "data."
 
 
-class _WriteThrough(AttributeDict):
+class _WriteThroughDict(AttributeDict):
     """A copy of a DataModule's hyperparameters that passes each assignment on to `write`."""
 
-    def __init__(self, values: dict[str, Any], write: Any) -> None:
+    def __init__(self, values: dict[str, Any], write: Callable[[str, Any], None]) -> None:
         super().__init__(values)
-        vars(self)["_write"] = write
+        object.__setattr__(self, "_write", write)  # AttributeDict would make it an item
 
     def __reduce__(self) -> tuple[Any, ...]:
         return AttributeDict, (dict(self),)
@@ -37,54 +40,64 @@ class _WriteThrough(AttributeDict):
             self[name] = value
 
 
-class HyperparametersBase(LightningDataModule):
+class HyperparametersBase(lightning.HparamsObserver):
     """The base of ImageDataModule that gives Lightning its arguments, as plain values and without credentials.
 
-    A subclass that calls `save_hyperparameters` finds in `hparams` just what it saved. Checkpoints and logs get both.
+    A subclass that calls `save_hyperparameters` finds only the values that it saved in `hparams`. Checkpoints and logs
+    get those as well as the arguments.
     """
 
-    _saves_own = False
-    _defaulted: frozenset[str] = frozenset()  # see defaults.py
-    # A shard is one process's own, so it is never saved.
+    # The value of each argument that may be left out, while it is not given. See defaults.py.
+    _usual_values: ClassVar[Mapping[str, Any]] = USUAL_VALUES
+    # The names of those that are not given.
+    _defaulted: frozenset[str] = frozenset()
+    # The arguments that are neither saved nor logged. A shard belongs to one process.
     _ignored = frozenset({"shard"})
 
     def __init__(self, arguments: dict[str, Any]) -> None:
         super().__init__()
-        self._log_hyperparams = not self._saves_own
         self._initial = plain_values(arguments)
-        self._call = store({name: value for name, value in (constructor_call(self) or {}).items() if name in arguments})
+        outermost_call = lightning.constructor_call(self) or {}
+        self._call = store({name: value for name, value in outermost_call.items() if name in arguments})
 
     def _arguments(self) -> dict[str, Any]:
+        """The present value of each argument."""
         raise NotImplementedError
 
     def _restore_later(self, state: dict[str, Any], overridden: Iterable[str]) -> None:
+        """Restores a checkpoint's state without reading any data."""
         raise NotImplementedError
 
     @property
     def hparams(self) -> MutableMapping[str, Any]:
-        """The arguments that are plain values, as they are now. Assigning to one sets the argument."""
-        if lightning.is_saving_checkpoint():
-            record = self._saved()
-            return without_secrets(super().hparams, self._secrets()) if record is None else record.hparams()
-        own = super().hparams
-        return (
-            own
-            if self._saves_own or "_initial" not in vars(self)
-            else _WriteThrough(plain_values(self._arguments()) | dict(own), self._write)
-        )
+        """The present value of each argument that is a plain value. Assigning to one sets the argument."""
+        subclass_hparams = super().hparams
+        if lightning.is_collecting_hparams():
+            if self._has_saved_config_object():
+                safe_config: MutableMapping[str, Any] = without_secrets(subclass_hparams, self._secrets())
+                return safe_config
+            return self._saved_arguments().hparams()
+
+        is_constructed = hasattr(self, "_initial")
+        if self._saves_own or not is_constructed:
+            return subclass_hparams
+        values = plain_values(self._arguments()) | dict(subclass_hparams)
+        return _WriteThroughDict(values, self._write_hparam)
 
     @property
     def hparams_initial(self) -> AttributeDict:
-        """What loggers record. A name that the model has with another value gets the prefix "data."."""
-        found = plain_values(super().hparams_initial, list, self._secrets(), fallback=str)
-        if not lightning.has_trained(self.trainer):  # MLflow refuses a second value within one run
-            arguments = plain_values(self._kept(self._arguments()), list)
-            found = arguments | found | {name: arguments[name] for name in self._changed() & arguments.keys()}
-        model = getattr(getattr(self.trainer, "lightning_module", None), "hparams_initial", {})
-        for name in found.keys() & model.keys() - {"_class_path"}:  # Lightning would refuse to log either
-            if type(model[name]) is not type(found[name]) or model[name] != found[name]:
-                found[f"data.{name}"] = found.pop(name)
-        return AttributeDict(found)
+        """The hyperparameters that loggers record. One that the model has with another value has the prefix "data."."""
+        logged = plain_values(super().hparams_initial, list, self._secrets(), fallback=str)
+        if not has_trained(self.trainer):  # MLflow refuses a second value within one run
+            arguments = plain_values(self._without_ignored(self._arguments()), list)
+            logged = arguments | logged
+            for name in self._changed_arguments() & arguments.keys():
+                logged[name] = arguments[name]
+
+        model = getattr(self.trainer, "lightning_module", None)
+        for name in _conflicting_names(logged, getattr(model, "hparams_initial", {})):
+            logged[_LOGGED_PREFIX + name] = logged.pop(name)
+        return AttributeDict(logged)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -107,24 +120,29 @@ class HyperparametersBase(LightningDataModule):
             weights_only: False allows objects of any class in the checkpoint, which can run code as they load.
             **kwargs: Arguments that replace the saved ones.
         """
-        checkpoint = lightning.read_checkpoint(checkpoint_path, map_location, hparams_file, weights_only)
+        hparams_key = cls.CHECKPOINT_HYPER_PARAMS_KEY
+        checkpoint = lightning.read_checkpoint(checkpoint_path, map_location=map_location, weights_only=weights_only)
+        if hparams_file is not None:
+            checkpoint[hparams_key] = _without_prefixes(lightning.read_hparams_file(hparams_file))
         state = checkpoints.find_state(checkpoint) or {}
-        record = SavedArguments(**state["arguments"]) if state.get("arguments") else None
-        if record:
-            record = record if hparams_file is None else record.updated(checkpoint[_KEY])
-            checkpoint[_KEY] = record.for_constructor(cls, cls.__qualname__ in checkpoint, kwargs, weights_only)
-        data: Self = lightning.construct(cls, checkpoint, kwargs)
-        if record:
-            for name, value in record.to_assign(data._arguments(), kwargs, data._changed()).items():
-                setattr(data, name, value)
-            data._defaulted = frozenset(state.get("defaulted", ())).difference(kwargs, record.changed)
-            if lost := record.lost(data._arguments(), kwargs):
-                Notice.warning(
-                    "arguments-not-saved", f"A checkpoint cannot hold {listing(lost)}. Pass them to this call."
-                ).emit()
+
+        datamodule: Self
+        if state.get("arguments"):
+            saved = SavedArguments(**state["arguments"])
+            edits = {} if hparams_file is None else saved.edits_in(checkpoint[hparams_key])
+            saved = saved.with_edits(edits)
+            checkpoint[hparams_key] = saved.for_constructor(
+                cls, kwargs, is_same_class=cls.__qualname__ in checkpoint, weights_only=weights_only
+            )
+            datamodule = lightning.construct(cls, checkpoint, kwargs)
+            datamodule._restore_arguments(saved, kwargs)
+            datamodule._restore_defaulted(state.get("defaulted", ()), edits | kwargs)
+        else:
+            datamodule = lightning.construct(cls, checkpoint, kwargs)
+
         if state:
-            data._restore_later(state, kwargs)
-        return data
+            datamodule._restore_later(state, kwargs)
+        return datamodule
 
     def remove_ignored_hparams(self, ignore_list: list[str]) -> None:
         """Leaves arguments out of checkpoints and logs. `save_hyperparameters(ignore=...)` calls this.
@@ -136,38 +154,86 @@ class HyperparametersBase(LightningDataModule):
         for name in ignore_list:
             super().hparams.pop(name, None)
 
+    def _restore_arguments(self, saved: SavedArguments, overrides: Mapping[str, Any]) -> None:
+        """Assigns the saved arguments that the constructor has not restored, and warns of those that were lost."""
+        assignments = saved.to_assign(self._arguments(), overrides, self._changed_arguments())
+        for name, value in assignments.items():
+            setattr(self, name, value)
+
+        missing = saved.still_missing(self._arguments(), overrides)
+        if missing:
+            message = f"A checkpoint cannot hold {listing(missing)}. Pass them to this call."
+            Notice.warning("arguments-not-saved", message).emit()
+
+    def _restore_defaulted(self, saved_names: Iterable[str], overrides: Mapping[str, Any]) -> None:
+        """Restores the names that were not given. The constructor got a value for each, and took it as given."""
+        reset_names = {name for name, value in overrides.items() if value is None} & self._defaulted
+        self._defaulted = frozenset(saved_names).difference(overrides).union(reset_names)
+
     def _state_for_checkpoint(self) -> dict[str, Any]:
-        """The arguments, for Lightning only: otherwise a state is the same whatever the workers or the cache."""
-        record = self._saved() if lightning.is_collecting_state() else None
-        return {"arguments": vars(record), "defaulted": sorted(self._defaulted)} if record else {}
+        """The arguments, as a part of `state_dict`.
 
-    def _saved(self) -> SavedArguments | None:
-        """None where a subclass has saved one config object, which Lightning passes back to it whole."""
-        own = super().hparams
-        if not isinstance(own, dict) or getattr(self, "_hparams_name", None) not in (None, "kwargs"):
-            return None
-        call = self._kept(self._call) | store(own, self._secrets(), may_pickle=True)
-        return SavedArguments(store(self._kept(self._arguments())), call, list(own), sorted(self._changed()))
+        Only Lightning gets them. For any other caller, a state is the same whatever the workers or the cache.
+        """
+        if not lightning.is_collecting_state() or self._has_saved_config_object():
+            return {}
+        return {"arguments": vars(self._saved_arguments()), "defaulted": sorted(self._defaulted)}
 
-    def _kept(self, values: dict[str, Any]) -> dict[str, Any]:
+    def _saved_arguments(self) -> SavedArguments:
+        subclass_hparams = super().hparams
+        return SavedArguments(
+            arguments=store(self._without_ignored(self._arguments())),
+            call=self._without_ignored(self._call) | store(subclass_hparams, self._secrets(), may_pickle=True),
+            own=list(subclass_hparams),
+            changed=sorted(self._changed_arguments()),
+        )
+
+    def _without_ignored(self, values: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in values.items() if name not in self._ignored}
 
-    def _changed(self) -> set[str]:
-        """The plain arguments that have been given another value since the base class's constructor ran."""
-        now = plain_values(self._arguments())
-        return {name for name, value in now.items() if self._initial.get(name, [value]) != value}
+    def _changed_arguments(self) -> set[str]:
+        """The names of the plain arguments that have got another value since ImageDataModule's constructor ran."""
+        current = plain_values(self._arguments())
+        return {name for name, value in current.items() if name not in self._initial or self._initial[name] != value}
 
     def _secrets(self) -> object:
         return self._arguments()["storage_options"]
 
-    def _write(self, name: str, value: Any) -> None:
+    def _write_hparam(self, name: str, value: Any) -> None:
         # A constructor that writes to hparams only means to record its own arguments there.
-        if name in self._arguments() and constructor_call(self) is None:
+        if name in self._arguments() and lightning.constructor_call(self) is None:
             super().hparams.pop(name, None)
             setattr(self, name, value)
         else:
             super().hparams[name] = value
 
-    def _set_hparams(self, hp: Any) -> None:
-        self._saves_own = True
-        super()._set_hparams(hp)
+    def _on_arguments_saved(self) -> None:
+        """Puts the usual value into `hparams` for each None that a config passed through a subclass's **kwargs."""
+        subclass_hparams = super().hparams
+        # The subclass may mean anything by None in a parameter of its own.
+        subclass_parameters = inspect.signature(type(self).__init__).parameters
+        for name, usual_value in self._usual_values.items():
+            is_none = name in subclass_hparams and subclass_hparams[name] is None
+            if is_none and name not in subclass_parameters:
+                subclass_hparams[name] = usual_value
+
+
+def _conflicting_names(hparams: Mapping[str, Any], model_hparams: Mapping[str, Any]) -> list[str]:
+    """The names that the model has with another value or type. Lightning would refuse to log either value."""
+    conflicts = []
+    for name, value in hparams.items():
+        if name not in model_hparams or name == "_class_path":
+            continue
+        model_value = model_hparams[name]
+        if type(model_value) is not type(value) or model_value != value:
+            conflicts.append(name)
+    return conflicts
+
+
+def _without_prefixes(logged: Mapping[str, Any]) -> dict[str, Any]:
+    """Logged hyperparameters under their own names. One that had the prefix replaces the model's of that name."""
+    hparams = {name: value for name, value in logged.items() if not name.startswith(_LOGGED_PREFIX)}
+    for name, value in logged.items():
+        if name.startswith(_LOGGED_PREFIX):
+            hparams[name.removeprefix(_LOGGED_PREFIX)] = value
+    return hparams

@@ -1,70 +1,99 @@
-"""ImageDataModule: the arguments and hooks that users see."""
+"""ImageDataModule, the public class. It holds the arguments and the hooks, and an Engine makes its loaders."""
 
 import contextlib
 import copy
 import html
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import torch
 from PIL import Image
-from torch.utils.data import Dataset, Sampler
+from torch.utils.data import Dataset
 from typing_extensions import Self
 
 from lit_loaders import _compat
 from lit_loaders._base.errors import UsageError, UsageTypeError
 from lit_loaders._base.notices import Notifier
-from lit_loaders._base.options import CacheOptions, DecodeOptions, PoolOptions, Shard
+from lit_loaders._base.options import PoolOptions
 from lit_loaders._base.serialization import from_plain
 from lit_loaders._base.splits import SPLITS, check_split
 from lit_loaders.catalog.catalog import Catalog
 from lit_loaders.catalog.store import SourceStore
 from lit_loaders.catalog.weighting import class_counts
-from lit_loaders.datamodules import lightning
-from lit_loaders.datamodules.defaults import defaults_of, notes_defaults
+from lit_loaders.datamodules.argument_types import (
+    ArgumentAttributes,
+    BatchTransform,
+    CacheArgument,
+    ChannelValues,
+    Data,
+    DecodeArgument,
+    EvalTransform,
+    ImageSize,
+    NumWorkers,
+    SamplingArgument,
+    ShardArgument,
+    Transform,
+)
+from lit_loaders.datamodules.defaults import defaults_of, records_names_not_given
 from lit_loaders.datamodules.hyperparameters import HyperparametersBase
 from lit_loaders.datamodules.lifecycle import Lifecycle
+from lit_loaders.datamodules.lightning import TrainerEnvironment
+from lit_loaders.datamodules.trainer_state import is_evaluating, is_running, reloads_dataloaders
 from lit_loaders.diagnostics.pictures import Tile, draw_grid
 from lit_loaders.diagnostics.report import Report
 from lit_loaders.diagnostics.stats import Skip
 from lit_loaders.engine import checkpoints
 from lit_loaders.engine.config import DataConfig
 from lit_loaders.engine.description import describe
-from lit_loaders.engine.engine import AnyLoader, Engine
+from lit_loaders.engine.engine import Engine
 from lit_loaders.engine.previewing import split_tiles
 from lit_loaders.engine.saved_preprocessing import PREPROCESSING
 from lit_loaders.engine.snapshot import DataSnapshot, FromCheckpoint
 from lit_loaders.engine.transform_choice import default_transform
+from lit_loaders.loading.loader import Loader
 from lit_loaders.loading.state import Seed, global_seed
 from lit_loaders.pool.pickling import CloudPickled
-from lit_loaders.samplers.orders import Sampling
-from lit_loaders.sources.base import Indexable, Source
+from lit_loaders.sources.base import Indexable
 from lit_loaders.sources.samples import ConcatSource
-from lit_loaders.transforms.base import Crop, Step
-from lit_loaders.transforms.crops import EvalCrop, PadCrop, TrainCrop
-from lit_loaders.transforms.mix import Mix
-from lit_loaders.transforms.normalization import IMAGENET_MEAN, IMAGENET_STD
-from lit_loaders.transforms.whole_image import WholeImage
 
-# LightningCLI tries the members of a union in turn, so their order matters. It misreads os.PathLike in a
-# union, and torch's classes with a subscript.
-Data = Source | Dataset | Sequence[Any] | Mapping[str, Any] | str | Path | Indexable | None  # type: ignore[type-arg]
-EvalTransform = EvalCrop | PadCrop | WholeImage | Crop | Literal[False] | Sequence[Any] | Step | None
-Transform = TrainCrop | EvalTransform
-Loaders = AnyLoader | list[AnyLoader]
+_SPLITS_OF_STAGE = {
+    None: SPLITS,
+    "fit": ("train", "valid"),
+    "validate": ("valid",),
+    "test": ("test",),
+    "predict": ("predict",),
+}
+# These may hold lambdas or local functions, which plain pickle refuses.
+_ARGUMENTS_WITH_CODE = (
+    "train_transform",
+    "eval_transform",
+    "batch_transform",
+    "collate_fn",
+    "worker_init_fn",
+    "decode",
+)
+# A preview loads plain batches of all the data, in this process.
+_PREVIEW_SETTINGS = {
+    "num_workers": 0,
+    "device": "cpu",
+    "pin_memory": False,
+    "shard": (0, 1),
+    "cache": None,
+    "eval_batch_size": None,
+    "extras": None,
+    "batch_keys": None,
+}
 
-_STAGES = {None: SPLITS, "fit": SPLITS[:2], "validate": ("valid",), "test": ("test",), "predict": ("predict",)}
-_PREVIEW_SETTINGS = {"num_workers": 0, "device": "cpu", "pin_memory": False, "shard": (0, 1)}
-_PREVIEW_SETTINGS |= dict.fromkeys(["cache", "eval_batch_size", "extras", "batch_keys"])
 
-
-class ImageDataModule(HyperparametersBase):
+class ImageDataModule(HyperparametersBase, ArgumentAttributes):
     """A LightningDataModule of images and labels, whose splits share one pool of workers on each rank.
 
     A subclass overrides `source` and `transform`. Each argument is also an attribute: a new value is checked at once,
     and is used by the loaders that are asked for afterwards. Options objects can also be given as mappings.
+
+    For `image_size`, `mean`, `std` and `channels_last`, None means "not given", and the attribute then holds the usual
+    value. Any other value is explicit, even the usual one.
 
     Each `fit`, `validate`, `test` and `predict`, each reload, and the first use after `close` asks the hooks again, and
     gives the workers your objects as they are then. Workers end when the Trainer's call ends.
@@ -80,8 +109,8 @@ class ImageDataModule(HyperparametersBase):
         batch_size: The number of samples in a batch, on each device.
         eval_batch_size: The same for valid, test and predict. By default it is `batch_size`.
         drop_last: Whether training drops a last partial batch, unless it is the only one. Evaluation never does.
-        image_size: The size of the delivered images, as one side or (height, width). Unless it is given,
-            evaluation has the size that the training transform sets.
+        image_size: The size of the delivered images, as one side or (height, width). If it is not given, evaluation
+            has the size that the training transform sets, or else 224.
         train_size: The size in training, or a mapping from the first epoch of each size. By default `image_size`.
         num_workers: The number of workers, "auto" to fit the cores, or a mapping by split. 0 loads in this process.
         persistent_workers: False ends the workers after each pass.
@@ -91,10 +120,11 @@ class ImageDataModule(HyperparametersBase):
         eval_transform: The same for valid, test and predict. By default EvalCrop().
         batch_transform: A Mix, or a function of (images, labels), that is applied to training batches on the device.
         normalize: False delivers uint8 images.
-        mean: The mean of each channel, on a scale of 0 to 1. Other images than RGB use the average of the default.
-            Unless it is given, evaluation has the mean that the training transform normalises by.
+        mean: The mean of each channel, on a scale of 0 to 1. If it is not given, evaluation has the mean that the
+            training transform normalises by, or else ImageNet's. Images that are not RGB use the average of that.
         std: The standard deviation of each channel, on the same scale and by the same rule.
-        channels_last: False delivers contiguous images, for models that call `.view`.
+        channels_last: False delivers contiguous images, for models that call `.view`. If it is not given, images are
+            channels-last, unless your own transform would have made contiguous floats.
         extras: The names of values for a dict that becomes the batch's third member: "index", "name", and columns of a
             manifest or a Hugging Face dataset. Numbers are float32, with NaN for an empty cell. Text is a list.
         batch_keys: The keys of the images and the labels. With these, a batch is one dict, which also holds the extras.
@@ -104,7 +134,7 @@ class ImageDataModule(HyperparametersBase):
             also the CPU where `on_before_batch_transfer` or `transfer_batch_to_device` is overridden.
         valid_fraction: The share of the training data that is held out, where there is no validation data.
         split_seed: The seed of the hold-out, the folds and `select`.
-        fold: Holds out this fold, counted from 0, instead of `valid_fraction`. A manifest's fold column is obeyed.
+        fold: Holds out this fold, counted from 0, instead of `valid_fraction`. A manifest's fold column is used.
         num_folds: The number of folds.
         groups: A value for each training sample, the name of a column, or a regular expression that finds one in a
             sample's name. Samples with the same value stay on one side of the hold-out.
@@ -123,7 +153,7 @@ class ImageDataModule(HyperparametersBase):
         storage_options: Options for fsspec, such as credentials. They are never saved or logged.
     """
 
-    @notes_defaults
+    @records_names_not_given
     def __init__(
         self,
         root: Data = None,
@@ -136,18 +166,18 @@ class ImageDataModule(HyperparametersBase):
         batch_size: int = 64,
         eval_batch_size: int | None = None,
         drop_last: bool = True,
-        image_size: int | Sequence[int] = 224,
-        train_size: int | Sequence[int] | Mapping[int, int | Sequence[int]] | None = None,
-        num_workers: int | str | Mapping[str, int | str] = "auto",
+        image_size: ImageSize | None = None,
+        train_size: ImageSize | Mapping[int, ImageSize] | None = None,
+        num_workers: NumWorkers = "auto",
         persistent_workers: bool = True,
         pin_memory: bool = True,
         train_transform: Transform = None,
         eval_transform: EvalTransform = None,
-        batch_transform: Mix | Step | Mapping[str, float] | None = None,
+        batch_transform: BatchTransform = None,
         normalize: bool = True,
-        mean: float | Sequence[float] = IMAGENET_MEAN,
-        std: float | Sequence[float] = IMAGENET_STD,
-        channels_last: bool = True,
+        mean: ChannelValues | None = None,
+        std: ChannelValues | None = None,
+        channels_last: bool | None = None,
         extras: Sequence[str] | None = None,
         batch_keys: Sequence[str] | None = None,
         select: Mapping[str, Any] | None = None,
@@ -157,29 +187,29 @@ class ImageDataModule(HyperparametersBase):
         fold: int | None = None,
         num_folds: int = 5,
         groups: Sequence[Any] | str | Indexable | None = None,
-        sampling: Sampling | Sampler | Mapping[str, Any] | str | Iterable[int] = "shuffle",  # type: ignore[type-arg]
+        sampling: SamplingArgument = "shuffle",
         seed: int | None = None,
         strict_resume: bool = True,
         on_error: str = "raise",
         skip_budget: float = 0.5,
         timeout: float | None = 120,
-        cache: CacheOptions | Literal[False] | Mapping[str, Any] | str | None = None,
+        cache: CacheArgument = None,
         collate_fn: Callable[[list[Any]], Any] | None = None,
         worker_init_fn: Callable[[int], None] | None = None,
-        decode: DecodeOptions | Mapping[str, Any] | None = None,
+        decode: DecodeArgument = None,
         pool: PoolOptions | Mapping[str, Any] | None = None,
-        shard: Shard | Sequence[int] | Mapping[str, int] | None = None,
+        shard: ShardArgument = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         arguments = {name: from_plain(value) for name, value in locals().items() if name in _ARGUMENTS}
+        for name, usual_value in self._usual_values.items():
+            if arguments[name] is None:
+                arguments[name] = usual_value
         super().__init__(arguments)
-        vars(self).update(arguments)
-        self._start(
-            Seed(None, global_seed()).replaced(seed),
-            SourceStore(arguments["storage_options"]),
-            Notifier(),
-            FromCheckpoint(),
-        )
+        self._store_directly(arguments)
+
+        initial_seed = Seed(None, global_seed()).replaced(seed)
+        self._start_engine(initial_seed, SourceStore(arguments["storage_options"]), Notifier(), FromCheckpoint())
         config = self.loader_engine.snapshot.config
         config.check_together()
         if not config.hold_out.is_fold_in_range and not self._has_fold_column():
@@ -207,21 +237,35 @@ class ImageDataModule(HyperparametersBase):
             num_workers: The number of workers.
             **datamodule_kwargs: Any other arguments of the class.
         """
-        given: dict[str, Any] = dict(
-            zip(SPLITS, (train_dataset, val_dataset, test_dataset, predict_dataset), strict=True)
-        )
-        for split, sets in given.items():
-            if isinstance(sets, list | tuple) and all(isinstance(member, Dataset) for member in sets):
-                given[split] = {str(number): member for number, member in enumerate(sets)}
-        if isinstance(given["train"], Mapping):
+        settings = {
+            "train": _named_if_several(train_dataset),
+            "valid": _named_if_several(val_dataset),
+            "test": _named_if_several(test_dataset),
+            "predict": _named_if_several(predict_dataset),
+            "batch_size": batch_size,
+            "num_workers": num_workers,
+            "drop_last": False,
+            "valid_fraction": 0,
+        }
+        if isinstance(settings["train"], Mapping):
             raise UsageTypeError("There can be one training Dataset only. To join several, pass a ConcatDataset.")
-        given |= {"batch_size": batch_size, "num_workers": num_workers, "drop_last": False, "valid_fraction": 0}
-        given = {name: value for name, value in given.items() if value is not None and name not in datamodule_kwargs}
-        taken = {name: given.pop(name) for name in inspect.signature(cls.__init__).parameters if name in given}
-        data = cls(**taken, **datamodule_kwargs)
-        for name, value in given.items():
-            setattr(data, name, value)
-        return data
+
+        # A subclass's constructor may not take a setting, so those that it does not name are assigned afterwards.
+        parameters = inspect.signature(cls.__init__).parameters
+        to_pass = {}
+        to_assign = {}
+        for name, value in settings.items():
+            if value is None or name in datamodule_kwargs:
+                continue
+            if name in parameters:
+                to_pass[name] = value
+            else:
+                to_assign[name] = value
+
+        datamodule = cls(**to_pass, **datamodule_kwargs)
+        for name, value in to_assign.items():
+            setattr(datamodule, name, value)
+        return datamodule
 
     def source(self, split: str) -> Data:
         """The hook that gives a split's data, in any form that `train` takes, or None where there is none.
@@ -230,13 +274,13 @@ class ImageDataModule(HyperparametersBase):
             split: "train", "valid", "test" or "predict".
         """
         check_split(split)
-        given: Data = vars(self)[split]
-        if given is not None or self.root is None:
-            return given
+        argument: Data = self._stored(split)
+        if argument is not None or self.root is None:
+            return argument
         snapshot = self.loader_engine.snapshot
         has_reader = snapshot.config.decode.reader is not None
-        found: Data = snapshot.store.in_root(self.root, split, snapshot.config.classes, has_reader)
-        return found
+        data_in_root: Data = snapshot.store.in_root(self.root, split, snapshot.config.classes, has_reader)
+        return data_in_root
 
     def transform(self, split: str) -> Transform:
         """The hook that gives a split's transform, in any form that `train_transform` takes.
@@ -245,16 +289,19 @@ class ImageDataModule(HyperparametersBase):
             split: "train", "valid", "test" or "predict".
         """
         check_split(split)
-        given: Transform = self.train_transform if split == "train" else self.eval_transform
-        return default_transform(split) if given is None else given
+        argument = self.train_transform if split == "train" else self.eval_transform
+        if argument is None:
+            return default_transform(split)
+        return argument
 
     def prepare_data(self) -> None:
         """Builds the cache of train and valid, if there is to be one. Lightning waits for this without a time limit."""
-        if self.cache and not lightning.is_evaluating(self.trainer):
-            for split in _STAGES["fit"]:
-                self._configured_engine().refresh().jobs(split)
-            if type(self).setup is not ImageDataModule.setup:  # that may yet change what the hooks return
-                self._configured_engine().invalidate(*SPLITS)
+        if not self.cache or is_evaluating(self.trainer):
+            return
+        for split in _SPLITS_OF_STAGE["fit"]:
+            self._fresh_snapshot().jobs(split)  # making a job builds its cache
+        if self._overrides("setup"):  # it may yet change the results of the hooks
+            self._configured_engine().invalidate(*SPLITS)
 
     def setup(self, stage: str | None = None) -> None:
         """Opens the data, so that faults in it show early. Calling this yourself is optional.
@@ -262,26 +309,29 @@ class ImageDataModule(HyperparametersBase):
         Args:
             stage: "fit", "validate", "test" or "predict", or None for all.
         """
-        # Outside fit, a checkpoint that is loaded after this hook may yet bring other class numbers.
-        if stage in (None, "fit") or not lightning.is_running(self.trainer):
-            snapshot = self._configured_engine().refresh()
-            found = [snapshot.jobs(split) for split in _STAGES[stage]]
-            if not any(found) and not any(map(snapshot.catalog.given, SPLITS)):
-                raise UsageError("There is no data. Pass root=FOLDER or train=..., or override source(split).")
+        if stage not in (None, "fit") and is_running(self.trainer):
+            return  # a checkpoint that is loaded after this hook may yet bring other class numbers
 
-    def train_dataloader(self) -> Any:
+        snapshot = self._fresh_snapshot()
+        jobs = []
+        for split in _SPLITS_OF_STAGE[stage]:
+            jobs += snapshot.jobs(split)
+        if not jobs and not any(snapshot.catalog.given(split) for split in SPLITS):
+            raise UsageError("There is no data. Pass root=FOLDER or train=..., or override source(split).")
+
+    def train_dataloader(self) -> Loader:
         """The training Loader, or a stock DataLoader for an IterableDataset."""
-        return self._loaders("train")
+        return cast(Loader, self._loaders("train"))
 
-    def val_dataloader(self) -> Any:
+    def val_dataloader(self) -> Loader | list[Loader]:
         """The validation Loader, or a list where there are several sets or none."""
-        return self._loaders("valid", required=lightning.is_evaluating(self.trainer))
+        return self._loaders("valid", required=is_evaluating(self.trainer))
 
-    def test_dataloader(self) -> Any:
+    def test_dataloader(self) -> Loader | list[Loader]:
         """The test Loader, or a list where there are several sets."""
         return self._loaders("test")
 
-    def predict_dataloader(self) -> Any:
+    def predict_dataloader(self) -> Loader | list[Loader]:
         """The prediction Loader, or a list where there are several sets."""
         return self._loaders("predict")
 
@@ -300,7 +350,7 @@ class ImageDataModule(HyperparametersBase):
             exception: The error. It makes no difference.
         """
         self._lifecycle.end_call()
-        self.teardown()  # a subclass's may have more to release
+        self.teardown()  # a subclass's teardown may have more to release
 
     def close(self) -> None:
         """Ends the workers. The next use asks the hooks again, and starts new workers."""
@@ -316,14 +366,16 @@ class ImageDataModule(HyperparametersBase):
     def classes(self) -> list[str]:
         """The class names, in the order of their numbers."""
         config = self.loader_engine.snapshot.config
-        names = (None if config.select.classes else config.classes) or self._catalog().class_map.names
+        if config.classes and not config.select.classes:
+            return list(config.classes)
+        names = self._catalog().class_map.names
         if names is None:
-            raise UsageError("The data does not tell its classes. Pass classes=[...], or give the Dataset `targets`.")
+            raise UsageError("The data's classes are unknown. Pass classes=[...], or give the Dataset `targets`.")
         return list(names)
 
     @classes.setter
     def classes(self, names: Sequence[Any] | None) -> None:
-        vars(self)["classes"] = names
+        self._store_directly({"classes": names})
 
     @property
     def num_classes(self) -> int:
@@ -338,7 +390,10 @@ class ImageDataModule(HyperparametersBase):
     @property
     def skipped(self) -> list[Skip]:
         """The samples that this rank has skipped, each as (split, sample, name, reason)."""
-        return [skip for stats in self.loader_engine.stats.values() for skip in stats.skipped.values()]
+        skips: list[Skip] = []
+        for stats in self.loader_engine.stats.values():
+            skips.extend(stats.skipped.values())
+        return skips
 
     def class_counts(self, split: str = "train") -> torch.Tensor:
         """The number of samples in each class. No image is read.
@@ -346,30 +401,36 @@ class ImageDataModule(HyperparametersBase):
         Args:
             split: "train", "valid", "test" or "predict".
         """
-        sets = _samples(self._catalog(), split)
-        return torch.from_numpy(sum(class_counts(data, self.num_classes, "Counting") for data in sets))
+        sets = _map_style_sets(self._catalog(), split)
+        counts_per_set = [class_counts(samples, self.num_classes, "Counting") for samples in sets]
+        return torch.from_numpy(sum(counts_per_set))
 
     def class_weights(self) -> torch.Tensor:
         """A `weight` for cross-entropy, with which each class of the training data adds the same to the loss."""
         counts = self.class_counts().double()
-        return torch.where(counts > 0, counts.sum() / (counts * counts.count_nonzero()), 0).float()
+        weights = counts.sum() / (counts * counts.count_nonzero())
+        return torch.where(counts > 0, weights, 0).float()
 
     def sample_names(self, split: str) -> list[str]:
-        """Each sample's file or key, by the indices of the latest pass: `loader.last_indices` and prediction writers'.
+        """The file or key of each sample, as of the latest pass.
+
+        The indices in `loader.last_indices`, and those that a prediction writer gets, point into this list.
 
         Args:
             split: "train", "valid", "test" or "predict".
         """
-        sets = _samples(self.loader_engine.snapshot.catalog, split)
-        return [data.name(index) for data in sets for index in range(len(data))]
+        names: list[str] = []
+        for samples in _map_style_sets(self.loader_engine.snapshot.catalog, split):
+            names.extend(samples.name(index) for index in range(len(samples)))
+        return names
 
     def describe(self) -> str:
-        """A text that says what was understood: each split's images, labels and transform, and every guess.
+        """A summary of how the data was read: each split's images, labels and transform, and every guess.
 
         Where a crop is not fused, it says why, and what to change. No image is read. A notebook shows this text for the
         DataModule.
         """
-        return describe(self._configured_engine().refresh())
+        return describe(self._fresh_snapshot())
 
     def report(self) -> Report:
         """A Report of where this rank's loading time went, and of what to try."""
@@ -384,10 +445,13 @@ class ImageDataModule(HyperparametersBase):
             samples: The samples to show instead, as indices into `sample_names(split)` or as files' names, with as
                 many of their folders as it takes. A file that only another split has is shown as in that split.
         """
-        return draw_grid([tile for views in preview_tiles(self, split, count, samples) for tile in views])
+        tiles = []
+        for tiles_of_sample in preview_tiles(self, split, count, samples):
+            tiles += tiles_of_sample
+        return draw_grid(tiles)
 
     def preprocess(self, image: Any) -> Any:
-        """One image as a validation batch on the CPU would hold it. It works without the data, and from any thread.
+        """Prepares one image on the CPU, exactly as validation does. It works without the data, and from any thread.
 
         Args:
             image: A path or URL, a file's bytes, an open file, a PIL image or uint8 pixels.
@@ -395,7 +459,7 @@ class ImageDataModule(HyperparametersBase):
         Returns:
             A C x H x W tensor. With `Views`, it is a list of these.
         """
-        return self._configured_engine().refresh().preprocessor(image)
+        return self._fresh_snapshot().preprocessor(image)
 
     def state_dict(self) -> dict[str, Any]:
         """The classes, the preprocessing and the training position, as plain values. Lightning saves these."""
@@ -405,47 +469,30 @@ class ImageDataModule(HyperparametersBase):
         """Restores the class numbers, and for training the seed and position. Lightning calls this on resume.
 
         Args:
-            state_dict: What `state_dict` returned.
+            state_dict: A result of `state_dict`.
         """
         self._configured_engine()
         self._lifecycle.restore(state_dict, self.trainer)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("source", "transform") and not inspect.ismethod(value):
-            raise UsageTypeError(
-                f"{name} is a method of ImageDataModule. Override it, or set train or train_transform."
-            )
-        is_argument, is_ready = name in _ARGUMENTS, "_lifecycle" in vars(self)
-        value = from_plain(value) if is_argument else value
-        if is_argument and is_ready and value is not None:  # None may hold the place of a value that setup() finds
-            DataConfig.check(name, value, vars(self)["normalize"])
-        super().__setattr__(name, value)
-        if name in self._defaulted and is_ready:
-            vars(self)["_defaulted"] = self._defaulted - {name}
-        if (is_argument or name == "_defaulted") and is_ready:
-            with contextlib.suppress(
-                ValueError, TypeError
-            ):  # if it still holds when a loader is made, it is raised then
-                self._configured_engine()
-        elif name == "trainer" and value is not None and is_ready:
-            self._lifecycle.start_call(value)  # Lightning assigns this as each call starts
+    if not TYPE_CHECKING:  # a type checker that saw this method would accept any misspelt attribute
 
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...  # the arguments are attributes
+        def __setattr__(self, name, value):
+            self._assign(name, value)
 
     def __iter__(self) -> NoReturn:
         raise RuntimeError("Iterate over data.train_dataloader(), not the DataModule.")
 
     def __str__(self) -> str:
         catalog = self._catalog()
-        facts = [
-            f"{split}: {f'{len(data)} samples' if isinstance(data, ConcatSource) else 'a stream'}"
-            for split in SPLITS
-            for data in catalog.sets(split)
-        ]
-        facts += [f"{len(catalog.class_map.names)} classes"] if catalog.class_map.names else []
-        return f"{type(self).__name__}({', '.join(facts)}, batch_size={self.batch_size})".replace("(, ", "(")
+        details = []
+        for split in SPLITS:
+            for dataset in catalog.sets(split):
+                size = f"{len(dataset)} samples" if isinstance(dataset, ConcatSource) else "a stream"
+                details.append(f"{split}: {size}")
+        if catalog.class_map.names:
+            details.append(f"{len(catalog.class_map.names)} classes")
+        details.append(f"batch_size={self.batch_size}")
+        return f"{type(self).__name__}({', '.join(details)})"
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(self.describe())
@@ -454,29 +501,88 @@ class ImageDataModule(HyperparametersBase):
         return f"<pre>{html.escape(self.describe())}</pre>"
 
     def __copy__(self) -> Self:
-        other, engine = object.__new__(type(self)), self.loader_engine
-        vars(other).update(vars(self))
-        other._start(copy.copy(engine.seed), engine.snapshot.store, engine.notifier, engine.snapshot.saved)
-        return other
+        """A DataModule with the same arguments and opened sources, and with loaders of its own."""
+        engine = self.loader_engine
+        duplicate = object.__new__(type(self))
+        duplicate._store_directly(self.__dict__)
+        duplicate._start_engine(copy.copy(engine.seed), engine.snapshot.store, engine.notifier, engine.snapshot.saved)
+        return duplicate
 
     def __getstate__(self) -> dict[str, Any]:
-        state = vars(self) | {"_lifecycle": (self.loader_engine.seed, self.loader_engine.snapshot.saved)}
-        return state | {
-            name: CloudPickled(state[name]) for name in _ARGUMENTS if name.endswith(("_fn", "_transform", "decode"))
-        }
+        state = dict(self.__dict__)
+        # The engine is made again from these two.
+        state["_lifecycle"] = (self.loader_engine.seed, self.loader_engine.snapshot.saved)
+        for name in _ARGUMENTS_WITH_CODE:
+            state[name] = CloudPickled(state[name])
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = _compat.upgrade_datamodule_state(state)
-        vars(self).update(defaults_of(ImageDataModule.__init__) | state)  # arguments may have been added since
-        seed, saved = state["_lifecycle"]
-        self._start(seed, SourceStore(self.storage_options), Notifier(), saved)
+        # The pickle lacks any argument that was added after its release.
+        defaults = {**defaults_of(ImageDataModule.__init__), **self._usual_values}
+        self._store_directly(defaults | state)
+        seed, from_checkpoint = state["_lifecycle"]
+        self._start_engine(seed, SourceStore(self.storage_options), Notifier(), from_checkpoint)
 
-    def _start(self, seed: Seed, store: SourceStore, notifier: Notifier, saved: FromCheckpoint) -> None:
-        snapshot = DataSnapshot(self, DataConfig.of(self._settings()), store, notifier, saved)
-        overrides_hooks = (
-            type(self).source is not ImageDataModule.source or type(self).transform is not ImageDataModule.transform
-        )
-        self._lifecycle = Lifecycle(Engine(self, snapshot, lightning.TrainerEnvironment(self), seed), overrides_hooks)
+    def _stored(self, name: str) -> Any:
+        """An argument as it was given. Reading the attribute would run a property, such as `classes`."""
+        return self.__dict__[name]
+
+    def _store_directly(self, attributes: Mapping[str, Any]) -> None:
+        """Sets attributes without the checks of `__setattr__`, and without running any property's setter."""
+        self.__dict__.update(attributes)
+
+    def _assign(self, name: str, value: Any) -> None:
+        """Sets an attribute, and informs the engine of a new argument or of the start of a Trainer's call."""
+        if name in ("source", "transform") and not inspect.ismethod(value):
+            raise UsageTypeError(
+                f"{name} is a method of ImageDataModule. Override it, or set train or train_transform."
+            )
+        if name in _ARGUMENTS:
+            value = from_plain(value)
+
+        has_engine = "_lifecycle" in self.__dict__
+        if not has_engine:
+            super().__setattr__(name, value)
+        elif name in _ARGUMENTS:
+            self._assign_argument(name, value)
+            self._configure_if_valid()
+        else:
+            super().__setattr__(name, value)
+            if name == "_defaulted":
+                self._configure_if_valid()
+            elif name == "trainer" and value is not None:
+                self._lifecycle.start_call(value)  # Lightning assigns this as each call starts
+
+    def _assign_argument(self, name: str, value: Any) -> None:
+        if value is None and name in self._usual_values:
+            super().__setattr__(name, self._usual_values[name])
+            if name not in self._defaulted:
+                self._store_directly({"_defaulted": self._defaulted | {name}})
+            return
+
+        if value is not None:  # None may hold the place of a value that setup() finds
+            DataConfig.check(name, value, self._stored("normalize"))
+        super().__setattr__(name, value)
+        if name in self._defaulted:
+            self._store_directly({"_defaulted": self._defaulted - {name}})
+
+    def _configure_if_valid(self) -> None:
+        # The next assignment may mend the settings. If none does, the error is raised when a loader is made.
+        with contextlib.suppress(ValueError, TypeError):
+            self._configured_engine()
+
+    def _start_engine(
+        self, seed: Seed, store: SourceStore, notifier: Notifier, from_checkpoint: FromCheckpoint
+    ) -> None:
+        config = DataConfig.of(self._engine_settings())
+        snapshot = DataSnapshot(self, config, store, notifier, from_checkpoint)
+        engine = Engine(self, snapshot, TrainerEnvironment(self), seed)
+        overrides_hooks = self._overrides("source") or self._overrides("transform")
+        self._lifecycle = Lifecycle(engine, overrides_hooks)
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(ImageDataModule, method)
 
     def _has_fold_column(self) -> bool:
         with contextlib.suppress(Exception):  # a subclass's hook may not be ready to answer
@@ -485,53 +591,74 @@ class ImageDataModule(HyperparametersBase):
         return False
 
     def _arguments(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in _ARGUMENTS}
+        return {name: self._stored(name) for name in _ARGUMENTS}
 
-    def _settings(self) -> dict[str, Any]:
+    def _engine_settings(self) -> dict[str, Any]:
         return self._arguments() | {"defaulted": self._defaulted}
 
     def _restore_later(self, state: dict[str, Any], overridden: Iterable[str]) -> None:
-        self._lifecycle.restore_later(state, expects_same_pixels=set(PREPROCESSING).isdisjoint(overridden))
+        expects_same_pixels = set(PREPROCESSING).isdisjoint(overridden)
+        self._lifecycle.restore_later(state, expects_same_pixels)
 
     def _configured_engine(self) -> Engine:
-        """The engine, once it has seen any changes that were made within the arguments' lists and dicts."""
-        self.loader_engine.configure(self._settings())
+        """The engine, with the present arguments. This also notices changes within their lists and dicts."""
+        self.loader_engine.configure(self._engine_settings())
         return self.loader_engine
 
-    def _catalog(self) -> Catalog:
-        # After a run that reloads, hooks that go by the epoch would be asked for one past the last.
-        engine = self.loader_engine
-        return (engine.snapshot if lightning.reloads(self.trainer) else engine.refresh()).catalog
+    def _fresh_snapshot(self) -> DataSnapshot:
+        return self._configured_engine().refresh()
 
-    def _loaders(self, split: str, required: bool = True) -> Loaders:
-        vars(self)["batch_size"] = self.batch_size  # a subclass may have made it a property
+    def _catalog(self) -> Catalog:
+        if reloads_dataloaders(self.trainer):
+            # After such a run, a refresh would ask hooks that depend on the epoch for one past the last.
+            return self.loader_engine.snapshot.catalog
+        return self.loader_engine.refresh().catalog
+
+    def _loaders(self, split: str, required: bool = True) -> Loader | list[Loader]:
+        """The loader of a split that has one set, or else a list of its loaders."""
+        self._store_directly({"batch_size": self.batch_size})  # a subclass may have made it a property
         self._configured_engine()
-        loaders = self._lifecycle.loaders(split, self.trainer)
+        # An IterableDataset gets a stock DataLoader. The types leave that out, or every user would have to narrow them.
+        loaders = cast(list[Loader], self._lifecycle.loaders(split, self.trainer))
         if required and not loaders:
             raise UsageError(f"There is no {split} split. Pass {split}=..., or put a {split} folder in root.")
-        return loaders[0] if len(loaders) == 1 else loaders
+        if len(loaders) == 1:
+            return loaders[0]
+        return loaders
 
 
-_ARGUMENTS = tuple(inspect.signature(ImageDataModule.__init__).parameters)[1:]
+_ARGUMENTS = tuple(inspect.signature(ImageDataModule).parameters)
 
 
 def preview_tiles(
     data: ImageDataModule, split: str, count: int, samples: Sequence[int | str] | None
 ) -> list[list[Tile]]:
-    """The tiles of each sample of a preview. It is not public."""
+    """The tiles of a preview: a list for each sample, with a tile for each view. It is not public."""
     check_split(split)
-    if samples is not None and (isinstance(samples, str) or not len(samples)):
+    if samples is not None and (isinstance(samples, str) or len(samples) == 0):
         raise UsageError(f"samples must be a list of indices or names, not {samples!r}.")
-    other = copy.copy(data)  # with loaders of its own, so that no epoch is used up
-    vars(other).update(_PREVIEW_SETTINGS, batch_size=count, trainer=None)
-    if getattr(data.loader_engine.snapshot.config.sampling, "per_class", None):  # that needs the batch size as it is
-        vars(other)["batch_size"] = data.batch_size
-    other._loaders(split)
-    return split_tiles(other.loader_engine, split, count, samples)
+
+    # Sampling with `per_class` needs the batch size as it is.
+    per_class = getattr(data.loader_engine.snapshot.config.sampling, "per_class", None)
+    batch_size = data.batch_size if per_class else count
+
+    duplicate = copy.copy(data)  # with loaders of its own, so that no epoch is used up
+    duplicate._store_directly({**_PREVIEW_SETTINGS, "batch_size": batch_size, "trainer": None})
+    duplicate._loaders(split)
+    return split_tiles(duplicate.loader_engine, split, count, samples)
 
 
-def _samples(catalog: Catalog, split: str) -> list[ConcatSource]:
+def _named_if_several(datasets: Any) -> Any:
+    """Turns a list of Datasets into a mapping, which keeps them apart. A DataModule would concatenate the list."""
+    if isinstance(datasets, list | tuple) and all(isinstance(member, Dataset) for member in datasets):
+        return {str(number): member for number, member in enumerate(datasets)}
+    return datasets
+
+
+def _map_style_sets(catalog: Catalog, split: str) -> list[ConcatSource]:
+    """The samples of each of a split's sets. Raises if the split is missing, or has an IterableDataset."""
     check_split(split)
-    if not catalog.sets(split) or len(catalog.samples(split)) < len(catalog.sets(split)):
+    sets = catalog.sets(split)
+    if not sets or len(catalog.samples(split)) < len(sets):
         raise UsageError(f"There is no {split} split with random access.")
     return catalog.samples(split)

@@ -1,11 +1,14 @@
-"""ImageNet-1k as it is usually found on disk."""
+"""The DataModule for ImageNet-1k."""
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+
+from typing_extensions import Unpack
 
 from lit_loaders._base.errors import DataError
-from lit_loaders.datamodules.image import Data, ImageDataModule
+from lit_loaders.datamodules.argument_types import Data, Settings, forwards_settings
+from lit_loaders.datamodules.image import ImageDataModule
 from lit_loaders.discovery.sources.imagenet import LABEL_FILES, labelled_validation
 from lit_loaders.discovery.vocabulary import split_folders
 from lit_loaders.sources.files import FolderSource
@@ -25,27 +28,60 @@ class ImageNetDataModule(ImageDataModule):
         **settings: Any other arguments of ImageDataModule.
     """
 
-    def __init__(self, root: Data = None, *, valid_labels: str | Path | None = None, **settings: Any) -> None:
+    @forwards_settings
+    def __init__(
+        self, root: Data = None, *, valid_labels: str | Path | None = None, **settings: Unpack[Settings]
+    ) -> None:
         super().__init__(root, **settings)
         self.valid_labels = valid_labels
+
+    def source(self, split: str) -> Data:
+        if getattr(self, split) is not None or self.root is None:
+            return super().source(split)
+        location = os.fspath(cast(str | Path, self.root))
+        if is_url(location):
+            return super().source(split)
+
+        # ImageNet's label files number the classes in ways of their own, so they are not left to the usual rules.
+        root = Path(location).expanduser()
+        folders = _split_folders_in(root)
+        if "train" not in folders and "valid" not in folders:
+            return super().source(split)
+        if split == "valid" and "valid" in folders:
+            return self._validation_data(root, folders["valid"])
+        return folders.get(split)
 
     def _arguments(self) -> dict[str, Any]:
         return super()._arguments() | {"valid_labels": getattr(self, "valid_labels", None)}
 
-    def source(self, split: str) -> Data:
-        if getattr(self, split) is not None or self.root is None or is_url(os.fspath(self.root)):
-            return super().source(split)
-        root, store = Path(self.root).expanduser(), self.loader_engine.snapshot.store
-        images = root / _KAGGLE_IMAGES if (root / _KAGGLE_IMAGES).is_dir() else root
-        # ImageNet's label files number the classes in ways of their own, so they are not left to the usual rules.
-        folders = split_folders(str(images), os.listdir(images)) if images.is_dir() else {}
-        if "train" not in folders and "valid" not in folders:
-            return super().source(split)
-        folder = str(images.absolute() / folders[split]) if split in folders else None
-        if split != "valid" or folder is None or (flat := FolderSource(folder)).classes:
+    def _validation_data(self, root: Path, folder: str) -> Data:
+        """The validation folder itself if it has class folders, or else its images with the labels from a file."""
+        images = FolderSource(folder)
+        if images.classes:
             return folder
-        found = (path for name in LABEL_FILES if (path := root / name).is_file())
-        labels = Path(self.valid_labels) if self.valid_labels else next(found, None)
-        if labels is None:
+
+        label_file = self._label_file(root)
+        if label_file is None:
             raise DataError(f"{folder} is flat, and {root} has none of {LABEL_FILES}. Pass valid_labels=FILE.")
-        return store.remembered("ImageNet's labels", [folder, str(labels)], lambda: labelled_validation(flat, labels))
+        store = self.loader_engine.snapshot.store
+        watched_paths = [folder, str(label_file)]
+        return store.remembered("ImageNet's labels", watched_paths, lambda: labelled_validation(images, label_file))
+
+    def _label_file(self, root: Path) -> Path | None:
+        if self.valid_labels:
+            return Path(self.valid_labels)
+        for name in LABEL_FILES:
+            if (root / name).is_file():
+                return root / name
+        return None
+
+
+def _split_folders_in(root: Path) -> dict[str, str]:
+    """The absolute path of each split's folder, which is in `root` or where Kaggle's download has it."""
+    parent = root / _KAGGLE_IMAGES
+    if not parent.is_dir():
+        parent = root
+    if not parent.is_dir():
+        return {}
+    folder_names = split_folders(str(parent), os.listdir(parent))
+    return {split: str(parent.absolute() / name) for split, name in folder_names.items()}

@@ -1,131 +1,223 @@
-"""Everything that touches Lightning's internals. The tests in tests/datamodules pin each assumption.
+"""All code that uses Lightning's internals or inspects the stack. The tests in tests/datamodules pin each assumption.
 
-Queries change nothing. Only TrainerEnvironment's `start_pass`, `on_error` and `end_run` write to a Trainer.
+Only TrainerEnvironment's `start_pass`, `on_error` and `end_run` write to a Trainer.
 """
 
 import contextlib
 import functools
 import importlib
+import inspect
 import math
 import sys
 import types
 import weakref
 from collections.abc import Iterator, Sized
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from lightning.fabric.utilities.cloud_io import _load
-from lightning.pytorch import LightningDataModule, Trainer
 from lightning.pytorch.core import saving
 
 from lit_loaders._base.options import Shard
+from lit_loaders.datamodules.both_packages import LightningDataModule
+from lit_loaders.datamodules.trainer_state import is_fitting, is_running
 from lit_loaders.loading.environment import Environment, Placement, StepRange
 
 _PACKAGES = ("lightning.pytorch.", "pytorch_lightning.")
+# Lightning promises these hooks a batch that is still on the CPU.
+_HOOKS_BEFORE_TRANSFER = ("on_before_batch_transfer", "transfer_batch_to_device")
 
 
-def is_running(trainer: Trainer | None) -> bool:
-    return getattr(getattr(trainer, "state", None), "status", None) == "running"
-
-
-def is_fitting(trainer: Trainer | None) -> bool:
-    return trainer is not None and is_running(trainer) and trainer.state.fn == "fit"
-
-
-def is_evaluating(trainer: Trainer | None) -> bool:
-    return is_running(trainer) and not is_fitting(trainer)
-
-
-def has_trained(trainer: Trainer | None) -> bool:
-    return trainer is not None and is_running(trainer) and trainer.global_step > 0
-
-
-def reloads(trainer: Trainer | None) -> bool:
-    return bool(getattr(trainer, "reload_dataloaders_every_n_epochs", 0))
+# The stack
 
 
 def is_requesting_loader() -> bool:
     """Whether Lightning is calling a *_dataloader hook, as opposed to a callback or the user."""
-    return any(frame.f_code.co_name == "_request_dataloader" for _, frame in _lightning_frames())
-
-
-def is_saving_checkpoint() -> bool:
-    """Whether the caller's own caller is Lightning, as it collects the hyperparameters for a checkpoint."""
-    return sys._getframe(2).f_code.co_name == "dump_checkpoint"
+    return _is_within("_request_dataloader")
 
 
 def is_collecting_state() -> bool:
     """Whether Lightning is putting a checkpoint together, however many of a subclass's methods lie between."""
-    return any(frame.f_code.co_name == "dump_checkpoint" for _, frame in _lightning_frames())
+    return _is_within("dump_checkpoint")
+
+
+def is_collecting_hparams() -> bool:
+    """Whether Lightning itself is reading `hparams` for a checkpoint. Only that property may call this, directly."""
+    reader_of_hparams = sys._getframe(2)
+    return reader_of_hparams.f_code.co_name == "dump_checkpoint"
+
+
+def constructor_call(instance: object) -> dict[str, Any] | None:
+    """The arguments of the outermost `__init__` that is running on an instance, or None if there is none."""
+    arguments = None
+    for frame in _frames():
+        if frame.f_code.co_name != "__init__":
+            continue
+        call = inspect.getargvalues(frame)
+        if call.args and call.locals.get(call.args[0]) is instance:
+            arguments = _arguments_by_name(call)
+    return arguments
+
+
+def _arguments_by_name(call: inspect.ArgInfo) -> dict[str, Any]:
+    """The arguments of a call of a DataModule's constructor, without `self`."""
+    arguments = {name: call.locals[name] for name in call.args[1:] if name in call.locals}
+    if call.varargs:
+        # Positional arguments that are only passed on can be nothing but the root.
+        positional = call.locals.get(call.varargs, ())
+        arguments.update(zip(["root"], positional, strict=False))
+    if call.keywords:
+        arguments.update(call.locals.get(call.keywords, {}))
+    return arguments
+
+
+def _frames() -> Iterator[types.FrameType]:
+    """The frames on the stack, innermost first."""
+    frame: types.FrameType | None = sys._getframe(1)
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _lightning_frames() -> Iterator[tuple[str, types.FrameType]]:
+    """The module's name and the frame of each call within Lightning that is on the stack, innermost first."""
+    for frame in _frames():
+        module = frame.f_globals.get("__name__")
+        if isinstance(module, str) and module.startswith(_PACKAGES):
+            yield module, frame
+
+
+def _is_within(function_name: str) -> bool:
+    """Whether a function of Lightning's with this name is on the stack."""
+    return any(frame.f_code.co_name == function_name for _, frame in _lightning_frames())
+
+
+class _Caller(NamedTuple):
+    """The objects of Lightning's that are calling a loader.
+
+    Attributes:
+        loop: The innermost loop on the stack, or None outside a Trainer.
+        fetcher: The data fetcher through which that loop is asking. It is None if a callback or a hook is asking.
+    """
+
+    loop: Any = None
+    fetcher: Any = None
+
+
+def _find_caller() -> _Caller:
+    fetcher = None
+    for module, frame in _lightning_frames():
+        if ".loops." not in module:
+            continue
+        owner = frame.f_locals.get("self")
+        if module.endswith(".fetchers"):
+            if fetcher is None and hasattr(owner, "_combined_loader"):
+                fetcher = owner
+        elif module.endswith("_loop") and hasattr(owner, "trainer") and hasattr(owner, "restarting"):
+            return _Caller(owner, fetcher)
+    return _Caller()
+
+
+# Hyperparameters and checkpoints
+
+
+class HparamsObserver(LightningDataModule):
+    """A LightningDataModule that notices when its subclass calls `save_hyperparameters`."""
+
+    # Whether the subclass has called it, which it may do before this constructor runs.
+    _saves_own = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._log_hyperparams = not self._saves_own
+
+    def _on_arguments_saved(self) -> None:
+        """Runs once `save_hyperparameters` has put the constructor's arguments into `hparams`."""
+
+    def _has_saved_config_object(self) -> bool:
+        """Whether the subclass has saved one config object, which Lightning passes back to it whole."""
+        if not isinstance(super().hparams, dict):
+            return True
+        return getattr(self, "_hparams_name", None) not in (None, "kwargs")
+
+    def _set_hparams(self, hp: Any) -> None:
+        self._saves_own = True
+        super()._set_hparams(hp)
+        if getattr(self, "_hparams_name", None) == "kwargs":
+            self._on_arguments_saved()
 
 
 def checkpoint_of_run(trainer: Any) -> dict[str, Any]:
-    """The checkpoint that a running Trainer has loaded. Empty if it cannot be read a second time."""
+    """The checkpoint that a running Trainer has loaded. It is empty if it cannot be read a second time."""
     with contextlib.suppress(Exception):
-        loaded = trainer._checkpoint_connector._loaded_checkpoint
-        return dict(loaded or trainer.strategy.checkpoint_io.load_checkpoint(trainer.ckpt_path, weights_only=True))
+        checkpoint = trainer._checkpoint_connector._loaded_checkpoint
+        if not checkpoint:
+            checkpoint = trainer.strategy.checkpoint_io.load_checkpoint(trainer.ckpt_path, weights_only=True)
+        return dict(checkpoint)
     return {}
 
 
-def read_checkpoint(path: Any, map_location: Any, hparams_file: Any, weights_only: bool | None) -> dict[str, Any]:
-    """A checkpoint, whose DataModule hyperparameters are replaced by those in `hparams_file` if there is one."""
+def read_checkpoint(path: Any, *, map_location: Any, weights_only: bool | None) -> dict[str, Any]:
     checkpoint: dict[str, Any] = _load(path, map_location or "cpu", weights_only)
-    if hparams_file is not None:
-        read = (
-            saving.load_hparams_from_tags_csv if str(hparams_file).endswith(".csv") else saving.load_hparams_from_yaml
-        )
-        # Where the model has the same name, ours was logged with a prefix, and so comes last.
-        logged = sorted(read(hparams_file).items(), key=lambda pair: pair[0].startswith("data."))
-        checkpoint[LightningDataModule.CHECKPOINT_HYPER_PARAMS_KEY] = {k.removeprefix("data."): v for k, v in logged}
     return checkpoint
 
 
-def construct(kind: type[LightningDataModule], checkpoint: dict[str, Any], overrides: dict[str, Any]) -> Any:
-    """A DataModule made from a checkpoint's hyperparameters alone, as Lightning makes one."""
+def read_hparams_file(path: Any) -> dict[str, Any]:
+    """The hyperparameters in a .csv or .yaml file, as a logger writes it."""
+    if str(path).endswith(".csv"):
+        return saving.load_hparams_from_tags_csv(path)
+    return saving.load_hparams_from_yaml(path)
+
+
+def construct(datamodule_class: type, checkpoint: dict[str, Any], overrides: dict[str, Any]) -> Any:
+    """Makes a DataModule as Lightning does, from a checkpoint's hyperparameters. Its state is not loaded."""
     hyperparameters = {key: value for key, value in checkpoint.items() if key.startswith("datamodule_h")}
-    return saving._load_state(kind, hyperparameters, **overrides)
+    return saving._load_state(datamodule_class, hyperparameters, **overrides)
+
+
+# Loaders under a Trainer
 
 
 class TrainerEnvironment(Environment):
-    """The surroundings of a loader under a Trainer, which gives it its rank, its device and its position.
+    """The Environment of a loader under a Trainer, which gives the loader its rank, its device and its position.
 
     The Trainer is looked for on the stack first. That finds one that was given a loader without its DataModule, and
-    tells Lightning's own passes from those that a callback makes.
+    distinguishes Lightning's own passes from those that a callback makes.
     """
 
     def __init__(self, datamodule: LightningDataModule | None = None) -> None:
         self._datamodule = None if datamodule is None else weakref.ref(datamodule)
-        self._patched: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._patched_strategies: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TrainerEnvironment, ()
 
     def placement(self) -> Placement:
-        trainer = self._trainer(_calling_loop()[0])
+        trainer = self._running_trainer(_find_caller().loop)
         if trainer is None:
             return super().placement()
-        # Under model parallelism this is the data-parallel group, which the global rank is not.
-        group = trainer.distributed_sampler_kwargs
-        shard = Shard(group["rank"], group["num_replicas"]) if group else Shard()
-        root = trainer.strategy.root_device
-        # XLA wraps the loader and moves its batches itself.
-        device = torch.device("cpu") if root.type == "xla" or _hooks_the_transfer(trainer) else root
         return Placement(
-            shard, trainer.num_devices, device, may_use_cuda=root.type == "cuda", in_fit=is_fitting(trainer)
+            _shard_of(trainer),
+            trainer.num_devices,
+            _batch_device(trainer),
+            may_use_cuda=trainer.strategy.root_device.type == "cuda",
+            in_fit=is_fitting(trainer),
         )
 
     def start_pass(self, loader: Sized) -> StepRange | None:
-        loop, fetcher = _calling_loop()
-        trainer = self._trainer(loop)
-        if trainer and self.placement().shard.world_size > 1 and "reduce" not in vars(trainer.strategy):
-            trainer.strategy.reduce = types.MethodType(_reduce_in_floats, trainer.strategy)
-            self._patched.add(trainer.strategy)
-        members = fetcher._combined_loader.flattened if fetcher else []
-        position = next((position for position, member in enumerate(members) if member is loader), None)
+        loop, fetcher = _find_caller()
+        trainer = self._running_trainer(loop)
+        if trainer and self.placement().shard.world_size > 1:
+            self._patch_reduce(trainer.strategy)
+
+        position = _position_in(fetcher, loader)
         if position is None:
             return None
+        stop = len(loader)
         limits = fetcher._combined_loader.limits
-        stop = int(min(len(loader), limits[position] if limits else math.inf))
+        if limits:
+            stop = int(min(stop, limits[position]))
+
         if loop is trainer.fit_loop.epoch_loop:
             return _training_range(trainer, fetcher, stop)
         if position == 0 and fetcher._combined_loader._mode == "sequential":
@@ -135,93 +227,139 @@ class TrainerEnvironment(Environment):
         return StepRange(trainer.current_epoch, 0, stop, from_trainer=True, index_recorder=recorder)
 
     def on_error(self) -> None:
-        """Only this rank has the error, so saving a checkpoint for it would wait for the others for ever."""
-        loop, fetcher = _calling_loop()
+        """Turns off saving on exceptions. Only this rank has the error, so it would wait for the others for ever."""
+        loop, fetcher = _find_caller()
         if fetcher and loop.trainer.world_size > 1:
             for callback in loop.trainer.checkpoint_callbacks:
                 callback.save_on_exception = False
 
     def is_ending_run(self) -> bool:
-        return any(frame.f_code.co_name == "_teardown" for _, frame in _lightning_frames())
+        return _is_within("_teardown")
 
     def end_run(self) -> bool:
-        while self._patched:
-            vars(self._patched.pop()).pop("reduce", None)
-        return self._trainer(None) is not None
+        while self._patched_strategies:
+            strategy = self._patched_strategies.pop()
+            vars(strategy).pop("reduce", None)
+        return self._running_trainer(loop=None) is not None
 
-    def _trainer(self, loop: Any) -> Any:
-        trainer = loop.trainer if loop else getattr(self._datamodule and self._datamodule(), "trainer", None)
-        return trainer if is_running(trainer) else None
+    def _running_trainer(self, loop: Any) -> Any:
+        """The Trainer of a loop, or without a loop the DataModule's. It is None unless that Trainer is running."""
+        if loop:
+            trainer = loop.trainer
+        else:
+            datamodule = self._datamodule() if self._datamodule else None
+            trainer = getattr(datamodule, "trainer", None)
+        if not is_running(trainer):
+            return None
+        return trainer
 
-
-def _hooks_the_transfer(trainer: Any) -> bool:
-    """Whether the model or the DataModule overrides a hook that Lightning promises host tensors."""
-    owners = [owner for owner in (trainer.lightning_module, trainer.datamodule) if owner is not None]
-    hooks = [
-        getattr(owner, name) for owner in owners for name in ("on_before_batch_transfer", "transfer_batch_to_device")
-    ]
-    return any(not str(getattr(hook, "__module__", "")).startswith(_PACKAGES) for hook in hooks)
-
-
-def _lightning_frames() -> Iterator[tuple[str, types.FrameType]]:
-    """The module and frame of each call within Lightning that is on the stack, innermost first."""
-    frame: types.FrameType | None = sys._getframe(1)
-    while frame:
-        module = frame.f_globals.get("__name__")
-        if isinstance(module, str) and module.startswith(_PACKAGES):
-            yield module, frame
-        frame = frame.f_back
+    def _patch_reduce(self, strategy: Any) -> None:
+        is_patched = "reduce" in vars(strategy)
+        if not is_patched:
+            strategy.reduce = types.MethodType(_reduce_in_floats, strategy)
+            self._patched_strategies.add(strategy)
 
 
-def _calling_loop() -> tuple[Any, Any]:
-    """The innermost Lightning loop on the stack, and the data fetcher through which it is asking, if it is."""
-    fetcher = None
-    for module, frame in _lightning_frames():
-        owner = frame.f_locals.get("self") if ".loops." in module else None
-        if module.endswith(".fetchers"):
-            fetcher = fetcher or (owner if hasattr(owner, "_combined_loader") else None)
-        elif hasattr(owner, "trainer") and hasattr(owner, "restarting") and module.endswith("_loop"):
-            return owner, fetcher
-    return None, None
+def _shard_of(trainer: Any) -> Shard:
+    # Under model parallelism this is the data-parallel group, which the global rank is not.
+    group = trainer.distributed_sampler_kwargs
+    if not group:
+        return Shard()
+    return Shard(group["rank"], group["num_replicas"])
+
+
+def _batch_device(trainer: Any) -> torch.device:
+    """The device that a loader delivers its batches to."""
+    device: torch.device = trainer.strategy.root_device
+    # XLA wraps the loader and moves its batches itself.
+    if device.type == "xla" or _overrides_hook_before_transfer(trainer):
+        return torch.device("cpu")
+    return device
+
+
+def _overrides_hook_before_transfer(trainer: Any) -> bool:
+    for owner in (trainer.lightning_module, trainer.datamodule):
+        if owner is None:
+            continue
+        for name in _HOOKS_BEFORE_TRANSFER:
+            module = getattr(getattr(owner, name), "__module__", "")
+            if not str(module).startswith(_PACKAGES):
+                return True
+    return False
+
+
+def _position_in(fetcher: Any, loader: Sized) -> int | None:
+    """The position of a loader among those of a data fetcher. It is None if Lightning is not iterating over it."""
+    if not fetcher:
+        return None
+    for position, member in enumerate(fetcher._combined_loader.flattened):
+        if member is loader:
+            return position
+    return None
 
 
 def _training_range(trainer: Any, fetcher: Any, stop: int) -> StepRange:
-    """Reads the Trainer's counters, which are right after every kind of checkpoint. Loader state is not always."""
+    """The steps of a training pass, from the Trainer's counters.
+
+    Those are right after every kind of checkpoint, whereas Lightning does not always restore a loader's state.
+    """
     # Beside a longer loader, this one is cycled, and each cycle gets an epoch of its own.
-    cycles = math.ceil((fetcher.length or stop) / stop)
-    cycle, step = divmod(fetcher.fetched, stop) if fetcher.fetched < (fetcher.length or math.inf) else (0, stop)
-    last = trainer.max_epochs * cycles - 1 if (trainer.max_epochs or -1) > 0 else None
-    epoch, stride, last = (0, 0, None) if trainer.overfit_batches else (trainer.current_epoch * cycles + cycle, 1, last)
-    validation = functools.partial(_next_validation, weakref.ref(trainer))
-    return StepRange(epoch, step, stop, stride, last, from_trainer=True, next_validation=validation)
+    cycles_per_epoch = math.ceil((fetcher.length or stop) / stop)
+    if fetcher.length and fetcher.fetched >= fetcher.length:  # nothing is left of this epoch
+        cycle = 0
+        step = stop
+    else:
+        cycle, step = divmod(fetcher.fetched, stop)
+
+    next_validation = functools.partial(_next_validation, weakref.ref(trainer))
+    if trainer.overfit_batches:  # every epoch repeats the first
+        return StepRange(0, step, stop, stride=0, from_trainer=True, next_validation=next_validation)
+
+    epoch = trainer.current_epoch * cycles_per_epoch + cycle
+    last_epoch = None
+    if trainer.max_epochs is not None and trainer.max_epochs > 0:
+        last_epoch = trainer.max_epochs * cycles_per_epoch - 1
+    return StepRange(
+        epoch, step, stop, stride=1, last_epoch=last_epoch, from_trainer=True, next_validation=next_validation
+    )
 
 
-def _next_validation(reference: Any) -> StepRange | None:
-    trainer = reference()
+def _next_validation(trainer_reference: weakref.ref[Any]) -> StepRange | None:
+    """Predicts the Trainer's next validation pass, so that workers can load it ahead."""
+    trainer = trainer_reference()
     if trainer is None or not trainer.enable_validation:
         return None
-    every = trainer.check_val_every_n_epoch or 1
-    epoch = (trainer.current_epoch // every + 1) * every - 1
+
+    interval = trainer.check_val_every_n_epoch or 1
+    epoch = (trainer.current_epoch // interval + 1) * interval - 1
     if trainer.check_val_every_n_epoch is None and isinstance(trainer.val_check_batch, int):
-        # The interval runs on across epochs.
+        # The interval is a number of batches, and runs on across epochs.
         loop = trainer.fit_loop.epoch_loop
-        further = -(loop.total_batch_idx + 2) % trainer.val_check_batch
-        epoch += (loop.batch_idx + 1 + further) // max(1, trainer.num_training_batches)
+        next_batch = loop.batch_idx + 1
+        batches_done_after_next = loop.total_batch_idx + 2
+        batches_to_wait = -batches_done_after_next % trainer.val_check_batch
+        epoch += (next_batch + batches_to_wait) // max(1, trainer.num_training_batches)
+
     limit = max(trainer.num_val_batches, default=math.inf)
-    return StepRange(epoch, 0, None if limit == math.inf else int(limit), from_trainer=True)
+    stop = None if limit == math.inf else int(limit)
+    return StepRange(epoch, 0, stop, from_trainer=True)
 
 
 def _index_recorder(loop: Any) -> Any:
     """A batch sampler of the one private class from which BasePredictionWriter takes its indices."""
     package = next(name for name in _PACKAGES if type(loop).__module__.startswith(name))
-    wrapper = importlib.import_module(package + "overrides.distributed")._IndexBatchSamplerWrapper
-    recorder = wrapper.__new__(wrapper)
+    wrapper_class = importlib.import_module(package + "overrides.distributed")._IndexBatchSamplerWrapper
+    recorder = wrapper_class.__new__(wrapper_class)
     recorder.seen_batch_indices = []
     return recorder
 
 
 def _reduce_in_floats(strategy: Any, tensor: Any, group: Any = None, reduce_op: Any = "mean") -> Any:
-    """Lightning averages each rank's sample count as an integer, which skews a logged mean over uneven shards."""
+    """A replacement for `Strategy.reduce` that averages integers as floats.
+
+    Lightning averages each rank's sample count as an integer, which skews a logged mean over uneven shards.
+    """
     is_count = isinstance(tensor, torch.Tensor) and not tensor.is_floating_point() and not tensor.is_complex()
-    tensor = tensor.float() if is_count and reduce_op in ("mean", "avg") else tensor
+    if is_count and reduce_op in ("mean", "avg"):
+        tensor = tensor.float()
     return type(strategy).reduce(strategy, tensor, group, reduce_op)

@@ -1,4 +1,7 @@
-"""The stall report's figures in a Lightning logger."""
+"""A callback that writes the figures of the loading report to a Trainer's loggers."""
+
+from collections.abc import Mapping
+from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 
@@ -7,7 +10,8 @@ from lit_loaders.datamodules.both_packages import Callback
 from lit_loaders.datamodules.image import ImageDataModule
 from lit_loaders.diagnostics.report import lost_and_used
 
-_SECONDS = ("waiting", "waiting_at_boundaries", "delivering", "device_idle", "reading", "decoding", "transforming")
+# The report's figures that are logged, all in seconds.
+_DURATIONS = ("waiting", "waiting_at_boundaries", "delivering", "device_idle", "reading", "decoding", "transforming")
 
 
 class LoaderMonitor(Callback):
@@ -21,6 +25,7 @@ class LoaderMonitor(Callback):
 
     def __init__(self, datamodule: ImageDataModule | None = None) -> None:
         self._datamodule = datamodule
+        # Each split's totals at its last entry.
         self._before: dict[str, dict[str, float]] = {}
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -33,21 +38,32 @@ class LoaderMonitor(Callback):
         self._log(trainer, "test")
 
     def _log(self, trainer: Trainer, split: str) -> None:
-        data = self._datamodule or getattr(trainer, "datamodule", None)
-        if not hasattr(data, "report"):
+        datamodule: Any = self._datamodule or getattr(trainer, "datamodule", None)
+        if not hasattr(datamodule, "report"):
             raise UsageTypeError(
                 "LoaderMonitor needs an ImageDataModule: pass it to the Trainer, or to LoaderMonitor(data)."
             )
-        now = data.report().splits.get(split)  # type: ignore[union-attr]
-        if now is None:
+        totals = datamodule.report().splits.get(split)
+        if totals is None:
             return
-        before, self._before[split] = self._before.get(split, {}), now
-        before = before if before.get("batches", 0) < now["batches"] else {}  # new settings start new totals
-        change = {name: now[name] - before.get(name, 0) for name in now}
-        lost, used = lost_and_used(change)
-        metrics = {f"{name}_seconds": change[name] for name in _SECONDS}
-        metrics["waiting_share"] = lost / ((lost + used) or 1)
-        for logger in [] if trainer.sanity_checking else trainer.loggers:
-            logger.log_metrics(
-                {f"loader/{split}/{name}": value for name, value in metrics.items()}, trainer.global_step
-            )
+
+        increase = _increase(self._before.get(split, {}), totals)
+        self._before[split] = totals
+        if trainer.sanity_checking:
+            return
+        for logger in trainer.loggers:
+            logger.log_metrics(_metrics(split, increase), trainer.global_step)
+
+
+def _increase(earlier_totals: Mapping[str, float], totals: Mapping[str, float]) -> dict[str, float]:
+    if earlier_totals.get("batches", 0) >= totals["batches"]:  # new settings have started new totals
+        return dict(totals)
+    return {name: total - earlier_totals.get(name, 0) for name, total in totals.items()}
+
+
+def _metrics(split: str, figures: dict[str, float]) -> dict[str, float]:
+    metrics = {f"loader/{split}/{name}_seconds": figures[name] for name in _DURATIONS}
+    lost, used = lost_and_used(figures)
+    elapsed = lost + used
+    metrics[f"loader/{split}/waiting_share"] = lost / (elapsed or 1)
+    return metrics

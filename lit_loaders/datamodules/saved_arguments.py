@@ -1,11 +1,9 @@
-"""The record of an object's arguments in a checkpoint, from which its constructor call can be repeated."""
+"""The record of a DataModule's arguments in a checkpoint, from which its constructor call can be repeated."""
 
-import contextlib
 import dataclasses
 import inspect
 import io
 import os
-import sys
 from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,105 +12,139 @@ import torch
 
 from lit_loaders._base.serialization import SECRET_ARGUMENT, from_plain, plain_values, reveals_secret
 
-# Each value as (form, contents). The form is "plain", "path", "pickle", or "lost" for one that cannot be saved.
-Stored = dict[str, tuple[str, Any]]
+# The forms in which a value is stored. Checkpoints hold these strings.
+_PLAIN = "plain"
+_PATH = "path"
+_PICKLE = "pickle"
+_LOST = "lost"  # the value cannot be saved
+
+# A value's form and contents. A NamedTuple would keep the checkpoint from loading weights-only.
+StoredValue = tuple[str, Any]
+StoredValues = dict[str, StoredValue]
 
 
-def constructor_call(instance: object) -> dict[str, Any] | None:
-    """The arguments of the outermost `__init__` that is running on an instance, or None if there is none."""
-    frame: Any = sys._getframe(1)
-    found = None
-    while frame:
-        call = inspect.getargvalues(frame) if frame.f_code.co_name == "__init__" else None
-        if call and call.args and call.locals.get(call.args[0]) is instance:
-            found = {name: call.locals[name] for name in call.args[1:] if name in call.locals}
-            # Positional arguments that are only passed on can be nothing but the root.
-            found |= dict(zip(["root"], call.locals.get(call.varargs or "", ()), strict=False))
-            found |= call.locals.get(call.keywords or "", {})
-        frame = frame.f_back
-    return found
+def store(values: Mapping[str, Any], secrets: object = None, *, may_pickle: bool = False) -> StoredValues:
+    """Converts values to the form in which a checkpoint holds them. Any that would reveal `secrets` are lost."""
+    plain = plain_values(values, secrets=secrets)
+    stored: StoredValues = {}
+    for name, value in values.items():
+        if name in plain:
+            form = _PATH if isinstance(value, os.PathLike) else _PLAIN
+            stored[name] = (form, plain[name])
+        elif may_pickle and name != SECRET_ARGUMENT:
+            stored[name] = _store_as_pickle(value, secrets)
+        else:
+            stored[name] = (_LOST, None)
+    return stored
 
 
-def store(values: Mapping[str, Any], secrets: object = None, may_pickle: bool = False) -> Stored:
-    """Values as a checkpoint holds them. Pickles are bytes, so that the checkpoint itself still loads weights-only."""
-    plain, stored = plain_values(values, secrets=secrets), dict.fromkeys(values, ("lost", None))
-    found: Stored = {
-        name: ("path" if isinstance(values[name], os.PathLike) else "plain", plain[name]) for name in plain
-    }
-    for name in values.keys() - plain.keys() - {SECRET_ARGUMENT} if may_pickle else ():
-        with contextlib.suppress(Exception):  # a lambda, or an open file
-            torch.save(values[name], stream := io.BytesIO())
-            text = stream.getvalue().decode("latin-1")
-            if SECRET_ARGUMENT not in text and not reveals_secret(text, secrets):
-                found[name] = "pickle", stream.getvalue()
-    return stored | found
+def _store_as_pickle(value: object, secrets: object) -> StoredValue:
+    """Pickles a value into bytes, so that the checkpoint itself still loads weights-only."""
+    stream = io.BytesIO()
+    try:
+        torch.save(value, stream)
+    except Exception:  # a lambda, or an open file
+        return (_LOST, None)
+    text = stream.getvalue().decode("latin-1")
+    if SECRET_ARGUMENT in text or reveals_secret(text, secrets):
+        return (_LOST, None)
+    return (_PICKLE, stream.getvalue())
 
 
 def _load(form: str, contents: Any, weights_only: bool | None = None) -> Any:
-    if form == "pickle":
+    if form == _PICKLE:
         return torch.load(io.BytesIO(contents), "cpu", weights_only=weights_only)
-    return Path(contents) if form == "path" else from_plain(contents)
+    if form == _PATH:
+        return Path(contents)
+    return from_plain(contents)
+
+
+def _with_replacements(stored: StoredValues, replacements: StoredValues) -> StoredValues:
+    return {name: replacements.get(name, value) for name, value in stored.items()}
 
 
 @dataclasses.dataclass(frozen=True)
 class SavedArguments:
-    """A DataModule's `arguments` as they were, and the `call` of its class that led to them.
+    """A DataModule's arguments, and the call of its class that led to them. Checkpoints hold the fields by name.
 
-    The two differ for a subclass, which may derive one from the other. `own` names what the subclass saved itself,
-    and `changed` the arguments that were assigned after the base class's constructor had run.
+    The two differ for a subclass, which may derive the arguments from those of its own constructor.
+
+    Attributes:
+        arguments: ImageDataModule's arguments, as they were when the checkpoint was saved.
+        call: The arguments that the outermost constructor was called with.
+        own: The names that a subclass saved with `save_hyperparameters`.
+        changed: The names of the arguments that were assigned after ImageDataModule's constructor had run.
     """
 
-    arguments: Stored
-    call: Stored
+    arguments: StoredValues
+    call: StoredValues
     own: list[str]
     changed: list[str]
 
     def hparams(self) -> dict[str, Any]:
         """The record as Lightning's hyperparameters, for people and tools to read."""
-        shown = self.arguments | {name: self.call[name] for name in self.own if name not in self.changed}
-        return {name: contents for name, (form, contents) in shown.items() if form in ("plain", "path")}
+        stored = dict(self.arguments)
+        for name in self.own:
+            if name not in self.changed:
+                stored[name] = self.call[name]
+        return {name: contents for name, (form, contents) in stored.items() if form in (_PLAIN, _PATH)}
 
-    def updated(self, values: Mapping[str, Any]) -> "SavedArguments":
-        """The record with some values replaced, where they differ from what it shows."""
-        shown = plain_values(self.hparams(), list)
-        new = store({name: value for name, value in values.items() if name in shown and value != shown[name]})
-        arguments, call = (
-            {name: new.get(name, old) for name, old in one.items()} for one in (self.arguments, self.call)
+    def edits_in(self, hparams: Mapping[str, Any]) -> dict[str, Any]:
+        """The entries of a hyperparameter file that differ from this record's."""
+        saved = plain_values(self.hparams(), list)
+        return {name: value for name, value in hparams.items() if name in saved and value != saved[name]}
+
+    def with_edits(self, edits: Mapping[str, Any]) -> "SavedArguments":
+        """A copy of the record with some values replaced."""
+        replacements = store(edits)
+        not_in_call = replacements.keys() - self.call.keys()
+        return SavedArguments(
+            arguments=_with_replacements(self.arguments, replacements),
+            call=_with_replacements(self.call, replacements),
+            own=self.own,
+            changed=[*self.changed, *not_in_call],
         )
-        return SavedArguments(arguments, call, self.own, [*self.changed, *new.keys() - call.keys()])
 
     def for_constructor(
-        self, kind: type, same_class: bool, overrides: Container[str], weights_only: bool | None
+        self, datamodule_class: type, overrides: Container[str], *, is_same_class: bool, weights_only: bool | None
     ) -> dict[str, Any]:
-        """What to pass to `kind`. A subclass's **kwargs get only what they got before, since it may set the rest."""
-        named = inspect.signature(kind.__init__).parameters  # type: ignore[misc]
-        stored = {
-            name: value for name, value in (self.call | self.arguments).items() if name in named or name in self.call
-        }
-        stored |= self.call if same_class else {}
-        kept = {name: value for name, value in stored.items() if name not in overrides and value[0] != "lost"}
-        return {name: _load(*value, weights_only) for name, value in kept.items()}
+        """The arguments to call a class with, apart from those in `overrides`.
 
-    def to_assign(self, now: Mapping[str, Any], overrides: Mapping[str, Any], assigned: set[str]) -> dict[str, Any]:
-        """The saved arguments that a new instance still lacks. `assigned` are those that its constructor assigned.
-
-        A subclass may derive any argument from an override, so with overrides only later changes are repeated.
+        A subclass's **kwargs get only the names that they got before, since the subclass may set the others itself.
         """
-        names = set(self.changed) - assigned - overrides.keys() if overrides else self.arguments.keys()
-        saved = {name: self.arguments[name] for name in names & self.arguments.keys() & now.keys()}
-        present = store({name: now[name] for name in saved})
-        return {
-            name: _load(*value)
-            for name, value in saved.items()
-            if value[0] != "lost" and value[1] != present[name][1] and present[name][0] != "lost"
-        }
+        parameters = inspect.signature(datamodule_class.__init__).parameters  # type: ignore[misc]
+        stored = self.call | self.arguments
+        if is_same_class:
+            stored |= self.call
 
-    def lost(self, now: Mapping[str, Any], overrides: Container[str]) -> list[str]:
-        """The arguments that could not be saved, and that a new instance has not been given in another way."""
-        names = [name for name, (form, _) in (self.arguments | self.call).items() if form == "lost"]
+        arguments = {}
+        for name, (form, contents) in stored.items():
+            is_accepted = name in parameters or name in self.call
+            if is_accepted and name not in overrides and form != _LOST:
+                arguments[name] = _load(form, contents, weights_only)
+        return arguments
+
+    def to_assign(
+        self, current: Mapping[str, Any], overrides: Mapping[str, Any], assigned_by_constructor: set[str]
+    ) -> dict[str, Any]:
+        """The saved arguments that differ from the `current` ones of a new instance, and so have to be assigned."""
+        names = self.arguments.keys() & current.keys()
+        if overrides:
+            # A subclass may derive any argument from an override, so only later assignments are repeated.
+            names &= set(self.changed) - assigned_by_constructor - overrides.keys()
+
+        assignments = {}
+        current_stored = store({name: current[name] for name in names})
+        for name, (current_form, current_contents) in current_stored.items():
+            form, contents = self.arguments[name]
+            if _LOST not in (form, current_form) and contents != current_contents:
+                assignments[name] = _load(form, contents)
+        return assignments
+
+    def still_missing(self, current: Mapping[str, Any], overrides: Container[str]) -> list[str]:
+        """The names of the arguments that could not be saved, and that a new instance has not got in another way."""
+        lost = [name for name, (form, _) in (self.arguments | self.call).items() if form == _LOST]
+        # A lost value was not plain, so an instance that has a plain one, such as None, has not got it back.
+        plain = plain_values({name: current.get(name) for name in lost})
         # The classes are in the DataModule's state as well.
-        return [
-            name
-            for name in plain_values({name: now.get(name) for name in names})
-            if name not in overrides and name != "classes"
-        ]
+        return [name for name in plain if name not in overrides and name != "classes"]

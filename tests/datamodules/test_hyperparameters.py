@@ -1,6 +1,7 @@
 """hparams, load_from_checkpoint, from_datasets and LightningCLI."""
 
 import argparse
+import inspect
 import json
 import shutil
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from lightning.pytorch.cli import LightningCLI
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger
 from omegaconf import OmegaConf
 from torchvision.datasets import FakeData
@@ -304,6 +305,17 @@ def test_a_ready_made_datamodule_takes_every_option_and_keeps_its_recipe(from_cl
     assert data.image_size == kind().image_size
     assert data.hparams_initial.mean == kind().hparams_initial.mean
     assert data.decode.channels == (1 if "MNIST" in name else 3)
+
+
+@pytest.mark.parametrize("name", ["CIFAR10", "MNIST", "ImageNet"])
+def test_lightning_cli_offers_every_argument_of_a_ready_made_datamodule_with_its_default(name):
+    parser = LightningArgumentParser()
+    parser.add_lightning_class_args(getattr(lit_loaders, f"{name}DataModule"), "data")
+    offered = parser.get_defaults().data
+    for argument, parameter in inspect.signature(ImageDataModule).parameters.items():
+        assert argument in offered
+        if argument not in ("root", "decode"):
+            assert offered[argument] == parameter.default
 
 
 def test_a_ready_made_datamodule_reads_its_files_once_and_loads_from_a_checkpoint(monkeypatch):

@@ -1,7 +1,6 @@
 """Evaluation follows the training transform, an explicit argument wins, and what remains different gets a warning."""
 
 import pickle
-import sys
 import warnings
 
 import numpy as np
@@ -118,17 +117,6 @@ def test_an_assignment_is_explicit_and_copies_know_what_was_not(pets, tmp_path):
             assert joined(other.val_dataloader())[0].shape[2] == 224
 
 
-@pytest.mark.filterwarnings("ignore:Training images have")
-@pytest.mark.parametrize(("overrides", "size"), [([], 24), (["data.image_size=224"], 224), (["data.image_size=8"], 8)])
-def test_a_configs_default_follows_with_a_note_and_an_override_wins(pets, monkeypatch, caplog, overrides, size):
-    words = ["data=folder", f"data.root={pets}", "transform=basic", "+data.train_transform.size=24", *overrides]
-    monkeypatch.setattr(sys, "argv", ["app", *words])
-    data = instantiate(compose(words), "data")
-    assert f"EvalCrop to {size} x {size}" in data.describe()
-    data.setup()
-    assert ("Evaluation has the size 24" in caplog.text) == (size == 24)
-
-
 def test_a_ready_made_datamodules_statistics_are_defaults_too(pets):
     images, said = run(CIFAR10DataModule(train=pets, valid=pets, test=pets, train_transform=RECIPE, num_workers=0))
     assert (images.shape[2], said) == (24, [])
@@ -202,10 +190,9 @@ def test_an_image_without_a_fourth_channel_is_refused_where_one_is_asked_for(pet
         evaluated(pets, decode={"channels": 4})
 
 
-def test_pretrained_weights_bring_their_preprocessing_unless_it_is_overridden(pets, monkeypatch):
+def test_pretrained_weights_bring_their_preprocessing_unless_it_is_overridden(pets):
     def made(*overrides):
         words = ["data=folder", f"data.root={pets}", "model=finetune", *overrides]
-        monkeypatch.setattr(sys, "argv", ["lit-loaders", *words])
         follow_weights(data := instantiate(config := compose(words), "data"), config)
         return data
 

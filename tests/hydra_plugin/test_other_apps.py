@@ -10,6 +10,7 @@ from omegaconf import OmegaConf
 from tests.support import python
 
 GROUPS = ["model", "data", "workers", "trainer", "transform"]
+MNIST = "lit_loaders.MNISTDataModule"
 APP = """
 import sys, hydra
 hydra.main(".", "app", version_base="1.3")(lambda config: print(config, "lit_loaders" in sys.modules))()
@@ -73,7 +74,7 @@ def test_an_app_that_chooses_our_data_beside_its_own_can_add_our_other_groups(co
 def test_an_app_may_use_some_of_our_groups_beside_plain_keys(compose):
     app = "defaults: [{data: folder}, {workers: null}, _self_]\nmodel: resnet"
     config = compose(app, "data=mnist", "workers=laptop", "model=vit", "+transform=finetune", "+trainer=mine")
-    assert config["data"]["image_size"] == 28
+    assert config["data"]["_target_"] == MNIST
     assert config["data"]["num_workers"]["train"] == 2
     assert config["data"]["train_transform"]["scale"] == [0.5, 1]
     assert [config["model"], config["trainer"]] == ["vit", "mine"]
@@ -93,15 +94,15 @@ def test_our_group_may_be_named_anywhere_in_the_defaults(compose, app, overrides
         "base": "defaults: [{data: folder}]",
         "experiment__first": "# @package _global_\ndefaults: [{/data: folder}]",
     }
-    assert compose(app, *overrides, "data=mnist", **files)["data"]["image_size"] == 28
+    assert compose(app, *overrides, "data=mnist", **files)["data"]["_target_"] == MNIST
 
 
 def test_a_program_that_imports_us_or_has_no_config_can_add_a_group(compose, monkeypatch):
     with hydra.initialize(None, version_base="1.3"):
-        assert hydra.compose(overrides=["+data=mnist"]).data.image_size == 28
+        assert hydra.compose(overrides=["+data=mnist"]).data._target_ == MNIST
     monkeypatch.setitem(sys.modules, "lit_loaders", sys.modules["lit_loaders.version"])
     monkeypatch.setattr("importlib.util.find_spec", lambda _: sys.modules["lit_loaders.version"].__spec__)
-    assert compose("other: 1", "+data=mnist")["data"]["image_size"] == 28
+    assert compose("other: 1", "+data=mnist")["data"]["_target_"] == MNIST
 
 
 @pytest.mark.slow

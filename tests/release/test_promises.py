@@ -6,17 +6,23 @@ import json
 import pickle
 from pathlib import Path
 
+import hydra
 import pytest
 import torch
 from PIL import Image
 from torchvision import datasets, transforms
 
+import lit_loaders
 from lit_loaders import ImageDataModule
+from lit_loaders._base.serialization import to_plain
+from lit_loaders.cli.config import compose
 from tests.release import pickles, record
 from tests.support import Draws, Recorder, error_between, evaluated, joined, make_food, module, photo, same, trainer
 
 FIXTURES = Path(__file__).parent / "fixtures"
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
+# These may be None in a signature or a config, as long as the DataModule then has the value that was recorded.
+MAY_BE_NONE = ("image_size", "mean", "std", "channels_last")
 
 
 @pytest.fixture(params=sorted(path for path in FIXTURES.iterdir() if path.is_dir()), ids=lambda path: path.name)
@@ -48,8 +54,39 @@ def breaks(before, now):
             yield f"{name} is new, and required"
 
 
+def effective_parameters(datamodule_class):
+    """A DataModule's parameters and those that its **settings stand for, with the attribute's value for each None."""
+    parameters = record.parameters(datamodule_class)
+    if any(kind == "VAR_KEYWORD" for _, kind, _ in parameters):
+        named = {name for name, _, _ in parameters}
+        parameters += [parameter for parameter in record.parameters(ImageDataModule) if parameter[0] not in named]
+
+    data = datamodule_class()
+    effective = []
+    for name, kind, default in parameters:
+        if name in MAY_BE_NONE and default == "None":
+            default = repr(getattr(data, name))
+        effective.append([name, kind, default])
+    return effective
+
+
+def effective_config_keys():
+    """The value of each key of each config file, with the attribute's value where a DataModule's config has null."""
+    values = record.config_keys()
+    for choice in ("image_data_module", "cifar10", "cifar100", "mnist", "fashion_mnist"):
+        config = compose([f"data={choice}"]).data
+        data = hydra.utils.instantiate(config)
+        for name in MAY_BE_NONE:
+            if config[name] is None:
+                values[f"data/{choice}.yaml.{name}"] = to_plain(getattr(data, name), list)
+    return values
+
+
 def test_every_name_and_signature_still_takes_the_same_calls(release):
     before, now = recorded(release, "signatures"), record.signatures()
+    for name in lit_loaders.__all__:
+        if name.endswith("DataModule"):
+            now[name] = effective_parameters(getattr(lit_loaders, name))
     assert before.keys() - now.keys() == set()
     assert [f"{name}: {fault}" for name in before if before[name] for fault in breaks(before[name], now[name])] == []
 
@@ -65,7 +102,7 @@ def test_a_changed_signature_is_noticed():
     ]
 
 
-@pytest.mark.parametrize(("name", "find"), [("flags", record.flags), ("config", record.config_keys)])
+@pytest.mark.parametrize(("name", "find"), [("flags", record.flags), ("config", effective_config_keys)])
 def test_every_flag_and_config_key_keeps_its_default(release, name, find):
     before, now = recorded(release, name), find()
     assert {key: now.get(key, "gone") for key in before} == before
@@ -161,9 +198,11 @@ def test_a_pickled_manifest_keeps_its_columns_and_its_warning():
 
 
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("*/configs/*.yaml")), ids=fixture_id)
-def test_a_saved_config_resolves_as_it_did(path):
+def test_a_saved_config_resolves_as_it_did(path, caplog):
     release = path.parent.parent
     assert record.resolved(path, release / "images") == recorded(release, "configs/results")[path.stem]
+    follows_training = path.stem in ("folder", "cifar10")
+    assert ("Evaluation has the size 24" in caplog.text) == follows_training
 
 
 @pytest.mark.filterwarnings("error::UserWarning:lit_loaders")

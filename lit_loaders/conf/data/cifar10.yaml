@@ -1,4 +1,4 @@
-# CIFAR-10, downloaded to data.root.
+# CIFAR-10, downloaded to data.root. While image_size, mean and std are null, they are this data set's own.
 defaults:
   - image_data_module
   - _self_
@@ -6,6 +6,3 @@ defaults:
 _target_: lit_loaders.CIFAR10DataModule
 root: data
 download: true
-image_size: 32
-mean: [0.4914, 0.4822, 0.4465]
-std: [0.2470, 0.2435, 0.2616]

@@ -1,4 +1,4 @@
-# CIFAR-100, downloaded to data.root.
+# CIFAR-100, downloaded to data.root. While image_size, mean and std are null, they are this data set's own.
 defaults:
   - image_data_module
   - _self_
@@ -6,6 +6,3 @@ defaults:
 _target_: lit_loaders.CIFAR100DataModule
 root: data
 download: true
-image_size: 32
-mean: [0.5071, 0.4865, 0.4409]
-std: [0.2673, 0.2564, 0.2762]

@@ -1,4 +1,4 @@
-# Fashion-MNIST, downloaded to data.root.
+# Fashion-MNIST, downloaded to data.root. While image_size, mean and std are null, they are this data set's own.
 defaults:
   - image_data_module
   - _self_
@@ -6,8 +6,5 @@ defaults:
 _target_: lit_loaders.FashionMNISTDataModule
 root: data
 download: true
-image_size: 28
-mean: 0.2860
-std: 0.3530
 decode:
   channels: 1

@@ -1,4 +1,4 @@
-# MNIST, downloaded to data.root.
+# MNIST, downloaded to data.root. While image_size, mean and std are null, they are this data set's own.
 defaults:
   - image_data_module
   - _self_
@@ -6,8 +6,5 @@ defaults:
 _target_: lit_loaders.MNISTDataModule
 root: data
 download: true
-image_size: 28
-mean: 0.1307
-std: 0.3081
 decode:
   channels: 1
