@@ -36,8 +36,10 @@ LAYERS = [
     {"loading"},
     {"catalog"},
     {"engine"},
+    {"tools"},
     {"datamodules"},
     {"classifier"},
+    {"classifier.inference", "classifier.training"},
     {"__init__"},
     {"cli", "conf"},
     {"__main__"},
@@ -89,9 +91,21 @@ def test_no_modules_import_each_other_in_a_circle():
 
 def test_only_the_top_packages_import_lightning_or_hydra():
     frameworks = {"lightning", "pytorch_lightning", "hydra", "omegaconf"}
-    lower = [module for module in MODULES if LAYER[longest_prefix(module, LAYER)] <= LAYER["engine"]]
+    lower = [module for module in MODULES if LAYER[longest_prefix(module, LAYER)] <= LAYER["tools"]]
     used = {(module, name.partition(".")[0]) for module in lower for name in imports(MODULES[module])}
     assert [(module, name) for module, name in used if name in frameworks] == []
+
+
+def test_the_tools_and_the_classifier_read_no_arguments_or_configs():
+    below = [module for module in MODULES if module.partition(".")[0] in ("tools", "classifier")]
+    used = {(module, name.partition(".")[0]) for module in below for name in imports(MODULES[module])}
+    assert [(module, name) for module, name in used if name in ("argparse", "hydra", "omegaconf")] == []
+
+
+def test_the_tools_and_the_classifier_do_not_call_print():
+    below = [module for module in MODULES if module.partition(".")[0] in ("tools", "classifier")]
+    names = {(module, node.id) for module in below for node in ast.walk(MODULES[module]) if isinstance(node, ast.Name)}
+    assert [module for module, name in names if name == "print"] == []
 
 
 def test_no_package_holds_more_than_a_sixth_of_the_python():

@@ -1,1 +1,1 @@
-"""The reference model of the command line: how it trains, and how it is loaded, scored and served."""
+"""The reference model of the command line, with its training, loading, scoring and serving."""

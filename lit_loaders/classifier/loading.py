@@ -1,4 +1,4 @@
-"""The reference model from its checkpoint, ready to serve."""
+"""Loads the reference model from its checkpoint, ready to serve."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -14,7 +14,7 @@ from lit_loaders.engine.saved_preprocessing import UnsavedCodeError, preprocessi
 def load_classifier(
     checkpoint: str | os.PathLike[str], *, eval_transform: Any = None, reader: Callable[[bytes], Any] | None = None
 ) -> Classifier:
-    """The model of a checkpoint of `lit-loaders train`, on the CPU and in eval mode. It needs no training data.
+    """Loads the model of a `lit-loaders train` checkpoint, on the CPU and in eval mode. It needs no training data.
 
     Args:
         checkpoint: The checkpoint's path or URL.
@@ -22,25 +22,26 @@ def load_classifier(
         reader: The `reader` that `decode` had in training, if there was one.
 
     Returns:
-        A LightningModule from a batch of images to a logit for each class. Its `classes` are their names, and its
-        `preprocess(image)` does what `ImageDataModule.preprocess` did in training.
+        A LightningModule that maps a batch of images to a logit for each class. Its `classes` are the class names, and
+        its `preprocess(image)` equals `ImageDataModule.preprocess` as that was in training.
     """
-    model, state = read_classifier(checkpoint)
+    model, data_state = read_classifier(checkpoint)
     try:
-        arguments = preprocessing_arguments(state["preprocessing"], eval_transform, reader)
+        arguments = preprocessing_arguments(data_state["preprocessing"], eval_transform, reader)
         data = ImageDataModule(**arguments)
         model.preprocess = data.loader_engine.snapshot.preprocessor
     except UnsavedCodeError as error:
-        model.preprocess = _Refusal(str(error))
+        model.preprocess = _MissingPreprocessing(str(error))
     return model
 
 
 def read_classifier(path: str | os.PathLike[str]) -> tuple[Classifier, Mapping[str, Any]]:
-    """The model without its preprocessing, and the DataModule's state."""
-    checkpoint, state = checkpoints.read(path)
+    """Reads a checkpoint. Returns the model, which has no `preprocess` yet, and the DataModule's saved state."""
+    checkpoint, data_state = checkpoints.read(path)
     try:
-        settings = checkpoint["hyper_parameters"]
-        model = Classifier(**{**settings, "pretrained": False})
+        hparams = checkpoint["hyper_parameters"]
+        # The checkpoint has all the weights, so none are downloaded.
+        model = Classifier(**{**hparams, "pretrained": False})
         model.load_state_dict(checkpoint["state_dict"])
     except (RuntimeError, KeyError, TypeError) as error:
         raise UsageError(
@@ -48,14 +49,14 @@ def read_classifier(path: str | os.PathLike[str]) -> tuple[Classifier, Mapping[s
             "For a model of your own, load it yourself, and get its preprocessing with preprocessing_from(CHECKPOINT)."
         ) from error
     # torchvision's GoogLeNet and Inception rescale their input if they are made with weights, and only then.
-    if settings["pretrained"] and hasattr(model.network, "transform_input"):
+    if hparams["pretrained"] and hasattr(model.network, "transform_input"):
         model.network.transform_input = True
-    model.classes = list(state["classes"])
-    return model.eval(), state
+    model.classes = list(data_state["classes"])
+    return model.eval(), data_state
 
 
-class _Refusal:
-    """A stand-in for a preprocessing that cannot be restored, so that the weights alone can still be used."""
+class _MissingPreprocessing:
+    """A stand-in for a preprocessing that cannot be restored. It raises only when called, so the model loads."""
 
     def __init__(self, message: str) -> None:
         self._message = message

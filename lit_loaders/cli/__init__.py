@@ -1,1 +1,1 @@
-"""The lit-loaders command."""
+"""The `lit-loaders` command. It parses arguments and prints results; `tools` and `classifier` do the work."""

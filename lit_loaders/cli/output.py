@@ -1,4 +1,4 @@
-"""What the commands that run a Trainer print: progress that suits a log, and none of Lightning's needless warnings."""
+"""The output of the commands that run a Trainer: progress that suits a log, without Lightning's needless warnings."""
 
 import contextlib
 import logging
@@ -8,36 +8,49 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from lit_loaders._base.progress import ProgressLines
+from lit_loaders._base.progress import ProgressLines, is_watched
+from lit_loaders.classifier.reporting import Reporting
+from lit_loaders.cli.failures import print_rank_failure
 
-_NEEDLESS = (
+# Lightning and torch give their messages no codes, so these are matched by their text.
+_NEEDLESS_WARNINGS = (
     r".*LeafSpec.* is deprecated",  # between Lightning and torch, and nothing that a user can change
     r"The number of training batches .* is smaller than the logging interval",
     r"Using DistributedSampler with the dataloaders",  # no sample is repeated in evaluation here
     r"Checkpoint directory .* exists and is not empty",  # no file in it is replaced but the run's own
     r"Experiment logs directory .* exists and is not empty",  # earlier metrics have been given another name
     r".*could not find the monitored key",  # a run that max_steps ends before any validation
-    r"The predict split has .* so every rank gets them all",  # the commands keep each sample's result once
     r"Grad strides do not match bucket view strides",  # they differ only where a dimension has one element
 )
+_NEEDLESS_LOG_TEXTS = ("Tip:", "to estimate number of stepping batches")
+# Both of Lightning's packages write to the logger of the one that was imported last.
+_LIGHTNING_LOGGERS = ("lightning.pytorch.utilities.rank_zero", "pytorch_lightning.utilities.rank_zero")
 
 
 @contextlib.contextmanager
 def quiet_lightning() -> Iterator[None]:
-    def is_of_use(record: logging.LogRecord) -> bool:
-        return not any(text in str(record.msg) for text in ("Tip:", "to estimate number of stepping batches"))
-
-    loggers = [logging.getLogger(f"{name}.utilities.rank_zero") for name in ("lightning.pytorch", "pytorch_lightning")]
-    for logger in loggers:  # both packages log to that of the one that was imported last
-        logger.addFilter(is_of_use)
+    """Hides the warnings and log lines of Lightning and torch that do not apply to these commands."""
+    loggers = [logging.getLogger(name) for name in _LIGHTNING_LOGGERS]
+    for logger in loggers:
+        logger.addFilter(_is_useful)
     try:
         with warnings.catch_warnings():
-            for message in _NEEDLESS:
-                warnings.filterwarnings("ignore", message)
+            for pattern in _NEEDLESS_WARNINGS:
+                warnings.filterwarnings("ignore", pattern)
             yield
     finally:
         for logger in loggers:
-            logger.removeFilter(is_of_use)
+            logger.removeFilter(_is_useful)
+
+
+def _is_useful(record: logging.LogRecord) -> bool:
+    return not any(text in str(record.msg) for text in _NEEDLESS_LOG_TEXTS)
+
+
+def console_reporting() -> Reporting:
+    """Shows a run with Lightning's progress bar on a terminal, and with plain lines in a log."""
+    progress = None if is_watched() else LogProgress()
+    return Reporting(progress, show_failure=print_rank_failure)
 
 
 def format_metrics(metrics: Mapping[str, Any]) -> str:
@@ -45,7 +58,7 @@ def format_metrics(metrics: Mapping[str, Any]) -> str:
 
 
 class LogProgress(Callback):
-    """A callback that takes the progress bar's place in a log: a line for each epoch, and each minute of a long one."""
+    """A callback that replaces the progress bar in a log. It prints a line for each epoch, and one each minute."""
 
     def __init__(self) -> None:
         self._lines = ProgressLines()
@@ -70,7 +83,7 @@ class LogProgress(Callback):
         self._update(trainer, "Batches", batch_idx, trainer.num_predict_batches[dataloader_idx])
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        metrics = trainer.callback_metrics  # reading these may reduce them, so every rank does
+        metrics = trainer.callback_metrics  # reading these may reduce them across the ranks, so every rank does
         if trainer.is_global_zero:
             print(f"Epoch {trainer.current_epoch}: {format_metrics(metrics)}", flush=True)
         self._lines = ProgressLines()

@@ -41,7 +41,7 @@ TINY = [
 ]
 
 
-def test_help_imports_nothing_heavy():
+def test_help_and_the_cache_command_import_nothing_heavy():
     script = """
 import sys
 from lit_loaders.cli.main import main
@@ -52,6 +52,8 @@ for name in ("train", "tune", "check", "pack", "cache", "preview", "evaluate", "
         main()
     except SystemExit as exit:
         assert exit.code == 0
+sys.argv = ["lit-loaders", "cache"]
+assert main() == 0
 assert not {"torch", "numpy"} & set(sys.modules)
 """
     assert python("-c", script).stdout.count("usage: lit-loaders") == 8

@@ -1,0 +1,1 @@
+"""Training of the reference model: its preprocessing, its Trainer and its checkpoints."""

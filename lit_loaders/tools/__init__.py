@@ -1,0 +1,1 @@
+"""The work behind the commands that need no model: checking, packing, tuning, and managing the cache."""

@@ -1,0 +1,132 @@
+"""Writes all splits of a data set as one pack file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from lit_loaders._base.errors import UsageError
+from lit_loaders._base.options import CacheOptions, DecodeOptions
+from lit_loaders._base.splits import SPLITS
+from lit_loaders.catalog.catalog import Catalog
+from lit_loaders.packs import layout
+from lit_loaders.packs.build import PackContents, build_pack
+from lit_loaders.packs.cache import Cache
+from lit_loaders.packs.encode import Encoding
+from lit_loaders.sources.samples import SourceSubset
+from lit_loaders.storage import cache_folder
+from lit_loaders.tools.whole_data import SplitSamples, loaded_parts, new_pool
+
+_NO_FOLD = -1
+
+
+@dataclass(frozen=True)
+class PackSettings:
+    """The settings for writing a pack.
+
+    Attributes:
+        storage: The form in which the images are stored.
+        decode: The options for decoding the source images.
+        workers: The number of worker processes.
+        skip_bad: Whether to carry on past damaged images.
+    """
+
+    storage: CacheOptions
+    decode: DecodeOptions
+    workers: int
+    skip_bad: bool
+
+
+class WrittenPack(NamedTuple):
+    """The number of samples in a finished pack, and the size of its file."""
+
+    samples: int
+    file_bytes: int
+
+
+def check_destination(out: Path, *, overwrite: bool) -> None:
+    """Raises unless a pack may be written to `out`. No file but a pack is ever replaced."""
+    draft = out.with_name(out.name + ".partial")
+    for path in (out, draft):
+        if path.is_dir():
+            raise IsADirectoryError(f"{path} is a folder. Give the pack's file name, such as {path / 'data.arrow'}.")
+        if path.exists() and not _is_empty_or_pack(path, may_be_unfinished=path == draft):
+            raise FileExistsError(f"{path} exists and is not a pack, so it is left alone.")
+    if out.exists() and not overwrite:
+        raise FileExistsError(f"{out} exists. Pass --overwrite to replace it.")
+
+
+def write_pack(catalog: Catalog, root: object, out: Path, settings: PackSettings) -> WrittenPack:
+    """Writes every sample of a `whole_catalog` to `out`. That may lie neither within `root` nor within any source."""
+    data = SplitSamples({split: loaded_parts(catalog, split) for split in SPLITS})
+    parts = data.samples.parts
+    _check_outside(out, [root, *(part.origin for part in parts)])
+    contents = PackContents(
+        samples=data.samples,
+        columns=_extra_columns(data),
+        stamp=_content_stamp(data, settings),
+        encoding=Encoding(settings.storage, settings.decode),
+        classes=catalog.class_map.names,
+        heads=catalog.class_map.heads,
+        fingerprint=_source_fingerprint(parts),
+    )
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with cache_folder.exclusive(str(out)):
+        build_pack(contents, out, settings.workers, new_pool, settings.skip_bad)
+    return WrittenPack(len(data.samples), out.stat().st_size)
+
+
+def _is_empty_or_pack(path: Path, *, may_be_unfinished: bool) -> bool:
+    with path.open("rb") as file:
+        first_bytes = file.read(len(layout.MAGIC))
+    if not first_bytes:
+        return True
+    if not layout.MAGIC.startswith(first_bytes):
+        return False
+    return may_be_unfinished or bool(layout.describe(path))
+
+
+def _check_outside(out: Path, sources: list[object]) -> None:
+    for source in sources:
+        if isinstance(source, str) and out.resolve().is_relative_to(Path(source).resolve()):
+            raise UsageError(f"{out} is within the source data, which is never written to. Choose another place.")
+
+
+def _extra_columns(data: SplitSamples) -> dict[str, np.ndarray]:
+    """Each sample's split, group and fold, as far as the data has these."""
+    parts = data.samples.parts
+    columns = {}
+    if any(split != "train" for split in data.parts_by_split):
+        columns["split"] = data.split_codes()
+    groups_of_parts = [part.of_rows(part.source.groups) for part in parts]
+    known_groups = [groups for groups in groups_of_parts if groups is not None]
+    if len(known_groups) == len(parts):
+        columns["group"] = np.concatenate(known_groups)
+    if any(part.traits.folds is not None for part in parts):
+        columns["fold"] = np.concatenate([_folds_of(part) for part in parts]).astype(np.int32)
+    return columns
+
+
+def _folds_of(part: SourceSubset) -> np.ndarray:
+    folds = part.of_rows(part.traits.folds)
+    if folds is None:
+        return np.full(len(part), _NO_FOLD)
+    return folds
+
+
+def _content_stamp(data: SplitSamples, settings: PackSettings) -> str:
+    """A digest that changes when the bytes of any source do."""
+    cache = Cache(settings.storage, settings.workers, new_pool, settings.skip_bad)
+    stamps = []
+    for split, parts in data.parts_by_split.items():
+        for part in parts:
+            stamps.append(cache.stamp(SourceSubset(part.source), split, settings.decode))
+    return cache_folder.digest(stamps)
+
+
+def _source_fingerprint(parts: list[SourceSubset]) -> str | None:
+    """A pack of one whole source takes over its fingerprint, so that a checkpoint resumes on either."""
+    if len(parts) == 1 and parts[0].rows is None:
+        return parts[0].source_fingerprint()
+    return None
