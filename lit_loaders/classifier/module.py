@@ -14,6 +14,7 @@ from torch.nn import functional
 from lit_loaders._base.checks import check_choice, check_range
 from lit_loaders._base.errors import import_extra
 from lit_loaders.classifier.batch_labels import are_class_indices
+from lit_loaders.classifier.trainer_flags import checking_trainer_flags
 from lit_loaders.labels.targets import UNLABELLED
 from lit_loaders.tools.library_errors import UserSettings
 
@@ -146,7 +147,8 @@ class Classifier(LightningModule):
         can_fuse = self.device.type == "cpu" and self.dtype == torch.float32 and not self.trainer.gradient_clip_val
         fused = True if can_fuse else None  # None leaves the choice to torch
         optimizer = torch.optim.AdamW(self.parameters(), lr, weight_decay=self.hparams["weight_decay"], fused=fused)
-        total_steps = self.trainer.estimated_stepping_batches
+        with checking_trainer_flags():  # Lightning sets up the training loader to count its steps
+            total_steps = self.trainer.estimated_stepping_batches
         if not _FEWEST_SCHEDULED_STEPS <= total_steps < math.inf:
             return optimizer
         scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, lr, int(total_steps), pct_start=_WARM_UP_SHARE)

@@ -202,7 +202,8 @@ def test_a_doubt_is_said_once_and_a_list_of_classes_settles_it(pets, command, li
     (pets / "ids.csv").write_text("\n".join(["file,label", *rows]))
     words = [f"data.root={pets}/ids.csv", "hydra.run.dir=run", *TINY]
     assert command("train", *words).count("only 36 of 0 to 175 occur") == 1
-    assert [str(one.message)[:23] for one in recwarn if one.category is UserWarning] == ["There is no valid split"]
+    warned = [str(one.message)[:23] for one in recwarn if issubclass(one.category, UserWarning)]
+    assert warned == ["There is no valid split"]
     assert "held none of it out" in command(
         "evaluate", "run/checkpoints/best.ckpt", words[0], "--split=valid", status=2
     )

@@ -6,18 +6,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
+from lit_loaders.classifier.trainer_flags import checking_trainer_flags
 from lit_loaders.classifier.training.checkpoints import BestCheckpoint, LastCheckpoint
 from lit_loaders.classifier.training.task import has_labelled_test_split
 from lit_loaders.datamodules.image import ImageDataModule
-from lit_loaders.tools.library_errors import UserSettings
-
-# Lightning checks some flags, such as val_check_interval, only once it runs. A RuntimeError, as for a lack of memory,
-# is no refusal of a flag.
-_LATE_REFUSALS = (MisconfigurationException, ValueError, TypeError, ImportError)
 
 
 class EarlyStop(NamedTuple):
@@ -64,7 +59,7 @@ class TrainingRun:
     def fit(self) -> EarlyStop | None:
         """Trains the model. Returns the cause of the early stop, if there was one."""
         # The cache is built within fit, where the other ranks wait without a time limit.
-        with UserSettings("the trainer's settings", _LATE_REFUSALS):
+        with checking_trainer_flags():
             self._trainer.fit(self._model, datamodule=self._data, ckpt_path=self._resume_from)
         self.metrics.update(self._trainer.callback_metrics)
         stopping = self._trainer.early_stopping_callback
@@ -77,7 +72,7 @@ class TrainingRun:
         if not has_labelled_test_split(self._data):
             return
         self._load_best_weights()
-        with UserSettings("the trainer's settings", _LATE_REFUSALS):
+        with checking_trainer_flags():
             self._trainer.test(self._model, datamodule=self._data, verbose=False)
         self.metrics.update(self._trainer.callback_metrics)
 
