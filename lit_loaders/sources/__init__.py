@@ -1,1 +1,1 @@
-"""Sources: where each sample's bytes and label are found. This package decodes nothing."""
+"""Sources, which find each sample's encoded bytes and label. They neither decode images nor guess at layouts."""

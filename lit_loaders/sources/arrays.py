@@ -1,4 +1,4 @@
-"""Images that are in memory already."""
+"""The source of images that are in an array, in memory or in a .npy file."""
 
 import os
 from collections.abc import Sequence
@@ -19,6 +19,9 @@ from lit_loaders.storage.mapped_files import MappedFile, file_behind
 # An array, a tensor, a list, or the path of a .npy file.
 Values = Sequence[Any] | str | Path | Indexable
 
+_PIXEL_DTYPES = (np.uint8, np.uint16, np.int16)
+_USUAL_CHANNEL_COUNTS = (1, 3, 4)
+
 
 class ArraySource(BuiltInSource):
     """A source of images that are in an array already.
@@ -32,7 +35,8 @@ class ArraySource(BuiltInSource):
 
     origin = "the array"
     concurrent_reads = False
-    in_memory = may_lack_labels = True
+    in_memory = True
+    may_lack_labels = True
 
     def __init__(
         self,
@@ -42,32 +46,24 @@ class ArraySource(BuiltInSource):
         classes: Sequence[str | int] | None = None,
         groups: Values | None = None,
     ) -> None:
-        images = _as_array(images)
-        if images.dtype not in (np.uint8, np.uint16, np.int16) or images.ndim not in (3, 4):
-            raise DataError(
-                f"Images must be uint8 or 16-bit, N x H x W x C or N x H x W, not {images.dtype} of the shape "
-                f"{images.shape}. Float tensors go in a TensorDataset, which is delivered unchanged."
-            )
-        # With another number of channels, decode's tells which axis holds them.
-        if images.ndim == 4 and images.shape[3] not in (1, 3, 4) and images.shape[1] in (1, 3, 4):
-            images = np.ascontiguousarray(images.transpose(0, 2, 3, 1))
-        self.images = images if images.ndim == 4 else images[..., None]
-        self._file = _file_of(self.images)
+        self.images = _channels_last(_as_array(images))
+        self._file = _mapped_file_of(self.images)
         self.is_mapped = self._file is not None
-        self.classes = None if classes is None else [str(name) for name in classes]
-        self.groups = None if groups is None else _as_array(groups)
+        if classes is not None:
+            self.classes = [str(name) for name in classes]
+        if groups is not None:
+            self.groups = _as_array(groups)
         if labels is not None:
             self.targets = self._read_targets(_as_array(labels))
-        for name, values in (("labels", self.targets), ("groups", self.groups)):
-            if values is not None and len(values) != len(images):
-                raise DataError(f"There are {len(images)} images, but {len(values)} {name}.")
+        self._check_length("labels", self.targets)
+        self._check_length("groups", self.groups)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_file": None}
+        return self.__dict__ | {"_file": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._file = _file_of(self.images)
+        self._file = _mapped_file_of(self.images)
 
     def __len__(self) -> int:
         return len(self.images)
@@ -86,33 +82,74 @@ class ArraySource(BuiltInSource):
             self._file.check_unchanged()
 
     def stacked_images(self) -> np.ndarray | None:
-        return self.images if self.images.dtype == np.uint8 else None
+        if self.images.dtype != np.uint8:
+            return None
+        return self.images
+
+    def _check_length(self, name: str, values: np.ndarray | None) -> None:
+        if values is not None and len(values) != len(self.images):
+            raise DataError(f"There are {len(self.images)} images, but {len(values)} {name}.")
 
     def _read_targets(self, labels: np.ndarray) -> np.ndarray:
-        if labels.dtype.kind in "USO":
-            read = read_labels(labels.tolist(), lambda row: f"The labels, row {row}", separator=False, as_names=True)
-            found, self.classes = read.classes or [], self.classes or read.classes or []
-            if unknown := [name for name in found if name not in self.classes]:
-                raise DataError(f"The labels {listing(unknown)} are not among the classes {listing(self.classes)}.")
-            return np.take([self.classes.index(name) for name in found], read.targets.array)
-        if labels.dtype.kind in "iub" and labels.shape[1:] in ((), (1,)):
+        """The user's labels as int64 class indices, or else as float32 values."""
+        holds_text = labels.dtype.kind in "USO"
+        if holds_text:
+            return self._index_class_names(labels)
+        holds_integers = labels.dtype.kind in "iub"
+        has_one_value_per_image = labels.shape[1:] in ((), (1,))
+        if holds_integers and has_one_value_per_image:
             return labels.reshape(-1).astype(np.int64)
         return labels.astype(np.float32)
 
+    def _index_class_names(self, names: np.ndarray) -> np.ndarray:
+        """The position of each name in `classes`. If the user gave no classes, they become the names that occur."""
+        labels = read_labels(names.tolist(), lambda row: f"The labels, row {row}", separator=False, as_names=True)
+        occurring = labels.classes or []
+        if not self.classes:
+            self.classes = occurring
+        unknown = [name for name in occurring if name not in self.classes]
+        if unknown:
+            raise DataError(f"The labels {listing(unknown)} are not among the classes {listing(self.classes)}.")
+        class_indices = [self.classes.index(name) for name in occurring]
+        return np.take(class_indices, labels.targets.array)
 
-def _file_of(images: np.ndarray) -> MappedFile | None:
-    """The file that the images are mapped from. For numpy's own map, a second one serves to watch the file."""
+
+def _channels_last(images: np.ndarray) -> np.ndarray:
+    """The images as N x H x W x C. Raises if the array cannot hold images."""
+    if images.dtype not in _PIXEL_DTYPES or images.ndim not in (3, 4):
+        raise DataError(
+            f"Images must be uint8 or 16-bit, N x H x W x C or N x H x W, not {images.dtype} of the shape "
+            f"{images.shape}. Float tensors go in a TensorDataset, which is delivered unchanged."
+        )
+    if images.ndim == 3:
+        return images[..., None]
+    # With an unusual number of channels, the decoder finds their axis from its own `channels` option.
+    is_channels_first = images.shape[1] in _USUAL_CHANNEL_COUNTS and images.shape[3] not in _USUAL_CHANNEL_COUNTS
+    if is_channels_first:
+        return np.ascontiguousarray(images.transpose(0, 2, 3, 1))
+    return images
+
+
+def _mapped_file_of(images: np.ndarray) -> MappedFile | None:
+    """The file that the images are memory-mapped from, if there is one."""
     if isinstance(images, np.memmap) and images.mode == "r" and os.path.isfile(images.filename or ""):
+        # numpy made this map. A second map of the same file serves to notice changes.
         return MappedFile(str(images.filename))
     return file_behind(images)
 
 
 def _as_array(values: Any) -> np.ndarray:
     if isinstance(values, str | os.PathLike):
-        header = np.load(values, mmap_mode="r", allow_pickle=False)
-        is_plain = isinstance(header, np.memmap) and header.flags.c_contiguous
-        values = (
-            MappedFile(os.path.abspath(values)).array(header.dtype, header.shape, header.offset) if is_plain else header
-        )
-    array: np.ndarray = values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asanyarray(values)
+        values = _load_npy(values)
+    if isinstance(values, torch.Tensor):
+        values = values.detach().cpu().numpy()
+    array: np.ndarray = np.asanyarray(values)
     return array
+
+
+def _load_npy(path: str | os.PathLike[str]) -> Any:
+    """The contents of a .npy file. An array in C order is mapped through a MappedFile, which holds no descriptor."""
+    loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+    if isinstance(loaded, np.memmap) and loaded.flags.c_contiguous:
+        return MappedFile(os.path.abspath(path)).array(loaded.dtype, loaded.shape, loaded.offset)
+    return loaded

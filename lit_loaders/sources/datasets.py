@@ -1,4 +1,4 @@
-"""What can be learned about a user's Dataset or Source without loading a sample."""
+"""Inspects a user's Dataset or Source without loading a sample: its labels, classes, sample names and hooks."""
 
 import contextlib
 import functools
@@ -13,130 +13,193 @@ from torch.utils.data import ConcatDataset, Subset, TensorDataset
 from lit_loaders.labels.multi_hot import MultiHot
 from lit_loaders.labels.targets import TargetArray, Targets
 
+# The limits of the search in `with_own_generator`. A longer container is taken to hold samples, and no transforms.
+_MAX_SEARCH_DEPTH = 6
+_MAX_CONTAINER_LENGTH = 64
+_UNSEARCHED_TYPES = (type, types.ModuleType, str, np.ndarray, torch.Tensor)
+# The methods of classes from these packages refer to none of the user's transforms.
+_LIBRARY_MODULES = ("torch", "lit_loaders", "builtins", "pandas")
+
 
 def is_hugging_face(value: object) -> bool:
     """Whether an object comes from the `datasets` package, which need not be installed."""
     return type(value).__module__.startswith("datasets.")
 
 
+def wrapped_datasets(dataset: Any) -> list[Any]:
+    """The Datasets directly within a Subset or a ConcatDataset. Any other Dataset has none."""
+    if isinstance(dataset, Subset):
+        return [dataset.dataset]
+    if isinstance(dataset, ConcatDataset):
+        return list(dataset.datasets)
+    return []
+
+
+def leaves(dataset: Any) -> list[Any]:
+    """The innermost Datasets of any nesting of Subsets and ConcatDatasets. A plain Dataset is its own leaf."""
+    members = wrapped_datasets(dataset)
+    if not members:
+        return [dataset]
+    innermost = []
+    for member in members:
+        innermost += leaves(member)
+    return innermost
+
+
 def targets_of(dataset: Any) -> Targets:
     """The labels that a Dataset or Source exposes, also through Subset and ConcatDataset."""
     if isinstance(dataset, Subset) and not hasattr(dataset, "targets"):
-        inner = targets_of(dataset.dataset)
-        if not inner.is_known:
-            return inner
-        return inner.subset(np.asarray(dataset.indices, np.int64))
+        all_targets = targets_of(dataset.dataset)
+        if not all_targets.is_known:
+            return all_targets
+        return all_targets.subset(np.asarray(dataset.indices, np.int64))
     if isinstance(dataset, ConcatDataset) and not hasattr(dataset, "targets"):
         return Targets.concatenate([targets_of(member) for member in dataset.datasets])
-    values = _target_values(dataset)
+    values = _as_target_array(_label_attribute(dataset))
     if values is None or len(values) != len(dataset):
         return Targets()
     return Targets(values)
 
 
-def _target_values(dataset: Any) -> TargetArray | None:
-    values: Any
-    if type(dataset) is TensorDataset and len(dataset.tensors) == 2 and dataset.tensors[1].dtype == torch.int64:
-        values = dataset.tensors[1]
-    elif hasattr(type(dataset), "target_values"):  # one of our sources, whose `targets` would be made dense
-        values = dataset.target_values
-    else:
-        values = getattr(dataset, "targets", None)
-    if values is None or callable(values):
+def _label_attribute(dataset: Any) -> Any:
+    """The attribute in which a Dataset keeps its labels, in whatever form. None if it has no such attribute."""
+    if type(dataset) is TensorDataset and len(dataset.tensors) == 2:
+        _, labels = dataset.tensors
+        if labels.dtype == torch.int64:
+            return labels
+    if hasattr(type(dataset), "target_values"):  # a built-in source, whose `targets` would be made dense
+        return dataset.target_values
+    return getattr(dataset, "targets", None)
+
+
+def _as_target_array(labels: Any) -> TargetArray | None:
+    """A user's labels as an array with a row for each sample. None if they have no such form."""
+    if labels is None or callable(labels):
         return None
-    if isinstance(values, MultiHot):
-        return values
+    if isinstance(labels, MultiHot):
+        return labels
     try:
-        array = values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asanyarray(values)
+        if isinstance(labels, torch.Tensor):
+            labels = labels.detach().cpu().numpy()
+        array: np.ndarray = np.asanyarray(labels)
     except (ValueError, TypeError):  # ragged annotations are no class labels
         return None
-    if array.dtype.kind == "O" and all(isinstance(value, str) for value in array.flat):
-        array = array.astype(str)
-    if array.ndim == 0 or array.dtype.kind == "O":
+    if array.ndim == 0:
         return None
-    if array.shape[1:] == (1,) and array.dtype.kind in "iu":
+    if array.dtype.kind == "O":
+        if all(isinstance(value, str) for value in array.flat):
+            return array.astype(str)
+        return None
+    is_column_of_integers = array.shape[1:] == (1,) and array.dtype.kind in "iu"
+    if is_column_of_integers:
         return array[:, 0]
     return array
 
 
 def classes_of(dataset: Any) -> list[str] | None:
+    """A Dataset's class names. A Subset or ConcatDataset has those of its members, if they all agree."""
     classes = getattr(dataset, "classes", None)
     if classes is not None and not callable(classes):
-        return [str(name[0] if isinstance(name, tuple) else name) for name in classes]
-    inner = [classes_of(member) for member in wrapped(dataset)]
-    return inner[0] if inner and all(names == inner[0] for names in inner) else None
+        return [_class_name(entry) for entry in classes]
+    member_classes = [classes_of(member) for member in wrapped_datasets(dataset)]
+    if member_classes and all(names == member_classes[0] for names in member_classes):
+        return member_classes[0]
+    return None
 
 
-def wrapped(dataset: Any) -> list[Any]:
+def _class_name(entry: Any) -> str:
+    if isinstance(entry, tuple):  # torchvision's ImageNet has a tuple of synonyms for each class
+        return str(entry[0])
+    return str(entry)
+
+
+def sample_name(dataset: Any, index: int) -> str:
+    """A sample's name in messages: its file if the Dataset lists those, as ImageFolder does, and else its index."""
     if isinstance(dataset, Subset):
-        return [dataset.dataset]
-    return list(dataset.datasets) if isinstance(dataset, ConcatDataset) else []
-
-
-def leaves(dataset: Any) -> list[Any]:
-    """The Datasets within any Subsets and ConcatDatasets."""
-    return [leaf for member in wrapped(dataset) for leaf in leaves(member)] or [dataset]
-
-
-def name_in(dataset: Any, index: int) -> str:
-    """A sample's file where the dataset keeps a list of them, as ImageFolder does; else its index."""
-    if isinstance(dataset, Subset):
-        return name_in(dataset.dataset, int(dataset.indices[index]))
+        return sample_name(dataset.dataset, int(dataset.indices[index]))
     if isinstance(dataset, ConcatDataset):
         member = int(np.searchsorted(dataset.cumulative_sizes, index, side="right"))
-        return name_in(dataset.datasets[member], index - (dataset.cumulative_sizes[member - 1] if member else 0))
+        member_start = dataset.cumulative_sizes[member - 1] if member else 0
+        return sample_name(dataset.datasets[member], index - member_start)
+    # A user's Dataset may lack these attributes, or use them for something else.
     with contextlib.suppress(Exception):
         return str(dataset.name(index))
     with contextlib.suppress(Exception):
         if len(dataset.names) == len(dataset):
             return str(dataset.names[index])
     with contextlib.suppress(Exception):
-        if isinstance(dataset.samples[index], tuple) and isinstance(dataset.samples[index][0], str):
-            return str(dataset.samples[index][0])
+        sample = dataset.samples[index]
+        if isinstance(sample, tuple) and isinstance(sample[0], str):
+            return str(sample[0])
     return f"{type(dataset).__name__}[{index}]"
 
 
 def reads_in_batches(dataset: Any) -> bool:
-    # Subset always has the method, and only passes it on.
+    """Whether a Dataset implements `__getitems__`."""
+    # Subset always has the method, and only passes the call on.
     if isinstance(dataset, Subset) and type(dataset).__getitems__ is Subset.__getitems__:
         return reads_in_batches(dataset.dataset)
     return bool(getattr(dataset, "__getitems__", None))
 
 
 def with_set_epoch(dataset: Any) -> Iterator[Any]:
+    """Yields the outermost Datasets that have a `set_epoch` method, looking through Subsets and ConcatDatasets."""
     if callable(getattr(dataset, "set_epoch", None)):
         yield dataset
-    else:
-        for member in wrapped(dataset):
-            yield from with_set_epoch(member)
+        return
+    for member in wrapped_datasets(dataset):
+        yield from with_set_epoch(member)
 
 
-def with_own_generator(holder: Any, depth: int = 6, seen: set[int] | None = None) -> Iterator[Any]:
-    """Transforms with a `set_random_seed` method (Albumentations) that `holder` refers to."""
-    seen = set() if seen is None else seen
-    if id(holder) in seen or depth < 0 or isinstance(holder, type | types.ModuleType | str | np.ndarray | torch.Tensor):
+def with_own_generator(holder: Any, seen: set[int] | None = None) -> Iterator[Any]:
+    """Yields the transforms with a `set_random_seed` method that `holder` refers to, directly or not.
+
+    Albumentations' transforms have that method, and a generator that the global seeds do not reach. `seen` has the
+    ids of objects to pass over, and gains those that are visited.
+    """
+    if seen is None:
+        seen = set()
+    return _search_for_generators(holder, _MAX_SEARCH_DEPTH, seen)
+
+
+def _search_for_generators(holder: Any, depth_left: int, seen: set[int]) -> Iterator[Any]:
+    if id(holder) in seen or depth_left < 0 or isinstance(holder, _UNSEARCHED_TYPES):
         return
     seen.add(id(holder))
     if callable(getattr(type(holder), "set_random_seed", None)):
         yield holder
         return
-    for member in _members(holder):
-        yield from with_own_generator(member, depth - 1, seen)
+    for referent in _referents(holder):
+        yield from _search_for_generators(referent, depth_left - 1, seen)
 
 
-def _members(holder: Any) -> list[Any]:
+def _referents(holder: Any) -> list[Any]:
+    """The objects that a container, a callable or an instance refers to."""
     if isinstance(holder, list | tuple | dict):
-        members = holder.values() if isinstance(holder, dict) else holder
-        return list(members) if len(holder) <= 64 else []
+        if len(holder) > _MAX_CONTAINER_LENGTH:
+            return []
+        if isinstance(holder, dict):
+            return list(holder.values())
+        return list(holder)
     if isinstance(holder, types.MethodType):
         return [holder.__self__, holder.__func__]
     if isinstance(holder, functools.partial):
         return [holder.func, *holder.args, *holder.keywords.values()]
     if isinstance(holder, types.FunctionType):
-        named = [holder.__globals__.get(name) for name in holder.__code__.co_names]
+        return _function_referents(holder)
+    referents = list(getattr(holder, "__dict__", {}).values())
+    if not type(holder).__module__.startswith(_LIBRARY_MODULES):
+        # These methods may use a transform that is a global variable.
+        referents += [getattr(type(holder), name, None) for name in ("__getitem__", "__call__")]
+    return referents
+
+
+def _function_referents(function: types.FunctionType) -> list[Any]:
+    """The values of the globals that a function names, of its closure, and of its default arguments."""
+    referents = [function.__globals__.get(name) for name in function.__code__.co_names]
+    if function.__closure__:
         with contextlib.suppress(ValueError):  # an empty cell
-            named += [cell.cell_contents for cell in holder.__closure__ or ()]
-        return [*named, *(holder.__defaults__ or ())]
-    methods = [getattr(type(holder), name, None) for name in ("__getitem__", "__call__")]
-    own_code = not type(holder).__module__.startswith(("torch", "lit_loaders", "builtins", "pandas"))
-    return [*getattr(holder, "__dict__", {}).values(), *(methods if own_code else [])]
+            referents += [cell.cell_contents for cell in function.__closure__]
+    if function.__defaults__:
+        referents += function.__defaults__
+    return referents

@@ -1,8 +1,7 @@
-"""What a batch can hold beside images and labels: each sample's index and name, and the other columns of its table."""
+"""The extras of a batch: each sample's index and name, and the other columns of its table."""
 
-import contextlib
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,29 +14,43 @@ from lit_loaders.labels.cells import as_number, as_text
 from lit_loaders.sources.samples import ConcatSource, SourceSubset
 from lit_loaders.storage.strings import StringArray
 
+# A column of float32 numbers or of strings, with a row for each sample of a source.
 Column = np.ndarray | StringArray
-_BUILT_IN = ("index", "name")
-# How tools write a missing number.
-_MISSING = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none")
-_LARGEST_EXACT_INTEGER = 1 << 24
+
+# The extras that every source has.
+_BUILT_IN_EXTRAS = ("index", "name")
+# The ways in which tools write a missing number.
+_MISSING_NUMBERS = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none")
+_LARGEST_EXACT_FLOAT32_INTEGER = 1 << 24
 # Splits and Trainer calls share a source, and reading its table again takes seconds for a million rows.
-_KNOWN: weakref.WeakKeyDictionary[object, dict[str, Column]] = weakref.WeakKeyDictionary()
+_COLUMNS_BY_SOURCE: weakref.WeakKeyDictionary[object, dict[str, Column]] = weakref.WeakKeyDictionary()
 
 
 class Extras:
-    """A function from the indices of a batch to its extras. It runs in the trainer's process, so it needs no pack."""
+    """A function from the indices of a batch to its extras.
+
+    It runs in the trainer's process, so workers and packs need not know of extras.
+
+    Args:
+        samples: The samples of the split.
+        names: "index", "name" and the names of columns.
+    """
 
     def __init__(self, samples: ConcatSource, names: Sequence[str]) -> None:
-        self._samples, self._names = samples, names
-        wanted = [name for name in names if name not in _BUILT_IN]
-        self._columns = {part: _columns_of(part, wanted) for part in samples.parts}
-        for name in wanted:
-            if len({getattr(columns[name], "shape", (0, "text"))[1:] for columns in self._columns.values()}) > 1:
-                origins = listing(part.origin for part in samples.parts)
-                raise DataError(f"extras has {name!r}, but that column holds different kinds of value in {origins}.")
+        self._samples = samples
+        self._names = names
+        column_names = [name for name in names if name not in _BUILT_IN_EXTRAS]
+        self._columns_by_part = {part: _read_columns(part, column_names) for part in samples.parts}
+        for name in column_names:
+            self._check_parts_agree(name)
 
     def __call__(self, indices: list[int]) -> dict[str, Any]:
-        places = [(self._columns[part], part.source_index(row)) for part, row in map(self._samples.locate, indices)]
+        """Each extra by its name: a tensor for numbers, and a list for strings."""
+        table_rows = []
+        for index in indices:
+            part, row = self._samples.locate(index)
+            table_rows.append((self._columns_by_part[part], part.source_index(row)))
+
         extras: dict[str, Any] = {}
         for name in self._names:
             if name == "index":
@@ -45,45 +58,100 @@ class Extras:
             elif name == "name":
                 extras[name] = [self._samples.name(index) for index in indices]
             else:
-                cells = [columns[name][row] for columns, row in places]
-                extras[name] = cells if isinstance(cells[0], str) else torch.from_numpy(np.array(cells))
+                cells = [columns[name][row] for columns, row in table_rows]
+                extras[name] = _collate_cells(cells)
         return extras
 
+    def _check_parts_agree(self, name: str) -> None:
+        """Raises unless the cells of this column can share a batch, whichever parts they come from."""
+        cell_shapes = {_cell_shape(columns[name]) for columns in self._columns_by_part.values()}
+        if len(cell_shapes) > 1:
+            origins = listing(part.origin for part in self._samples.parts)
+            raise DataError(f"extras has {name!r}, but that column holds different kinds of value in {origins}.")
 
-def _columns_of(part: SourceSubset, names: list[str]) -> dict[str, Column]:
+
+def _cell_shape(column: Column) -> tuple[int, ...] | None:
+    """The shape of one cell of a column of numbers. None for strings."""
+    if isinstance(column, StringArray):
+        return None
+    return column.shape[1:]
+
+
+def _collate_cells(cells: list[Any]) -> list[str] | torch.Tensor:
+    if isinstance(cells[0], str):
+        return cells
+    return torch.from_numpy(np.array(cells))
+
+
+def _read_columns(part: SourceSubset, names: list[str]) -> dict[str, Column]:
+    """The columns of a part's source, with at least these among them. Each is read only once."""
     if not names:
         return {}
-    known = _KNOWN.setdefault(part.traits, {})
-    if missing := [name for name in names if name not in known]:
-        try:
-            cells = part.traits.read_columns(missing)
-        except DataError as error:
-            raise type(error)(f"extras cannot be read: {error}") from None
-        if cells is None:
-            raise DataError(
-                f"extras has {listing(missing)}, but {part.origin} has no columns. Those come from a manifest or a "
-                "Hugging Face dataset; other data has 'index' and 'name'."
-            )
-        known |= {name: _typed(cells[name], f"The column {name!r} of {part.origin}") for name in missing}
-    return known
+    columns = _COLUMNS_BY_SOURCE.setdefault(part.traits, {})
+    unread = [name for name in names if name not in columns]
+    if not unread:
+        return columns
+    try:
+        cells = part.traits.read_columns(unread)
+    except DataError as error:
+        raise type(error)(f"extras cannot be read: {error}") from None
+    if cells is None:
+        raise DataError(
+            f"extras has {listing(unread)}, but {part.origin} has no columns. Those come from a manifest or a "
+            "Hugging Face dataset; other data has 'index' and 'name'."
+        )
+    columns.update({name: _to_column(cells[name], f"The column {name!r} of {part.origin}") for name in unread})
+    return columns
 
 
-def _typed(cells: list[Any], title: str) -> Column:
-    """float32 if every cell is a number or empty, or a list of numbers. Otherwise it is text."""
-    nested: Any = next((cell for cell in cells if isinstance(cell, list | tuple | np.ndarray | dict | bytes)), None)
-    if nested is not None:
-        with contextlib.suppress(TypeError, ValueError):
-            blank = np.full(np.shape(nested), np.nan)
-            return np.array([blank if cell is None else cell for cell in cells], np.float32)
-        raise DataError(f"{title} cannot be in extras, which takes numbers, text, or lists of numbers of one length.")
+def _to_column(cells: list[Any], title: str) -> Column:
+    """The cells as float32 if each is a number, a list of numbers or empty, and otherwise as strings.
+
+    `title` names the column in messages.
+    """
+    for cell in cells:
+        if isinstance(cell, list | tuple | np.ndarray | dict | bytes):
+            return _stack_lists(cells, example=cell, title=title)
     texts = [as_text(cell) for cell in cells]
-    # "Yes" and "no" are words here, though a column of labels may take them for numbers.
-    numbers = {text: None if text.lower() in ("yes", "no") else as_number(text) for text in set(texts)}
-    if any(number is None and text.lower() not in _MISSING for text, number in numbers.items()):
+    number_by_text = _parse_numbers(set(texts))
+    if number_by_text is None:
         return StringArray.of(texts)
-    exact = np.array([np.nan if numbers[text] is None else numbers[text] for text in texts], np.float64)
-    rounded = exact.astype(np.float32)
-    if ((np.abs(exact) > _LARGEST_EXACT_INTEGER) & (exact % 1 == 0) & (rounded != exact)).any():
+    numbers = np.array([number_by_text[text] for text in texts], np.float64)
+    return _to_float32(numbers, title)
+
+
+def _stack_lists(cells: list[Any], example: Any, title: str) -> np.ndarray:
+    """Cells that are lists of numbers, as one array. An empty cell becomes NaNs in the shape of `example`."""
+    try:
+        blank = np.full(np.shape(example), np.nan)
+        return np.array([blank if cell is None else cell for cell in cells], np.float32)
+    except (TypeError, ValueError):
+        raise DataError(
+            f"{title} cannot be in extras, which takes numbers, text, or lists of numbers of one length."
+        ) from None
+
+
+def _parse_numbers(texts: Iterable[str]) -> dict[str, float] | None:
+    """The number that each text stands for, with NaN for a missing one. None if any text is not a number."""
+    numbers: dict[str, float] = {}
+    for text in texts:
+        if text.lower() in ("yes", "no"):  # these are words here, though a column of labels may take them for numbers
+            return None
+        number = as_number(text)
+        if number is not None:
+            numbers[text] = number
+        elif text.lower() in _MISSING_NUMBERS:
+            numbers[text] = np.nan
+        else:
+            return None
+    return numbers
+
+
+def _to_float32(numbers: np.ndarray, title: str) -> np.ndarray:
+    """Converts a column, with a warning if that changes whole numbers, which may be ids."""
+    rounded = numbers.astype(np.float32)
+    is_large_integer = (np.abs(numbers) > _LARGEST_EXACT_FLOAT32_INTEGER) & (numbers % 1 == 0)
+    if (is_large_integer & (rounded != numbers)).any():
         text = f"{title} has whole numbers that float32 rounds. If they are ids, look them up by 'index' or 'name'."
         Notice.warning("extras-rounded", text).emit()
     return rounded

@@ -1,4 +1,4 @@
-"""Samples that are files of their own, and folders of these."""
+"""Sources with a file for each sample, and the errors for paths that do not exist."""
 
 import dataclasses
 import os
@@ -9,6 +9,7 @@ from typing import Any
 import xxhash
 
 from lit_loaders._base.checks import texts
+from lit_loaders._base.errors import UsageError
 from lit_loaders.labels.multi_hot import array_digest
 from lit_loaders.sources.base import BuiltInSource
 from lit_loaders.sources.listing import Listing
@@ -27,14 +28,25 @@ from lit_loaders.storage.paths import as_location, is_url, join
 from lit_loaders.storage.saved_index import Index, saved_index
 from lit_loaders.storage.strings import StringArray
 
+# A path, a URL, a brace or glob pattern, or a list of these.
+Paths = Sequence[str | os.PathLike[str]] | str | os.PathLike[str]
+
+_MAX_ENTRIES_SHOWN = 8
+
 
 class NamedSource(BuiltInSource):
-    """A source whose samples have `names` that are relative to a `root`."""
+    """The base class of sources that take their samples' names and labels from a Listing.
+
+    Attributes:
+        root: The path or URL that the names are relative to. It is empty if they are complete.
+        names: Each sample's name.
+    """
 
     root: str
     names: StringArray
 
     def use_listing(self, listing: Listing) -> None:
+        """Makes the listing's samples, labels and messages those of this source."""
         self.names = listing.names
         self.store_targets(listing.targets)
         self.classes = listing.classes or None
@@ -59,7 +71,7 @@ class NamedSource(BuiltInSource):
 
 
 class FileSource(NamedSource):
-    """A source whose samples are files of their own."""
+    """The base class of sources in which each sample's name is the path of a file, which `storage` reads."""
 
     storage: Storage
 
@@ -67,10 +79,14 @@ class FileSource(NamedSource):
         return self.storage.read(self.name(index)), self.label(index)
 
     def content_stamp(self) -> str:
-        listed = self.storage.files_under(self.root) if is_url(self.root) else {}
+        # One listing of a bucket gives the versions that would otherwise take a request for each file.
+        listed_versions = self.storage.files_under(self.root) if is_url(self.root) else {}
         hasher = xxhash.xxh3_128()
         for index in range(len(self)):
-            hasher.update((listed.get(self.names[index]) or self.storage.version(self.name(index))).encode())
+            version = listed_versions.get(self.names[index])
+            if not version:
+                version = self.storage.version(self.name(index))
+            hasher.update(version.encode())
         return hasher.hexdigest()
 
 
@@ -85,6 +101,7 @@ class FolderSource(FileSource):
         storage_options: Options for fsspec, such as credentials, where the data is at a URL.
     """
 
+    storage: ArchiveStorage
     has_class_folders = True
     labels_are_folders = True
     labels_from = FROM_CLASS_FOLDERS
@@ -97,79 +114,135 @@ class FolderSource(FileSource):
         ignore: Sequence[str] | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        self.origin = self.root = as_location(path)
+        self.root = as_location(path)
+        self.origin = self.root
         self.remote = is_url(self.root)
-        self.storage = storage = ArchiveStorage(storage_options)
-        if not storage.is_folder(self.root):
-            raise missing(self.root, storage)
+        self.storage = ArchiveStorage(storage_options)
+        if not self.storage.is_folder(self.root):
+            raise missing(self.root, self.storage)
+
         if suffixes is not None:
-            self.variant = suffixes = [one and "." + one.lower().lstrip(".") for one in texts("suffixes", suffixes)]
+            suffixes = [_normalize_suffix(suffix) for suffix in texts("suffixes", suffixes)]
+            self.variant = suffixes
         ignore = sorted(texts("ignore", ignore)) if ignore else []
         if ignore:
             self.variant = [suffixes, ignore]
-        index = self._index(storage, suffixes, ignore)
-        if suffixes is None and not len(index.names) and index.ignored.count:
-            arrays = self._index(storage, ARRAY_SUFFIXES, ignore)
-            index = arrays if len(arrays.names) else index
-        self.use_listing(index)
-        if not len(self.names):
-            raise index.ignored.no_images_error(self.root)
 
-    def _index(self, storage: ArchiveStorage, suffixes: Sequence[str] | None, ignore: Sequence[str]) -> FolderListing:
-        def scan(_: Path | None) -> FolderListing:
-            index, tree = Index(), FileTree(suffixes, ignore)
-            if self.remote or storage.within(self.root):
-                index.watch(self.root)
-                tree = FileTree.of(storage.files_under(self.root), suffixes, ignore)
-            else:
-                tree = _walk(self.root, index, tree)
-            return dataclasses.replace(tree.finish(), watched=index.watched)
+        listing = self._list_files(suffixes, ignore)
+        has_only_other_files = len(listing.names) == 0 and listing.ignored.count > 0
+        if suffixes is None and has_only_other_files:
+            # This is no guess, but the documented default of `suffixes`: .npy and .dcm where there are no others.
+            array_listing = self._list_files(ARRAY_SUFFIXES, ignore)
+            if len(array_listing.names) > 0:
+                listing = array_listing
+        if len(listing.names) == 0:
+            raise listing.ignored.no_images_error(self.root)
+        self.use_listing(listing)
 
-        # An object store has no folder times to check a saved listing against.
-        return scan(None) if self.remote else saved_index(self.root, ["folder", suffixes, ignore], scan)
+    def _list_files(self, suffixes: Sequence[str] | None, ignore: Sequence[str]) -> FolderListing:
+        """The listing of the files with these extensions, from the cache if the folders have not changed."""
+        if self.remote:  # an object store has no folder times to check a saved listing against
+            return self._scan(suffixes, ignore)
+        key = ["folder", suffixes, ignore]
+        return saved_index(self.root, key, lambda _: self._scan(suffixes, ignore))
+
+    def _scan(self, suffixes: Sequence[str] | None, ignore: Sequence[str]) -> FolderListing:
+        watcher = Index()
+        if self.remote or self.storage.within(self.root):
+            watcher.watch(self.root)
+            tree = FileTree.of(self.storage.files_under(self.root), suffixes, ignore)
+        else:
+            tree = _walk(self.root, watcher, FileTree(suffixes, ignore))
+        return dataclasses.replace(tree.finish(), watched=watcher.watched)
 
 
-def _walk(root: str, index: Index, tree: FileTree) -> FileTree:
+def _normalize_suffix(suffix: str) -> str:
+    """An extension in lower case with one dot before it. The empty one stays empty."""
+    if not suffix:
+        return suffix
+    return "." + suffix.lower().lstrip(".")
+
+
+def _walk(root: str, watcher: Index, tree: FileTree) -> FileTree:
+    """Adds every folder below a local `root` to `tree`, and makes `watcher` watch it. Links are followed."""
+    storage = Storage()
     # A link to a folder above the root is a loop too.
-    above = frozenset(_identity(str(folder)) for folder in Path(root).resolve().parents)
-    pending, storage = [("", above)], Storage()
+    above_root = frozenset(_folder_id(str(parent)) for parent in Path(root).resolve().parents)
+    pending = [("", above_root)]
     while pending:
         folder, ancestors = pending.pop()
         path = join(root, folder) if folder else root
-        identity = _identity(path)
-        if identity in ancestors:
+        folder_id = _folder_id(path)
+        if folder_id in ancestors:
             continue
-        index.watch(path)
+        watcher.watch(path)
         entries = storage.entries(path)
+
         for name in entries.links:
-            if not (is_clutter(name) or is_image_name(name) or os.path.exists(link := join(path, name))):
-                index.watch(link)  # its folder's times will not change when the target returns
-                tree.dangling.append(f"{join(folder, name)} -> {os.readlink(link)}")
+            # A broken link with an image's name stays a sample, which fails when it is read.
+            if is_clutter(name) or is_image_name(name):
+                continue
+            link = join(path, name)
+            if not os.path.exists(link):
+                watcher.watch(link)  # its folder's times will not change when the target returns
+                tree.dangling_links.append(f"{join(folder, name)} -> {os.readlink(link)}")
                 del entries[name]
-        inner = [name for name, is_folder in entries.items() if is_folder and not is_clutter(name)]
-        pending += [(join(folder, name), ancestors | {identity}) for name in inner]
-        tree.add(folder, [name for name, is_folder in entries.items() if not is_folder])
+
+        subfolders = [name for name, is_folder in entries.items() if is_folder and not is_clutter(name)]
+        for name in subfolders:
+            pending.append((join(folder, name), ancestors | {folder_id}))
+        files = [name for name, is_folder in entries.items() if not is_folder]
+        tree.add(folder, files)
     return tree
 
 
+def _folder_id(path: str) -> object:
+    """A value that is equal for all paths that lead to the same folder."""
+    status = os.stat(path)
+    if status.st_ino == 0:  # some network and cloud drives give every file this inode number
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino
+
+
 def is_dangling(path: Path) -> bool:
+    """Whether a path is a symbolic link whose target is missing."""
     return path.is_symlink() and not os.path.exists(path)
 
 
-def _identity(path: str) -> object:
-    status = os.stat(path)
-    # Some network and cloud drives give every file the inode number 0.
-    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
+def existing_files(paths: Paths, storage: Storage) -> list[str]:
+    """The absolute paths or URLs of all files that `paths` names. Raises if one is missing, or if there is none."""
+    patterns = [paths] if isinstance(paths, str | os.PathLike) else paths
+    files = []
+    for pattern in patterns:
+        files += storage.expand(as_location(pattern))
+    for path in files:
+        if not storage.exists(path):
+            raise missing(path, storage)
+    if not files:
+        raise UsageError("The list of files is empty.")
+    return files
 
 
 def missing(path: str, storage: Storage) -> OSError:
+    """The error for a path of data that does not exist, or that is a file where a folder is needed."""
     if storage.exists(path):
         return NotADirectoryError(f"{path} is a file, where a folder of images was expected.")
-    if not is_url(path) and is_dangling(Path(path)):
-        return FileNotFoundError(f"{path} is a link to {os.readlink(path)}, which does not exist.")
-    nearest = "" if is_url(path) else next((str(folder) for folder in Path(path).parents if folder.is_dir()), "")
-    found = f" {nearest} holds: {', '.join(sorted(os.listdir(nearest))[:8]) or 'nothing'}." if nearest else ""
+    hint = ""
+    if not is_url(path):
+        if is_dangling(Path(path)):
+            return FileNotFoundError(f"{path} is a link to {os.readlink(path)}, which does not exist.")
+        hint = _describe_nearest_folder(Path(path))
     return FileNotFoundError(
-        f"{path} does not exist.{found} Expected a folder with a folder per class (or with train, valid and test "
+        f"{path} does not exist.{hint} Expected a folder with a folder per class (or with train, valid and test "
         "folders that hold those), a manifest, an archive, an LMDB or a pack."
     )
+
+
+def _describe_nearest_folder(path: Path) -> str:
+    """A sentence that lists the closest existing folder above a path, so that the user can spot a misspelling."""
+    for folder in path.parents:
+        if folder.is_dir():
+            names = sorted(os.listdir(folder))[:_MAX_ENTRIES_SHOWN]
+            contents = ", ".join(names) or "nothing"
+            return f" {folder} holds: {contents}."
+    return ""

@@ -42,6 +42,7 @@ class Listing(Index):
     left_out: str = ""
 
     def set_labels(self, labels: Labels, labels_from: str) -> None:
+        """Takes the targets, classes and messages of labels that were read from the place `labels_from`."""
         self.targets = labels.targets
         self.classes = labels.classes
         self.notices += labels.notices

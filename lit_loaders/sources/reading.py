@@ -1,4 +1,4 @@
-"""Reads samples, on threads once the source has shown itself to be slow."""
+"""Reads a worker's samples, on threads if the source is remote or has proved to be slow."""
 
 import os
 import time
@@ -8,47 +8,71 @@ from typing import Any
 
 from lit_loaders.sources.samples import ConcatSource
 
-_THREADS = 64
-_SLOW_SECONDS = 0.001
+_NUM_THREADS = 64
+# A read that takes longer than this counts as slow.
+_SLOW_READ_SECONDS = 0.001
+# The weight of the latest read in the moving average of the share of slow reads.
+_SMOOTHING = 0.2
+# Threads are used while more than this share of reads is slow.
+_THREADED_SLOW_SHARE = 0.5
+# Each epoch starts just below that share, since the files may be in the page cache by then. One slow read exceeds it.
+_NEW_EPOCH_SLOW_SHARE = 0.45
 
 
 class Reader:
-    """A reader of a job's samples. It starts the reads of queued tasks early, where that is allowed and helps."""
+    """A reader of a job's samples. It starts the reads of queued tasks early, where that is allowed and helps.
+
+    Call `start` when a task is queued, and `claim` when it runs. If that gives None, `read` each sample.
+    """
 
     def __init__(self, samples: ConcatSource) -> None:
         self._samples = samples
-        self._allowed = all(part.reader_traits.concurrent_reads for part in samples.parts)
-        self._remote = any(part.reader_traits.remote for part in samples.parts)
-        self._slowness = 0.0
+        self._allows_threads = all(part.reader_traits.concurrent_reads for part in samples.parts)
+        self._is_remote = any(part.reader_traits.remote for part in samples.parts)
+        self._slow_share = 0.0
         self._epoch = 0
-        self._threads: tuple[int, ThreadPoolExecutor] | None = None
-        self._started: dict[Hashable, list[Future[Any]]] = {}
+        self._executor: ThreadPoolExecutor | None = None
+        self._executor_pid = 0
+        self._futures_by_task: dict[Hashable, list[Future[Any]]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reader, (self._samples,)
 
     @property
     def overlaps(self) -> bool:
-        return self._allowed and (self._remote or self._slowness > 0.5)
+        """Whether reads run on threads at present, and so overlap with decoding."""
+        return self._allows_threads and (self._is_remote or self._slow_share > _THREADED_SLOW_SHARE)
 
     def start(self, key: Hashable, indices: Sequence[int], epoch: int) -> None:
-        if epoch != self._epoch:  # by now the files may be in memory
-            self._epoch, self._slowness = epoch, min(self._slowness, 0.45)
-        if self.overlaps and key not in self._started:
-            if self._threads is None or self._threads[0] != os.getpid():
-                self._threads = os.getpid(), ThreadPoolExecutor(_THREADS, "lit_loaders reader")
-            self._started[key] = [self._threads[1].submit(self._samples.__getitem__, index) for index in indices]
+        """Starts to read the samples of the task `key` on threads, if threads are in use."""
+        if epoch != self._epoch:
+            self._epoch = epoch
+            self._slow_share = min(self._slow_share, _NEW_EPOCH_SLOW_SHARE)
+        if not self.overlaps or key in self._futures_by_task:
+            return
+        executor = self._executor_of_this_process()
+        self._futures_by_task[key] = [executor.submit(self._samples.__getitem__, index) for index in indices]
 
     def claim(self, key: Hashable) -> list[Future[Any]] | None:
-        return self._started.pop(key, None)
+        """Hands over the future of each sample of a task. None if its reads were not started."""
+        return self._futures_by_task.pop(key, None)
 
     def read(self, index: int) -> Any:
-        began = time.perf_counter()
+        """Reads one sample on this thread, and records whether that was slow."""
+        start_time = time.perf_counter()
         item = self._samples[index]
-        self._slowness += 0.2 * ((time.perf_counter() - began > _SLOW_SECONDS) - self._slowness)
+        was_slow = time.perf_counter() - start_time > _SLOW_READ_SECONDS
+        self._slow_share += _SMOOTHING * (float(was_slow) - self._slow_share)
         return item
 
     def close(self) -> None:
-        if self._threads and self._threads[0] == os.getpid():
-            self._threads[1].shutdown(wait=False, cancel_futures=True)
-        self._threads = None
+        if self._executor is not None and self._executor_pid == os.getpid():
+            self._executor.shutdown(wait=False, cancel_futures=True)
+        self._executor = None
+
+    def _executor_of_this_process(self) -> ThreadPoolExecutor:
+        # A forked child inherits the executor, but not its threads.
+        if self._executor is None or self._executor_pid != os.getpid():
+            self._executor = ThreadPoolExecutor(_NUM_THREADS, "lit_loaders reader")
+            self._executor_pid = os.getpid()
+        return self._executor

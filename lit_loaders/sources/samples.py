@@ -1,13 +1,20 @@
-"""The samples of a split: chosen rows of one or more sources, end to end, with their labels renumbered."""
+"""The samples of a split: chosen rows of one or more sources, end to end, with their labels renumbered.
+
+A sample has up to three indices:
+
+    ConcatSource    index           its position in the split
+    SourceSubset    row             its position in one part of the split
+    source          source index    its position in the whole source, which other splits may share
+"""
 
 import bisect
 import dataclasses
 import itertools
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,73 +30,158 @@ from lit_loaders.storage.cache_folder import digest
 
 @dataclass(frozen=True)
 class LabelMap:
-    """A map from a source's class numbers or names to the numbers that all splits share. A `width` makes multi-hot."""
+    """A map from one source's labels to the class indices that all splits share.
+
+    Each source numbers the classes that it holds, so "dog" may be 1 in the training folder and 0 in the test folder.
+
+    Attributes:
+        table: The shared index for each of the source's class indices. It is negative for a class that has none.
+        names: The shared index for each class name, for sources whose labels are strings.
+        width: If it is set, class indices become multi-hot vectors of this length.
+    """
 
     table: np.ndarray
     names: dict[str, int]
     width: int | None = None
 
-    def one(self, label: Any) -> Any:
+    def map_label(self, label: Any) -> Any:
+        """Maps the label of one sample. This runs for every sample, so the usual labels avoid `map_targets`."""
         if isinstance(label, str):
             return self.names[label]
         if label is None:
             return UNLABELLED
         if type(label) is int and self.width is None:
-            return UNLABELLED if label < 0 else self.table.item(label)
-        renumbered = self.all(Targets(np.asarray(label)[None])).rows[0]
-        return renumbered if renumbered.ndim else int(renumbered)
+            if label < 0:
+                return UNLABELLED
+            return self.table.item(label)
+        batch_of_one = Targets(np.asarray(label)[None])
+        mapped = self.map_targets(batch_of_one).rows[0]
+        if isinstance(mapped, np.number):
+            return int(mapped)
+        return mapped
 
-    def all(self, targets: Targets) -> Targets:
-        values = targets.values
-        if values is None:
+    def map_targets(self, targets: Targets) -> Targets:
+        """Maps the labels of many samples."""
+        if not targets.is_known:
             return targets
-        if isinstance(values, MultiHot):
-            return self._multi_hot(len(values), values.nonzero()[0], self.table[values.columns])
+        num_samples = len(targets.rows)
+        if targets.is_sparse:
+            rows, source_classes = targets.rows.nonzero()
+            return self._sparse_multi_hot(num_samples, rows, self.table[source_classes])
+
+        values = targets.array
         if targets.kind is TargetKind.NAMES:
             return Targets(np.array([self.names[name] for name in values.tolist()]))
         if targets.kind is TargetKind.MULTI_LABEL:
-            multi_hot = np.zeros((len(values), self.width or len(self.names)), np.float32)
-            known = self.table >= 0
-            multi_hot[:, self.table[known]] = values[:, known]
+            multi_hot = np.zeros((num_samples, self._num_columns), np.float32)
+            is_kept = self.table >= 0
+            multi_hot[:, self.table[is_kept]] = values[:, is_kept]
             return Targets(multi_hot)
-        numbers = np.where(values < 0, UNLABELLED, self.table[np.maximum(values, 0)])
-        if self.width is None:
-            return Targets(numbers)
-        return self._multi_hot(len(numbers), np.arange(len(numbers)), numbers)
 
-    def _multi_hot(self, count: int, rows: np.ndarray, numbers: np.ndarray) -> Targets:
-        return Targets(MultiHot.of(rows[numbers >= 0], numbers[numbers >= 0], (count, self.width or len(self.names))))
+        class_indices = np.where(values < 0, UNLABELLED, self.table[np.maximum(values, 0)])
+        if self.width is None:
+            return Targets(class_indices)
+        return self._sparse_multi_hot(num_samples, np.arange(num_samples), class_indices)
+
+    @property
+    def _num_columns(self) -> int:
+        return self.width or len(self.names)
+
+    def _sparse_multi_hot(self, num_samples: int, rows: np.ndarray, class_indices: np.ndarray) -> Targets:
+        """Targets with a one at each pair of a row and a class index. Negative class indices are dropped."""
+        is_kept = class_indices >= 0
+        shape = (num_samples, self._num_columns)
+        return Targets(MultiHot.of(rows[is_kept], class_indices[is_kept], shape))
 
 
 @dataclass(frozen=True, eq=False)
 class SourceSubset:
-    """Some `rows` of a source (all of them if None), and how to relabel them. The source may be any Indexable."""
+    """One part of a split: some rows of a source, and the way to relabel them. It is like torch's Subset.
+
+    The source defines which samples there are. Their bytes may come from a faster stand-in; see `reader`.
+
+    Attributes:
+        source: Any Indexable: a Source, a Dataset or a sequence.
+        rows: The source indices of the samples, or None for all of them.
+        label_map: The map to the shared class indices, a map for each head, or None to keep the labels.
+        unlabelled: Every label is replaced by UNLABELLED.
+        as_floats: Labels are converted to float32.
+        pack: A pack that is read in place of the source.
+        finished: The pack holds just these rows, and they are transformed already.
+        files: The files of a torchvision Dataset, which are read in place of its `__getitem__`. This is called
+            unwrapping the Dataset.
+        runs_own_transform: The unwrapped Dataset's transform has to run as it is, on each whole image.
+        layout: Discovery's result for a path, with its guesses. None for a source that the user made.
+    """
 
     source: Any
     rows: np.ndarray | None = None
     label_map: LabelMap | dict[str, LabelMap] | None = None
     unlabelled: bool = False
     as_floats: bool = False
-    # A pack that stands in for the source, and whether it holds just these rows, transformed already.
     pack: BuiltInSource | None = None
     finished: bool = False
-    # The files of a Dataset that is unwrapped, and whether its transform is still to run, on each whole image.
     files: DatasetFiles | None = None
     runs_own_transform: bool = False
-    # How a path was read: what was guessed, and what was passed over. A source that the user made has neither.
     layout: Part | None = None
 
+    # Rows
+
     def __len__(self) -> int:
-        return len(self.source if self.rows is None else self.rows)
+        if self.rows is None:
+            return len(self.source)
+        return len(self.rows)
+
+    def source_index(self, row: int) -> int:
+        if self.rows is None:
+            return row
+        return int(self.rows.item(row))
+
+    def reader_index(self, row: int) -> int:
+        """The index at which `reader` has this row."""
+        if self.finished:
+            return row
+        return self.source_index(row)
+
+    def of_rows(self, values: Any) -> np.ndarray | None:
+        """This subset's share of `values`, which has an entry for each sample of the source, or is None."""
+        if values is None:
+            return None
+        array: np.ndarray = np.asanyarray(values)
+        if self.rows is not None:
+            array = array[self.rows]
+        return array
+
+    def select(self, mask: np.ndarray) -> "SourceSubset":
+        """The subset of the rows at which `mask` is true."""
+        if self.rows is None:
+            return dataclasses.replace(self, rows=np.flatnonzero(mask))
+        return dataclasses.replace(self, rows=self.rows[mask])
+
+    # The source and its stand-ins
 
     @cached_property
     def traits(self) -> SourceTraits:
         return traits_of(self.source)
 
+    @property
+    def origin(self) -> str:
+        """The source's name in messages."""
+        return self.traits.origin or type(self.source).__name__
+
+    @property
+    def unwrapped(self) -> Any:
+        """The object that has the labels, classes and sample names: a Dataset's files, or else the source."""
+        if self.files is not None:
+            return self.files
+        return self.source
+
     @cached_property
     def reader(self) -> Any:
-        """What samples are read from: the pack if there is one, else a Dataset's files, and else the source."""
-        return next(reader for reader in (self.pack, self.files, self.source) if reader is not None)
+        """The object that samples are read from: the pack, or else a Dataset's files, or else the source."""
+        if self.pack is not None:
+            return self.pack
+        return self.unwrapped
 
     @cached_property
     def reader_traits(self) -> SourceTraits:
@@ -97,56 +189,54 @@ class SourceSubset:
 
     @property
     def read_many(self) -> Any:
-        many = getattr(self.reader, "read_many", None)
-        return many or (self.reader.__getitems__ if datasets.reads_in_batches(self.reader) else None)
-
-    @property
-    def origin(self) -> str:
-        return self.traits.origin or type(self.source).__name__
+        """The reader's method for reading a list of indices at once, or None if it has none."""
+        method = getattr(self.reader, "read_many", None)
+        if method:
+            return method
+        if datasets.reads_in_batches(self.reader):
+            return self.reader.__getitems__
+        return None
 
     @property
     def runs_user_code(self) -> bool:
+        """Whether reading a sample runs the user's code, as it does in a subclass of a built-in source."""
         return is_users_class(type(self.reader)) or self.reader_traits.runs_user_code
 
     @property
-    def unwrapped(self) -> Any:
-        """What the labels, classes and names come from."""
-        return self.source if self.files is None else self.files
-
-    @property
     def own_transforms(self) -> list[Any]:
-        """The transforms that a Dataset is seen to apply to its images."""
-        if self.files is None:
-            leaves = datasets.leaves(self.source) if self.traits.is_opaque else []
-            return [leaf.transform for leaf in leaves if callable(getattr(leaf, "transform", None))]
-        return [transform for transform, _ in self.files.transforms if self.runs_own_transform]
+        """The Dataset's own image transforms that run as they are, as far as its attributes show them."""
+        if self.files is not None:
+            if not self.runs_own_transform:
+                return []
+            return [transform for transform, _ in self.files.transforms]
+        if not self.traits.is_opaque:
+            return []
+        transforms = [getattr(dataset, "transform", None) for dataset in datasets.leaves(self.source)]
+        return [transform for transform in transforms if callable(transform)]
 
     @property
     def own_steps(self) -> list[Any]:
-        """The callables of an unwrapped Dataset that workers run."""
+        """The transforms and target transforms of an unwrapped Dataset that workers have to call."""
         if self.files is None:
             return []
-        steps = [*self.own_transforms, *(target_transform for _, target_transform in self.files.transforms)]
-        return [step for step in steps if step is not None]
+        target_transforms = [target_transform for _, target_transform in self.files.transforms]
+        return [step for step in self.own_transforms + target_transforms if step is not None]
+
+    # Labels
 
     @cached_property
     def source_targets(self) -> Targets:
-        """The labels of these rows, in the source's own numbers."""
+        """The labels of these rows, before `label_map` is applied."""
         if self.unlabelled:
             return Targets()
         targets = datasets.targets_of(self.unwrapped)
-        return targets if self.rows is None else targets.subset(self.rows)
-
-    @property
-    def has_no_labels(self) -> bool:
-        """Whether we read the labels, and found none."""
-        if not self.source_targets.is_known:
-            return self.traits.reads_labels and not self.traits.runs_user_code
-        return self.traits.reads_labels and self.source_targets.are_all_unlabelled()
+        if self.rows is None:
+            return targets
+        return targets.subset(self.rows)
 
     @cached_property
     def source_classes(self) -> list[str] | None:
-        """The names of the source's own numbers."""
+        """The class names in the source's own order, before `label_map` is applied."""
         classes = datasets.classes_of(self.unwrapped)
         if classes is not None:
             return classes
@@ -156,152 +246,212 @@ class SourceSubset:
         return None
 
     @property
+    def has_no_labels(self) -> bool:
+        """Whether this package read the labels and found none. The user's code may give labels that it cannot see."""
+        targets = self.source_targets
+        if not self.traits.reads_labels:
+            return False
+        if targets.is_known:
+            return targets.are_all_unlabelled()
+        return not self.traits.runs_user_code
+
+    @property
     def targets(self) -> Targets:
+        """The labels of these rows, after `label_map` or `as_floats` is applied."""
         if isinstance(self.label_map, LabelMap):
-            return self.label_map.all(self.source_targets)
+            return self.label_map.map_targets(self.source_targets)
         if self.as_floats and self.source_targets.is_known:
             return Targets(self.source_targets.array.astype(np.float32))
         return self.source_targets
 
-    def of_rows(self, values: Any) -> np.ndarray | None:
-        if values is None:
-            return None
-        array: np.ndarray = np.asanyarray(values)
-        return array if self.rows is None else array[self.rows]
-
-    def select(self, mask: np.ndarray) -> "SourceSubset":
-        return dataclasses.replace(self, rows=np.flatnonzero(mask) if self.rows is None else self.rows[mask])
-
-    def source_index(self, row: int) -> int:
-        return row if self.rows is None else int(self.rows.item(row))
-
-    def reader_index(self, row: int) -> int:
-        return row if self.finished else self.source_index(row)
-
     def relabel(self, item: Any) -> Any:
+        """An item of the reader with its final label. Without relabelling it is unchanged, and need not be a pair."""
         if self.as_floats:
             return item[0], np.float32(item[1])
         if self.label_map is None and not self.unlabelled:
             return item
         image, label = item
+        if self.label_map is None:
+            return image, UNLABELLED
         if isinstance(self.label_map, dict):
-            return image, label | {head: change.one(label[head]) for head, change in self.label_map.items()}
-        return image, UNLABELLED if self.label_map is None else self.label_map.one(label)
+            mapped_heads = {head: head_map.map_label(label[head]) for head, head_map in self.label_map.items()}
+            return image, label | mapped_heads
+        return image, self.label_map.map_label(label)
+
+    # Comparing subsets
 
     def identity(self) -> list[object]:
         """Values that are equal for two subsets of a source on disk only if both give the same samples and labels."""
-        targets = self.source_targets.values
-        content = targets.digest if isinstance(targets, MultiHot) else array_digest(targets)
-        labels = content, pickle.dumps(self.label_map), self.unlabelled, self.as_floats
-        return [self.source, self.reader_traits.watched, array_digest(self.rows), labels]
+        values = self.source_targets.values
+        # A MultiHot's own digest is much quicker than that of its dense form, and this one is never stored.
+        targets_digest = values.digest if isinstance(values, MultiHot) else array_digest(values)
+        labelling = (targets_digest, pickle.dumps(self.label_map), self.unlabelled, self.as_floats)
+        return [self.source, self.reader_traits.watched, array_digest(self.rows), labelling]
 
     def source_fingerprint(self) -> str | None:
-        own = getattr(self.source, "fingerprint", None)
-        own = own() if callable(own) else own
-        return None if own is None else str(own)
+        """The source's own fingerprint, if it has one. On a user's object it may be a method or a plain value."""
+        fingerprint = getattr(self.source, "fingerprint", None)
+        if callable(fingerprint):
+            fingerprint = fingerprint()
+        if fingerprint is None:
+            return None
+        return str(fingerprint)
 
     def fingerprint(self) -> str:
-        own = self.source_fingerprint() or digest(len(self.source), datasets.targets_of(self.source).digest())
-        return digest(own, array_digest(self.rows))
+        """A digest of the source's samples and labels and of the chosen rows. Checkpoints store it."""
+        source_digest = self.source_fingerprint()
+        if not source_digest:
+            source_digest = digest(len(self.source), datasets.targets_of(self.source).digest())
+        return digest(source_digest, array_digest(self.rows))
+
+
+class _PartIndices(NamedTuple):
+    """The samples among a list of indices that one part holds: their positions in the list, and in its reader."""
+
+    part: SourceSubset
+    positions: list[int]
+    reader_indices: list[int]
 
 
 class ConcatSource:
-    """The samples of one split: several SourceSubsets, end to end. It is what `loader.dataset` gives."""
+    """The samples of one split: several SourceSubsets, end to end, as in torch's ConcatDataset.
+
+    `loader.dataset` is one of these. Its items have their final labels, but the loader has yet to decode the images.
+
+    Attributes:
+        parts: The SourceSubsets, in order.
+    """
 
     def __init__(self, parts: Sequence[SourceSubset]) -> None:
         self.parts = list(parts)
-        self._ends = list(itertools.accumulate(map(len, self.parts)))
+        self._ends = list(itertools.accumulate(len(part) for part in self.parts))
         self._has_maps = any(part.reader_traits.is_mapped for part in self.parts)
         self._source_lengths = [len(part.source) for part in self.parts]
 
-    @property
-    def is_resized(self) -> bool:
-        """Whether one of the sources has grown or shrunk since this was made."""
-        return self._source_lengths != [len(part.source) for part in self.parts]
-
-    @property
-    def is_changed(self) -> bool:
-        """Whether that is so, or an unwrapped Dataset has been given other transforms, indices or files."""
-        return self.is_resized or any(part.files is not None and part.files.is_outdated() for part in self.parts)
+    # Reading
 
     def __len__(self) -> int:
         return self._ends[-1]
-
-    def locate(self, index: int) -> tuple[SourceSubset, int]:
-        """The part that holds a sample, and the sample's row there."""
-        if 0 <= index < self._ends[0]:
-            return self.parts[0], index
-        index = range(self._ends[-1])[index]
-        number = bisect.bisect_right(self._ends, index)
-        return self.parts[number], index - (self._ends[number - 1] if number else 0)
 
     def __getitem__(self, index: int) -> Any:
         part, row = self.locate(index)
         return part.relabel(part.reader[part.reader_index(row)])
 
-    def by_part(self, indices: Sequence[int]) -> Iterator[tuple[SourceSubset, list[int], list[int]]]:
-        """Each part among `indices`, the places that it fills, and its reader's indices for them."""
-        if len(self.parts) == 1:
-            return iter([(self.parts[0], list(range(len(indices))), list(map(self.parts[0].reader_index, indices)))])
-        groups: dict[SourceSubset, tuple[list[int], list[int]]] = {}
-        for place, index in enumerate(indices):
-            part, row = self.locate(index)
-            places, inner = groups.setdefault(part, ([], []))
-            places.append(place)
-            inner.append(part.reader_index(row))
-        return ((part, *lists) for part, lists in groups.items())
+    def locate(self, index: int) -> tuple[SourceSubset, int]:
+        """The part that holds a sample, and the sample's row there."""
+        if 0 <= index < self._ends[0]:
+            return self.parts[0], index
+        index = range(self._ends[-1])[index]  # resolves a negative index, and raises for one that is out of range
+        part_number = bisect.bisect_right(self._ends, index)
+        part_start = self._ends[part_number - 1] if part_number else 0
+        return self.parts[part_number], index - part_start
+
+    def name(self, index: int) -> str:
+        """The name of a sample in messages and predictions."""
+        part, row = self.locate(index)
+        return datasets.sample_name(part.unwrapped, part.source_index(row))
 
     def read_many(self, indices: Sequence[int]) -> dict[int, Any]:
-        """By their places in `indices`, the items of those parts that can read many at once."""
+        """The items of those parts that can read many at once, by their positions in `indices`."""
         items: dict[int, Any] = {}
-        for part, places, inner in self.by_part(indices):
-            if part.read_many:
-                items.update(zip(places, map(part.relabel, part.read_many(inner)), strict=True))
+        for part, positions, reader_indices in self._group_by_part(indices):
+            read_many = part.read_many
+            if read_many is None:
+                continue
+            relabelled = map(part.relabel, read_many(reader_indices))
+            items.update(zip(positions, relabelled, strict=True))
         return items
 
     def will_need(self, indices: Sequence[int]) -> None:
-        for part, _, inner in self.by_part(indices):
-            part.reader_traits.will_need(inner)
+        """Hints to the readers that these samples will be read soon."""
+        for group in self._group_by_part(indices):
+            group.part.reader_traits.will_need(group.reader_indices)
+
+    def _group_by_part(self, indices: Sequence[int]) -> list[_PartIndices]:
+        if len(self.parts) == 1:
+            part = self.parts[0]
+            positions = list(range(len(indices)))
+            return [_PartIndices(part, positions, list(map(part.reader_index, indices)))]
+        groups: dict[SourceSubset, _PartIndices] = {}
+        for position, index in enumerate(indices):
+            part, row = self.locate(index)
+            if part not in groups:
+                groups[part] = _PartIndices(part, [], [])
+            group = groups[part]
+            group.positions.append(position)
+            group.reader_indices.append(part.reader_index(row))
+        return list(groups.values())
+
+    # Noticing changes
+
+    @property
+    def is_resized(self) -> bool:
+        """Whether one of the sources has grown or shrunk since this object was made."""
+        return self._source_lengths != [len(part.source) for part in self.parts]
+
+    @property
+    def is_changed(self) -> bool:
+        """Whether a source was resized, or an unwrapped Dataset was given other transforms, indices or files."""
+        if self.is_resized:
+            return True
+        return any(part.files is not None and part.files.is_outdated() for part in self.parts)
 
     def check_unchanged(self, indices: Sequence[int]) -> None:
-        if self._has_maps:
-            for part in self.parts if len(self.parts) == 1 else {self.locate(index)[0] for index in indices}:
-                part.reader_traits.check_unchanged()
+        """Raises a DataChangedError if a memory-mapped file that holds one of these samples has been written to."""
+        if not self._has_maps:
+            return
+        if len(self.parts) == 1:
+            self.parts[0].reader_traits.check_unchanged()
+            return
+        parts_in_use = {part for part, _ in map(self.locate, indices)}
+        for part in parts_in_use:
+            part.reader_traits.check_unchanged()
 
-    def name(self, index: int) -> str:
-        part, row = self.locate(index)
-        return datasets.name_in(part.unwrapped, part.source_index(row))
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest that changes when the samples or labels do. Checkpoints store it."""
+        return digest([part.fingerprint() for part in self.parts])
+
+    # Labels
 
     @cached_property
     def stored_targets(self) -> Targets:
-        """Every sample's label, in the numbers that all splits share."""
+        """Every sample's label, in the class indices that all splits share. Sparse labels stay sparse."""
         return Targets.concatenate([part.targets for part in self.parts])
 
     @cached_property
     def targets(self) -> np.ndarray | None:
-        """The same as an array, for users."""
-        return self.stored_targets.array if self.stored_targets.is_known else None
+        """Every sample's label as a dense array, for users. None if the labels are not known."""
+        if not self.stored_targets.is_known:
+            return None
+        return self.stored_targets.array
 
-    @cached_property
-    def fingerprint(self) -> str:
-        return digest([part.fingerprint() for part in self.parts])
+    # Other views of the samples
 
     @property
     def as_given(self) -> "ConcatSource":
         """The same samples, with every Dataset read through its own `__getitem__`."""
         if all(part.files is None for part in self.parts):
             return self
-        return ConcatSource(
-            [one if one.files is None else SourceSubset(one.source, one.rows, one.label_map) for one in self.parts]
-        )
+        parts = []
+        for part in self.parts:
+            if part.files is None:
+                parts.append(part)
+            else:
+                parts.append(SourceSubset(part.source, part.rows, part.label_map))
+        return ConcatSource(parts)
 
     def at(self, indices: Sequence[int]) -> "ConcatSource":
-        """A few of the samples, in this order."""
-        places = map(self.locate, indices)
-        return ConcatSource(
-            [dataclasses.replace(part, rows=np.array([part.source_index(row)])) for part, row in places]
-        )
+        """The samples at these indices, in this order. Each becomes a part, so it suits only a few."""
+        parts = []
+        for index in indices:
+            part, row = self.locate(index)
+            rows = np.array([part.source_index(row)])
+            parts.append(dataclasses.replace(part, rows=rows))
+        return ConcatSource(parts)
 
     def select(self, mask: np.ndarray) -> "ConcatSource":
-        masks = np.split(mask, self._ends[:-1])
-        return ConcatSource([part.select(piece) for part, piece in zip(self.parts, masks, strict=True)])
+        """The samples at which `mask` is true."""
+        part_masks = np.split(mask, self._ends[:-1])
+        parts = [part.select(part_mask) for part, part_mask in zip(self.parts, part_masks, strict=True)]
+        return ConcatSource(parts)
