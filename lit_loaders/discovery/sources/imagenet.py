@@ -1,4 +1,4 @@
-"""The label files that come with ImageNet's validation images."""
+"""Reads the label files that come with ImageNet's validation images."""
 
 import csv
 from pathlib import Path
@@ -7,6 +7,7 @@ from lit_loaders._base.errors import DataError, import_extra
 from lit_loaders.discovery.sources.manifest import ManifestSource
 from lit_loaders.sources.files import FolderSource
 
+# The usual names of those files, in order of preference.
 LABEL_FILES = (
     "LOC_val_solution.csv",
     "imagenet_2012_validation_synset_labels.txt",
@@ -18,30 +19,36 @@ LABEL_FILES = (
 
 def labelled_validation(flat: FolderSource, labels: Path) -> ManifestSource:
     """The images of a flat validation folder, with the labels that one of ImageNet's label files gives them."""
-    files = [flat.names[index] for index in range(len(flat))]
-    return ManifestSource(_pairs(labels, files) or labels, images=flat.root)
+    pairs = _pair_with_synsets(labels, flat.names.tolist())
+    return ManifestSource(pairs or labels, images=flat.root)
 
 
-def _pairs(labels: Path, files: list[str]) -> list[tuple[str, str]] | None:
-    """Each file with its synset; None where the label file is an ordinary manifest."""
-    lines = labels.read_text("utf-8-sig").split("\n")
-    lines = [line.strip() for line in lines if line.strip()]
-    if lines and lines[0].startswith("ImageId,"):
+def _pair_with_synsets(label_file: Path, image_names: list[str]) -> list[tuple[str, str]] | None:
+    """Each image's name with its synset, such as n01440764. None if the label file is an ordinary manifest."""
+    text = label_file.read_text("utf-8-sig")
+    lines = [line.strip() for line in text.split("\n") if line.strip()]
+    is_from_kaggle = bool(lines) and lines[0].startswith("ImageId,")
+    if is_from_kaggle:  # each row has a list of boxes, and each box starts with its synset
         return sorted((name, boxes.split()[0]) for name, boxes in csv.reader(lines[1:]))
-    if any(" " in line or "," in line or "\t" in line for line in lines):
+    has_several_columns = any(" " in line or "," in line or "\t" in line for line in lines)
+    if has_several_columns:
         return None
-    if len(lines) != len(files):
-        raise DataError(f"{labels} has {len(lines)} labels, one a line, for {len(files)} validation images.")
+
+    # The file has one label on each line, in the order of the images' names.
+    if len(lines) != len(image_names):
+        raise DataError(f"{label_file} has {len(lines)} labels, one a line, for {len(image_names)} validation images.")
+    synsets = lines
     if lines[0].isdigit():
-        synsets = _development_kit_synsets(labels)
-        lines = [synsets[int(line)] for line in lines]
-    return list(zip(files, lines, strict=True))
+        synset_by_id = _development_kit_synsets(label_file)
+        synsets = [synset_by_id[int(line)] for line in lines]
+    return list(zip(image_names, synsets, strict=True))
 
 
-def _development_kit_synsets(labels: Path) -> dict[int, str]:
-    """The kit numbers classes in an order of its own, which is not that of the folders."""
-    meta = labels.with_name("meta.mat")
-    if not meta.is_file():
-        raise DataError(f"{labels} holds the development kit's own class ids. Put the kit's meta.mat beside it.")
+def _development_kit_synsets(label_file: Path) -> dict[int, str]:
+    """The synset for each class id of ImageNet's development kit. The ids are not in the order of the class folders."""
+    meta_file = label_file.with_name("meta.mat")
+    if not meta_file.is_file():
+        raise DataError(f"{label_file} holds the development kit's own class ids. Put the kit's meta.mat beside it.")
     matlab = import_extra("scipy.io", "imagenet", "Reading meta.mat")
-    return {int(row[0]): str(row[1]) for row in matlab.loadmat(meta, squeeze_me=True)["synsets"]}
+    rows = matlab.loadmat(meta_file, squeeze_me=True)["synsets"]
+    return {int(class_id): str(synset) for class_id, synset, *_ in rows}

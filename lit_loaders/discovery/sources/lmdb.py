@@ -1,32 +1,29 @@
-"""Encoded images in an LMDB."""
+"""The source for an LMDB, which finds out which keys are samples and where their labels are."""
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from lit_loaders._base.errors import DataChangedError, DataError, SampleError, UsageError
+from lit_loaders._base.errors import DataError, UsageError
 from lit_loaders._base.text import listing
 from lit_loaders.discovery.manifests.columns import Columns
 from lit_loaders.discovery.manifests.indexing import Manifest, read_table
 from lit_loaders.discovery.manifests.listing import ManifestListing
 from lit_loaders.discovery.manifests.table import TableReader
-from lit_loaders.images.opening import has_image_signature
 from lit_loaders.labels.cells import as_text, read_labels
-from lit_loaders.sources.files import NamedSource, missing
 from lit_loaders.sources.listing import Listing
-from lit_loaders.storage.cache_folder import digest
+from lit_loaders.sources.lmdb_records import LmdbReader, match_keys
 from lit_loaders.storage.files import Storage
-from lit_loaders.storage.lmdb import LmdbHandle
 from lit_loaders.storage.paths import as_location
 from lit_loaders.storage.saved_index import saved_index
-from lit_loaders.storage.stamps import FileVersion, stamp
 from lit_loaders.storage.strings import StringArray
 
-_BOOKKEEPING = re.compile(rb"__\w+__|num[-_]samples|length")
+# The keys under which tools store such things as the number of samples.
+_METADATA_KEY = re.compile(rb"__\w+__|num[-_]samples|length")
 
 
-class LmdbSource(NamedSource):
+class LmdbSource(LmdbReader):
     """A source of encoded images in an LMDB. It needs the `lmdb` extra.
 
     By default, labels come from keys such as "cat/1.jpg", or from pairs of records such as image-1 and label-1.
@@ -48,98 +45,96 @@ class LmdbSource(NamedSource):
         decode: Callable[[bytes], tuple[Any, Any]] | None = None,
         as_names: bool = False,
     ) -> None:
-        self.origin = self.root = as_location(path)
-        if not os.path.exists(self.root):
-            raise missing(self.root, Storage())
+        super().__init__(path, decode)
         if key_pattern is not None and re.compile(key_pattern).groups > 1 and "(?P<label>" not in key_pattern:
             raise UsageError(f"key_pattern has several groups: {key_pattern!r}. Mark the label as (?P<label>...).")
-        self._data_file = os.path.join(self.root, "data.mdb") if os.path.isdir(self.root) else self.root
-        self._handle, self._version = LmdbHandle.of(self.root), FileVersion(self._data_file)
-        self._pattern, self._decode, self._as_names = key_pattern, decode, as_names
-        self.runs_user_code, self.concurrent_reads = decode is not None, decode is None
-        manifest = as_location(manifest) if isinstance(manifest, os.PathLike | str) else manifest
+        self._pattern = key_pattern
+        self._as_names = as_names
+        if isinstance(manifest, os.PathLike | str):
+            manifest = as_location(manifest)
         try:
             if manifest is None and decode is None:
-                index = saved_index(self.root, ["lmdb", key_pattern, as_names], lambda _: self._scan(None))
+                key_listing = saved_index(self.root, ["lmdb", key_pattern, as_names], lambda _: self._scan(None))
             else:
-                index = self._scan(manifest)  # a saved index could not tell that a function has changed
+                key_listing = self._scan(manifest)  # a saved index could not tell that a function has changed
         finally:
             self._handle.close()
-        self.use_listing(index)
-        given = [key_pattern, manifest if isinstance(manifest, str | None) else self.fingerprint(), as_names]
-        self.variant, self.is_mapped = given if any(given) else None, True
+        self.use_listing(key_listing)
 
-    def __getitem__(self, index: int) -> tuple[Any, Any]:
-        with self._handle.begin() as transaction:
-            record = transaction.get(self.names.raw(index))
-        if record is None:
-            raise SampleError("the key has gone from the LMDB")
-        if self._decode is None:
-            return record, self.label(index)
-        image, label = self._decode(record)
-        return image, label if self.target_values is None else self.label(index)
-
-    def check_unchanged(self) -> None:
-        if not self._version.has(stamp(self._data_file)):
-            raise DataChangedError.of(self.root)
-
-    def content_stamp(self) -> str | None:
-        return None if self._decode else digest(stamp(self._data_file))
+        # A table in memory has no path, so the keys and labels that it gave identify it.
+        manifest_id = manifest if isinstance(manifest, str | None) else self.fingerprint()
+        if key_pattern or manifest_id or as_names:
+            self.variant = [key_pattern, manifest_id, as_names]
 
     def _scan(self, manifest: Manifest | None) -> Listing:
-        index = ManifestListing()
-        index.watch(self._data_file)
-        self._handle.close()  # it may map an older file
-        self._handle.check_whole(self._data_file)
-        with self._handle.begin() as transaction:
-            keys = [key for key in transaction.cursor().iternext(values=False) if not _BOOKKEEPING.fullmatch(key)]
+        key_listing = ManifestListing()
+        key_listing.watch(self._data_file)
+        with self._fresh_transaction() as transaction:
+            keys = [key for key in transaction.cursor().iternext(values=False) if not _METADATA_KEY.fullmatch(key)]
             if manifest is not None:
-                keys = self._listed_keys(manifest, set(keys), index)
-            else:
-                keys = self._labelled_keys(keys, transaction, index)
+                keys = self._select_by_manifest(manifest, set(keys), key_listing)
+            elif self._pattern is not None:
+                keys = self._select_by_pattern(self._pattern, keys, key_listing)
+            elif self._decode is None:
+                keys = self._select_by_convention(transaction, keys, key_listing)
             if not keys:
-                raise DataError(
-                    f"{self.root} has no records" + (f" that match {self._pattern!r}." if self._pattern else ".")
-                )
-            first = transaction.get(keys[0])
-        if self._decode is None and not has_image_signature(first) and first[:1] in b"\x80\x08\x82\x92{":
-            raise DataError(
-                f"{self.root}: the record {keys[0]!r} is not an encoded image (a pickle, or a Caffe Datum?). "
-                "Pass LmdbSource(path, decode=FUNCTION), which turns a record's bytes into (image, label)."
-            )
-        index.names = StringArray.of(keys)
-        return index
+                condition = f" that match {self._pattern!r}" if self._pattern else ""
+                raise DataError(f"{self.root} has no records{condition}.")
+            self._check_record_is_readable(keys[0], transaction.get(keys[0]))
+        key_listing.names = StringArray.of(keys)
+        return key_listing
 
-    def _listed_keys(self, manifest: Manifest, present: set[bytes], index: ManifestListing) -> list[bytes]:
+    # Each of these three methods returns the keys of the samples, and puts their labels in the listing.
+
+    def _select_by_manifest(self, manifest: Manifest, present: set[bytes], key_listing: ManifestListing) -> list[bytes]:
+        def is_key(cell: str) -> bool:
+            return cell.encode() in present
+
+        def find_key(cell: str) -> str | None:
+            if is_key(cell):
+                return cell
+            return None
+
         columns = Columns(as_names=self._as_names)
-        table = read_table(manifest, Storage(), TableReader(columns.is_header, lambda cell: cell.encode() in present))
-        column = columns.path_column(table, lambda cell: cell if cell.encode() in present else None)
-        keys = [cell if isinstance(cell, bytes) else as_text(cell).encode() for cell in table.columns[column]]
-        for row, key in enumerate(keys):
+        table = read_table(manifest, Storage(), TableReader(columns.is_header, is_key))
+        key_column = columns.path_column(table, find_key)
+        keys = []
+        for row, cell in enumerate(table.columns[key_column]):
+            key = cell if isinstance(cell, bytes) else as_text(cell).encode()
             if key not in present:
                 raise DataError(f"{table.place(row)} names the key {key!r}, which {self.root} lacks.")
-        columns.fill(table, column, index)
+            keys.append(key)
+        columns.fill(table, key_column, key_listing)
         return keys
 
-    def _labelled_keys(self, keys: list[bytes], transaction: Any, index: Listing) -> list[bytes]:
-        labels: list[Any] = []
-        as_names = self._as_names
-        if self._pattern is not None:
-            pattern = re.compile(self._pattern.encode())
-            matches = {key: pattern.search(key) for key in keys}
-            if others := [key for key, found in matches.items() if not found]:
-                index.left_out = f"{len(others)} key(s) that miss the pattern: {listing(others)}"
-            keys = [key for key, found in matches.items() if found]
-            group: str | int = "label" if "label" in pattern.groupindex else 1
-            labels = [found[group] for found in matches.values() if found] if pattern.groups else []
-        elif self._decode is not None:
-            return keys
-        elif all(key.startswith((b"image", b"label")) for key in keys) and keys[-1:] >= [b"label"]:
-            keys = [key for key in keys if key.startswith(b"image")]
-            labels = [transaction.get(b"label" + key.removeprefix(b"image")) for key in keys]
-        elif all(key.count(b"/") == 1 for key in keys):
-            labels, as_names = [key.partition(b"/")[0] for key in keys], True
-        if labels:
-            read = read_labels(labels, lambda row: f"{self.root}, key {keys[row]!r}", "label", False, as_names)
-            index.set_labels(read, "the LMDB's keys or records")
+    def _select_by_pattern(self, pattern: str, keys: list[bytes], key_listing: Listing) -> list[bytes]:
+        matches = match_keys(keys, pattern)
+        if matches.unmatched:
+            examples = listing(matches.unmatched)
+            key_listing.left_out = f"{len(matches.unmatched)} key(s) that miss the pattern: {examples}"
+        self._set_labels(key_listing, matches.keys, matches.labels, as_names=self._as_names)
+        return matches.keys
+
+    def _select_by_convention(self, transaction: Any, keys: list[bytes], key_listing: Listing) -> list[bytes]:
+        if _are_image_and_label_keys(keys):
+            image_keys = [key for key in keys if key.startswith(b"image")]
+            records = [transaction.get(b"label" + key.removeprefix(b"image")) for key in image_keys]
+            self._set_labels(key_listing, image_keys, records, as_names=self._as_names)
+            return image_keys
+        if all(key.count(b"/") == 1 for key in keys):
+            class_folders = [key.partition(b"/")[0] for key in keys]
+            self._set_labels(key_listing, keys, class_folders, as_names=True)
         return keys
+
+    def _set_labels(self, key_listing: Listing, keys: list[bytes], cells: Sequence[Any], *, as_names: bool) -> None:
+        if not cells:
+            return
+        labels = read_labels(cells, lambda row: f"{self.root}, key {keys[row]!r}", separator=False, as_names=as_names)
+        key_listing.set_labels(labels, "the LMDB's keys or records")
+
+
+def _are_image_and_label_keys(sorted_keys: list[bytes]) -> bool:
+    """Whether all keys are like image-1 and label-1, and there is at least one label, which would sort last."""
+    if not sorted_keys or not sorted_keys[-1].startswith(b"label"):
+        return False
+    return all(key.startswith((b"image", b"label")) for key in sorted_keys)

@@ -1,4 +1,4 @@
-"""The source of the files that a manifest lists."""
+"""The source for a manifest, which is a table of image files and their labels."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -9,9 +9,10 @@ from lit_loaders.discovery.candidates import ChoiceError
 from lit_loaders.discovery.manifests.columns import Columns
 from lit_loaders.discovery.manifests.headers import named_column
 from lit_loaders.discovery.manifests.indexing import Manifest, ManifestRequest
+from lit_loaders.discovery.manifests.listing import ManifestListing
 from lit_loaders.labels.cells import as_text
 from lit_loaders.sources.calls import SourceCall
-from lit_loaders.sources.files import FileSource
+from lit_loaders.sources.files import FileSource, Paths
 from lit_loaders.storage.archives import ArchiveStorage
 from lit_loaders.storage.paths import as_location, is_url
 from lit_loaders.storage.saved_index import Index, saved_index
@@ -40,6 +41,7 @@ class ManifestSource(FileSource):
         storage_options: Options for fsspec, such as credentials, where the data is at a URL.
     """
 
+    storage: ArchiveStorage
     # These serve to read the table again, for `extras` and `groups`. A list of pairs has no request.
     _request: ManifestRequest | None = None
     _path_column = ""
@@ -61,44 +63,80 @@ class ManifestSource(FileSource):
         sheet: str | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        self.storage = storage = ArchiveStorage(storage_options)
-        label = list(label) if isinstance(label, Sequence) and not isinstance(label, str) else label
-        mapping = None if replace is None else dict(replace)
-        lists = split if split is None or isinstance(split, str | bool) else list(map(as_location, split))
-        columns = Columns(path, label, lists, group, separator, as_names, fold, mapping, sheet)
-        folders = list(map(as_location, [images] if isinstance(images, str | os.PathLike) else images or ()))
-        manifest = as_location(manifest) if isinstance(manifest, str | os.PathLike) else manifest
+        self.storage = ArchiveStorage(storage_options)
+        if isinstance(label, Sequence) and not isinstance(label, str):
+            label = list(label)
+        if split is not None and not isinstance(split, str | bool):
+            split = [as_location(split_file) for split_file in split]
+        if replace is not None:
+            replace = dict(replace)
+        columns = Columns(path, label, split, group, separator, as_names, fold, replace, sheet)
+        folders = _image_folders(images)
+        if isinstance(manifest, str | os.PathLike):
+            manifest = as_location(manifest)
         request = ManifestRequest(manifest, folders, columns)
-        try:
-            if isinstance(manifest, str) and not any(map(is_url, [manifest, *folders])):
-                index = saved_index(manifest, [folders, columns], lambda _: request.index(storage))
-            else:
-                index = request.index(storage)
-        except OptionError as error:
-            raise _refusal(request, error, storage) from None
-        self.use_listing(index)
-        variant = [folders if folders[1:] else next(iter(folders), None), columns]
-        self.variant = None if variant == [None, Columns()] else variant
-        self.root, self.origin = index.root, index.origin
-        self.remote, self.may_lack_labels = is_url(self.name(0)), label is False
-        self.columns, self.label_columns = index.columns, index.label_columns
-        self.labels_are_guessed = index.labels_are_guessed
-        if not isinstance(manifest, list | tuple) or isinstance(manifest[0], dict):  # else there is no other column
+
+        listing = _list_samples(request, self.storage)
+        self.use_listing(listing)
+        self.root = listing.root
+        self.origin = listing.origin
+        self.variant = _variant(folders, columns)
+        self.remote = is_url(self.name(0))
+        self.may_lack_labels = label is False
+        self.columns = listing.columns
+        self.label_columns = listing.label_columns
+        self.labels_are_guessed = listing.labels_are_guessed
+        has_named_columns = not isinstance(manifest, list | tuple) or isinstance(manifest[0], dict)
+        if has_named_columns:
             self._request = request
-            self._path_column = index.path_column
-            self._paths_digest = index.paths_digest
+            self._path_column = listing.path_column
+            self._paths_digest = listing.paths_digest
 
     def read_columns(self, names: Sequence[str]) -> dict[str, list[Any]] | None:
         if self._request is None:
             return None
         table, _ = self._request.open(self.storage, Index())
-        if StringArray.of(map(as_text, table.columns.get(self._path_column, ()))).digest() != self._paths_digest:
+        # The rows must still be the ones that the samples were listed from.
+        path_cells = table.columns.get(self._path_column, ())
+        if StringArray.of(map(as_text, path_cells)).digest() != self._paths_digest:
             raise DataChangedError.of(self.origin)
         return {name: table.columns[named_column(table, name)] for name in names}
 
 
-def _refusal(request: ManifestRequest, error: OptionError, storage: ArchiveStorage) -> ChoiceError:
+def _image_folders(images: Paths | None) -> list[str]:
+    if isinstance(images, str | os.PathLike):
+        return [as_location(images)]
+    if not images:
+        return []
+    return [as_location(folder) for folder in images]
+
+
+def _list_samples(request: ManifestRequest, storage: ArchiveStorage) -> ManifestListing:
+    """Reads the manifest. The listing is cached if the manifest and its folders are local, and so can be watched."""
+    manifest = request.manifest
+    try:
+        if isinstance(manifest, str) and not any(map(is_url, [manifest, *request.images])):
+            return saved_index(manifest, [request.images, request.columns], lambda _: request.index(storage))
+        return request.index(storage)
+    except OptionError as error:
+        raise _choice_error(request, error, storage) from None
+
+
+def _choice_error(request: ManifestRequest, error: OptionError, storage: ArchiveStorage) -> ChoiceError:
+    """The error for an ambiguous manifest, with each call of ManifestSource that would read it."""
     path = request.manifest if isinstance(request.manifest, str) else None
-    settled = [variant.request for variant in request.variants(storage, error)]
-    choices = [{"train": SourceCall("ManifestSource", path, one.options)} for one in settled]
+    choices = []
+    for variant in request.variants(storage, error):
+        choices.append({"train": SourceCall("ManifestSource", path, variant.request.options)})
     return ChoiceError(str(error), choices, bool(storage.options))
+
+
+def _variant(folders: list[str], columns: Columns) -> list[object] | None:
+    """The options that are part of the key of a cached pack. Their form is fixed, so that old packs are still found."""
+    if len(folders) > 1:
+        return [folders, columns]
+    if folders:
+        return [folders[0], columns]
+    if columns != Columns():
+        return [None, columns]
+    return None
