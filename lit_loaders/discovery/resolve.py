@@ -1,6 +1,6 @@
-"""Decides which kind of source a path, a URL or an object is. A new kind is one row in one of the tables.
+"""Opens a path, a URL or an object as the right kind of source. A new kind is one row in FOLDERS, FILES or OBJECTS.
 
-Where the images and labels lie within a folder or an archive is for `sources.layouts` to decide.
+Where the images and labels lie within a folder or an archive is for `discovery.layouts` to decide.
 """
 
 import os
@@ -34,12 +34,18 @@ from lit_loaders.storage.paths import is_url, join
 
 T = TypeVar("T")
 
+# A tar has its signature here. Those of the other formats are at the very start of a file.
+_TAR_SIGNATURE = slice(257, 262)
+
 
 @dataclass(frozen=True)
 class SourcesBySplit:
-    """A source for each split, where the names of shards tell the splits apart."""
+    """A source for each split, for a folder of shards whose names include their split."""
 
     sources: dict[str, Indexable]
+
+
+Opened = Indexable | SourcesBySplit
 
 
 @dataclass(frozen=True)
@@ -53,14 +59,24 @@ class Folder:
 
 @dataclass(frozen=True)
 class Files:
-    """One file, or all that match a pattern, to recognise. `start` is the first 262 bytes of the first."""
+    """One file, or all that match a pattern, to recognise. `start` holds the first bytes of the first file."""
 
     paths: list[str]
     start: bytes
     storage: Storage
 
+    @property
+    def is_parquet(self) -> bool:
+        return self.start.startswith(b"PAR1")
+
     def has_suffix(self, *suffixes: str) -> bool:
         return self.paths[0].lower().endswith(suffixes)
+
+    def only_path(self) -> str:
+        """The path of a kind of file that does not come in shards. Raises if there are several."""
+        if len(self.paths) > 1:
+            raise DataError(f"{listing(self.paths, 2)} are several files that are not shards. Pass them as a list.")
+        return self.paths[0]
 
 
 @dataclass(frozen=True)
@@ -77,88 +93,115 @@ class Detector(Generic[T]):
 
     name: str
     matches: Callable[[T], bool]
-    open: Callable[[T], Indexable | SourcesBySplit]
+    open: Callable[[T], Opened]
 
 
-# In each table, the first row that matches wins.
+# In each table, the first row that matches wins. A folder that matches no row holds class folders.
 FOLDERS: list[Detector[Folder]] = [
     Detector(
-        "an LMDB",
-        lambda folder: not is_url(folder.path) and is_lmdb(folder.path),
-        lambda folder: LmdbSource(folder.path),
+        name="an LMDB",
+        matches=lambda folder: not is_url(folder.path) and is_lmdb(folder.path),
+        open=lambda folder: LmdbSource(folder.path),
     ),
     Detector(
-        "a saved Hugging Face dataset",
-        lambda folder: {"state.json", "dataset_info.json"} <= folder.entries.keys(),
-        lambda folder: HuggingFaceSource(folder.path),
+        name="a saved Hugging Face dataset",
+        matches=lambda folder: "state.json" in folder.entries and "dataset_info.json" in folder.entries,
+        open=lambda folder: HuggingFaceSource(folder.path),
     ),
-    Detector("a folder of shards", lambda folder: bool(_shards(folder)), lambda folder: _open_shards(folder)),
     Detector(
-        "class folders",
-        lambda _: True,
-        lambda folder: FolderSource(folder.path, storage_options=folder.storage.options),
+        name="a folder of shards",
+        matches=lambda folder: bool(_shard_names(folder)),
+        open=lambda folder: _open_shards(folder),
     ),
 ]
 FILES: list[Detector[Files]] = [
     Detector(
-        "an LMDB",
-        lambda files: len(files.paths) == 1 and is_lmdb(files.paths[0]),
-        lambda files: LmdbSource(files.paths[0].removesuffix(os.sep + "data.mdb")),
+        name="an LMDB",
+        matches=lambda files: len(files.paths) == 1 and is_lmdb(files.paths[0]),
+        open=lambda files: LmdbSource(files.paths[0].removesuffix(os.sep + "data.mdb")),
     ),
     Detector(
-        "Parquet files of images",
-        lambda files: files.start.startswith(b"PAR1") and holds_images(files.paths[0], files.storage),
-        lambda files: ParquetSource(files.paths, storage_options=files.storage.options),
+        name="Parquet files of images",
+        matches=lambda files: files.is_parquet and holds_images(files.paths[0], files.storage),
+        open=lambda files: ParquetSource(files.paths, storage_options=files.storage.options),
     ),
     Detector(
-        ".tar or .zip files",
-        lambda files: files.has_suffix(*ARCHIVE_SUFFIXES) or files.start[257:262] == b"ustar",
-        lambda files: ArchiveSource(files.paths, storage_options=files.storage.options),
+        name=".tar or .zip files",
+        matches=lambda files: files.has_suffix(*ARCHIVE_SUFFIXES) or files.start[_TAR_SIGNATURE] == b"ustar",
+        open=lambda files: ArchiveSource(files.paths, storage_options=files.storage.options),
     ),
     Detector(
-        "a pack",
-        lambda files: files.start.startswith(b"ARROW1") or files.has_suffix(".arrow", ".pack", ".partial"),
-        lambda files: _open_pack(only_file(files)),
+        name="a pack",
+        matches=lambda files: files.start.startswith(b"ARROW1") or files.has_suffix(".arrow", ".pack", ".partial"),
+        open=lambda files: _open_pack(files.only_path()),
     ),
     Detector(
-        f"a manifest ({', '.join(table.SUFFIXES)})",
-        lambda files: files.has_suffix(*table.SUFFIXES) or files.start.startswith(b"PAR1"),
-        lambda files: ManifestSource(only_file(files), storage_options=files.storage.options),
+        name=f"a manifest ({', '.join(table.SUFFIXES)})",
+        matches=lambda files: files.has_suffix(*table.SUFFIXES) or files.is_parquet,
+        open=lambda files: ManifestSource(files.only_path(), storage_options=files.storage.options),
     ),
 ]
 OBJECTS: list[Detector[Object]] = [
-    Detector("a Source or Dataset", lambda given: isinstance(given.value, Source | Dataset), lambda given: given.value),
     Detector(
-        "a Hugging Face dataset",
+        name="a Source or Dataset",
+        matches=lambda data: isinstance(data.value, Source | Dataset),
+        open=lambda data: data.value,
+    ),
+    Detector(
+        name="a Hugging Face dataset",
         # One with a format or a transform has been made into the user's own Dataset.
-        lambda given: is_hugging_face(given.value) and not getattr(given.value, "format", {}).get("type"),
-        lambda given: HuggingFaceSource(given.value),
+        matches=lambda data: is_hugging_face(data.value) and not getattr(data.value, "format", {}).get("type"),
+        open=lambda data: HuggingFaceSource(data.value),
     ),
     Detector(
-        "a DataFrame or list of files",
-        lambda given: is_table(given.value),
-        lambda given: ManifestSource(given.value, storage_options=given.storage.options),
+        name="a DataFrame or list of files",
+        matches=lambda data: is_table(data.value),
+        open=lambda data: ManifestSource(data.value, storage_options=data.storage.options),
     ),
-    Detector("an array", lambda given: _is_stack(given.value), lambda given: ArraySource(given.value)),
-    Detector("a pair of arrays", lambda given: _is_array_pair(given.value), lambda given: ArraySource(*given.value)),
     Detector(
-        "a sequence of samples",
-        lambda given: isinstance(given.value, Indexable) and not isinstance(given.value, Mapping),
-        lambda given: given.value,
+        name="an array",
+        matches=lambda data: _is_image_array(data.value),
+        open=lambda data: ArraySource(data.value),
+    ),
+    Detector(
+        name="a pair of arrays",
+        matches=lambda data: _is_images_and_labels(data.value),
+        open=lambda data: ArraySource(*data.value),
+    ),
+    Detector(
+        name="a sequence of samples",
+        matches=lambda data: isinstance(data.value, Indexable) and not isinstance(data.value, Mapping),
+        open=lambda data: data.value,
     ),
 ]
 
 
-def open_path(path: str, storage: Storage) -> Indexable | SourcesBySplit:
+def open_call(call: SourceCall, storage: Storage, may_lack_labels: bool) -> Opened:
+    """Makes the call that a layout gave. With `may_lack_labels`, a table whose labels cannot be read goes without."""
+    path = str(call.path)
+    options: dict[str, Any] = call.options | {"storage_options": storage.options}
+    try:
+        if not call.kind:
+            return open_path(path, storage)
+        if call.kind == "FolderSource":
+            return FolderSource(path, **options)
+        return ManifestSource(path, **options)
+    except DataError:
+        if not may_lack_labels or not path.lower().endswith(table.SUFFIXES):
+            raise
+        options.update(label=False, split=False, group=False)
+        return ManifestSource(path, **options)
+
+
+def open_path(path: str, storage: Storage) -> Opened:
     """Opens a folder, a file, or a brace or glob pattern of files."""
-    paths = [path] if not is_pattern(path) and storage.is_folder(path) else storage.expand(path)
+    is_plain_folder = not is_pattern(path) and storage.is_folder(path)
+    paths = [path] if is_plain_folder else storage.expand(path)
     first = paths[0]
     if not storage.exists(first):
         raise missing(first, storage)
     if len(paths) == 1 and storage.is_folder(first):
-        entries = {name: is_folder for name, is_folder in storage.entries(first).items() if not is_clutter(name)}
-        folder = Folder(first, entries, storage)
-        return next(row for row in FOLDERS if row.matches(folder)).open(folder)
+        return _open_folder(first, storage)
     if is_sample_name(first) or storage.is_folder(first):
         if not all(map(is_sample_name, paths)):
             raise DataError(f"{path} matches folders. Pass a list of them instead.")
@@ -166,33 +209,67 @@ def open_path(path: str, storage: Storage) -> Indexable | SourcesBySplit:
     return _open_files(paths, storage)
 
 
-def open_object(value: object, storage: Storage) -> Indexable | SourcesBySplit:
-    given = Object(value, storage)
-    for row in OBJECTS:
-        if row.matches(given):
-            return row.open(given)
-    raise UsageTypeError(f"Data must be a path, a URL, {', '.join(row.name for row in OBJECTS)}, not {value!r}.")
+def open_object(value: object, storage: Storage) -> Opened:
+    """Opens data that is no path, such as a Dataset, a DataFrame or an array."""
+    data = Object(value, storage)
+    for detector in OBJECTS:
+        if detector.matches(data):
+            return detector.open(data)
+    accepted = ", ".join(detector.name for detector in OBJECTS)
+    raise UsageTypeError(f"Data must be a path, a URL, {accepted}, not {value!r}.")
 
 
-def open_call(call: SourceCall, storage: Storage, may_lack_labels: bool) -> Indexable | SourcesBySplit:
-    """Opens a path as a layout says. With `may_lack_labels`, a table whose labels cannot be read goes without them."""
-    path = str(call.path)
-    options: Any = call.options | {"storage_options": storage.options}
-    try:
-        if call.kind:
-            return (FolderSource if call.kind == "FolderSource" else ManifestSource)(path, **options)
-        return open_path(path, storage)
-    except DataError:
-        if may_lack_labels and path.lower().endswith(table.SUFFIXES):
-            return ManifestSource(path, **options | {"label": False, "split": False, "group": False})
-        raise
+def _open_folder(path: str, storage: Storage) -> Opened:
+    entries = {name: is_folder for name, is_folder in storage.entries(path).items() if not is_clutter(name)}
+    folder = Folder(path, entries, storage)
+    for detector in FOLDERS:
+        if detector.matches(folder):
+            return detector.open(folder)
+    return FolderSource(path, storage_options=storage.options)
 
 
-def only_file(files: Files) -> str:
-    """The file of a kind that does not come in shards."""
-    if len(files.paths) > 1:
-        raise DataError(f"{listing(files.paths, 2)} are several files that are not shards. Pass them as a list.")
-    return files.paths[0]
+def _open_files(paths: list[str], storage: Storage) -> Opened:
+    with storage.open(paths[0]) as file:
+        files = Files(paths, file.read(_TAR_SIGNATURE.stop), storage)
+    for detector in FILES:
+        if detector.matches(files):
+            return detector.open(files)
+    accepted = ", ".join(detector.name for detector in FILES)
+    raise DataError(f"{paths[0]} is not a kind of data that can be read. Expected a folder, or one of: {accepted}.")
+
+
+def _open_pack(path: str) -> Source:
+    from lit_loaders.packs.reader import PackSource  # pyarrow is slow to import
+
+    return PackSource(path)
+
+
+def _open_shards(folder: Folder) -> Opened:
+    """Opens a folder's shards as one source, or as one for each split that their names mention."""
+    paths_by_split: dict[str, list[str]] = {}
+    for name in _shard_names(folder):
+        paths_by_split.setdefault(_split_of_shard(name), []).append(join(folder.path, name))
+    if len(paths_by_split) == 1:
+        (paths,) = paths_by_split.values()
+        return _open_files(paths, folder.storage)
+    if "" in paths_by_split:
+        unassigned = listing(paths_by_split[""])
+        raise DataError(f"{folder.path}: cannot tell the split of {unassigned}. Pass a pattern for each.")
+    sources: dict[str, Any] = {split: _open_files(paths, folder.storage) for split, paths in paths_by_split.items()}
+    return SourcesBySplit(sources)
+
+
+def _shard_names(folder: Folder) -> list[str]:
+    return sorted(name for name in folder.entries if name.lower().endswith(SHARD_SUFFIXES))
+
+
+def _split_of_shard(name: str) -> str:
+    """The first split that a name such as pets-train-0001.tar mentions. It is empty if there is none."""
+    for word in re.split(r"[^a-zA-Z]+", name):
+        split = split_named(word)
+        if split:
+            return split
+    return ""
 
 
 def is_path(value: object) -> bool:
@@ -200,6 +277,7 @@ def is_path(value: object) -> bool:
 
 
 def is_pattern(path: str) -> bool:
+    """Whether a path has the special characters of a glob or brace pattern."""
     return re.search(r"[*?{]", path) is not None
 
 
@@ -212,60 +290,49 @@ def is_table(value: Any) -> bool:
         return all(isinstance(cell, str | int | float | list | os.PathLike) for cell in first.values())
     if isinstance(first, list | tuple):
         return len(first) == 2 and is_path(first[0])
-    return is_path(first) and is_sample_name(os.fspath(first)) and not is_pattern(os.fspath(first))
+    if not is_path(first):
+        return False
+    path = os.fspath(first)
+    return is_sample_name(path) and not is_pattern(path)
 
 
 def concatenated(value: Any) -> list[Any]:
-    """The members of a list of data, at any depth. Any other value is its own only member."""
+    """Flattens nested lists of data sets. Any other value, a list of samples too, gives a list of just itself."""
     if not isinstance(value, list | tuple) or is_table(value):
         return [value]
     if not value:
         raise UsageError("The list of sources is empty. Pass None for a split that does not exist.")
-    if isinstance(value, tuple) and len(value) == 2 and _is_stack(value[0]) and not _is_array_pair(value):
+    if _is_pair_with_images(value) and not _is_images_and_labels(value):
         raise DataError(f"There are {len(value[0])} images in the array, and labels of another length.")
-    first = value[0]
-    is_item = isinstance(first, tuple | dict | np.ndarray | torch.Tensor) and not _is_array_pair(first)
-    if is_item or not (is_path(first) or (hasattr(first, "__len__") and not isinstance(first, bytes))):
+    if not _is_data_set(value[0]):
         return [value]
-    return [inner for member in value for inner in concatenated(member)]
+    data_sets = []
+    for member in value:
+        data_sets += concatenated(member)
+    return data_sets
 
 
-def _is_stack(value: object) -> bool:
+def _is_data_set(member: object) -> bool:
+    """Whether a member of a list is a whole data set or a list of those, as opposed to one sample."""
+    if _is_images_and_labels(member):
+        return True
+    if isinstance(member, tuple | dict | np.ndarray | torch.Tensor | bytes):
+        return False
+    return is_path(member) or hasattr(member, "__len__")
+
+
+def _is_image_array(value: object) -> bool:
     return isinstance(value, np.ndarray | torch.Tensor) and value.ndim >= 3
 
 
-def _is_array_pair(value: object) -> bool:
-    if not isinstance(value, tuple) or len(value) != 2 or not _is_stack(value[0]):
+def _is_pair_with_images(value: object) -> bool:
+    return isinstance(value, tuple) and len(value) == 2 and _is_image_array(value[0])
+
+
+def _is_images_and_labels(value: Any) -> bool:
+    """Whether a value is a tuple of an array of images and as many labels."""
+    if not _is_pair_with_images(value):
         return False
-    return hasattr(value[1], "__len__") and getattr(value[1], "ndim", 1) > 0 and len(value[1]) == len(value[0])
-
-
-def _shards(folder: Folder) -> list[str]:
-    return sorted(name for name in folder.entries if name.lower().endswith(SHARD_SUFFIXES))
-
-
-def _open_files(paths: list[str], storage: Storage) -> Indexable | SourcesBySplit:
-    with storage.open(paths[0]) as file:
-        files = Files(paths, file.read(262), storage)
-    for row in FILES:
-        if row.matches(files):
-            return row.open(files)
-    kinds = ", ".join(row.name for row in FILES)
-    raise DataError(f"{paths[0]} is not a kind of data that can be read. Expected a folder, or one of: {kinds}.")
-
-
-def _open_shards(folder: Folder) -> Indexable | SourcesBySplit:
-    by_split: dict[str, list[str]] = {}
-    for name in _shards(folder):
-        splits = filter(None, map(split_named, re.split(r"[^a-zA-Z]+", name)))
-        by_split.setdefault(next(splits, ""), []).append(join(folder.path, name))
-    if "" in by_split and len(by_split) > 1:
-        raise DataError(f"{folder.path}: cannot tell the split of {listing(by_split[''])}. Pass a pattern for each.")
-    sources: dict[str, Any] = {split: _open_files(paths, folder.storage) for split, paths in by_split.items()}
-    return SourcesBySplit(sources) if len(sources) > 1 else sources.popitem()[1]
-
-
-def _open_pack(path: str) -> Source:
-    from lit_loaders.packs.reader import PackSource  # pyarrow is slow to import
-
-    return PackSource(path)
+    images, labels = value
+    has_length = hasattr(labels, "__len__") and getattr(labels, "ndim", 1) > 0  # len() of a 0-d array raises
+    return has_length and len(labels) == len(images)
