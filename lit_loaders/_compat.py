@@ -197,6 +197,34 @@ def with_first_release_state_key(state_key: str, callback: object) -> str:
     return state_key.replace(type(callback).__name__, "ModelCheckpoint")
 
 
+def eval_crop_as_first_release_saved_it(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """An EvalCrop's saved fields without its class name. The first release saved no other crop, and so named none."""
+    return {name: value for name, value in fields.items() if name != "_target_"}
+
+
+# Strides
+
+
+def first_release_took_over_closing_steps(
+    transform: Any, *, starts_with_resize: bool, is_resize_random_crop: bool
+) -> bool:
+    """Whether the first release normalised in place of a fused recipe's closing steps.
+
+    It did so for a list or Compose of torchvision's steps that began with Resize or RandomResizedCrop, unless a
+    RandomCrop followed the Resize.
+    """
+
+    def is_plain_torchvision(step: Any) -> bool:
+        name = type(step).__name__
+        if name in ("list", "tuple", "Compose"):
+            members = getattr(step, "transforms", step)
+            return all(is_plain_torchvision(member) for member in members)
+        library = type(step).__module__.partition(".")[0]
+        return library == "torchvision" and name not in ("Lambda", "ImageClassification", "ToPureTensor")
+
+    return starts_with_resize and is_plain_torchvision(transform) and not is_resize_random_crop
+
+
 # Cache keys
 
 _LATER_MANIFEST_OPTIONS = ("fold", "replace", "sheet")

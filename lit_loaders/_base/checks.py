@@ -4,7 +4,9 @@ A `Check` takes an argument's name and value. It returns the value in the form t
 UsageTypeError that names the argument. The `check_*` functions only raise.
 """
 
-from collections.abc import Callable, Iterable
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from lit_loaders._base.errors import UsageError, UsageTypeError
@@ -62,6 +64,28 @@ def texts(name: str, value: object) -> tuple[str, ...]:
     if len(set(value)) < len(value):
         raise UsageError(f"{name} must list each name once, not {value!r}.")
     return tuple(value)
+
+
+def mapping(name: str, value: object) -> object:
+    """Accepts any mapping."""
+    if not isinstance(value, Mapping):
+        raise UsageTypeError(f"{name} must be a mapping, not {value!r}.")
+    return value
+
+
+def path(name: str, value: object) -> str:
+    """Accepts a string or a path, and returns it as a string."""
+    if not isinstance(value, str | os.PathLike):
+        raise UsageTypeError(f"{name} must be a path, not {value!r}.")
+    return str(os.fspath(value))
+
+
+def regular_expression(name: str, value: str) -> re.Pattern[str]:
+    """Accepts the text of a regular expression, and returns it compiled."""
+    try:
+        return re.compile(value)
+    except re.error as error:
+        raise UsageError(f"{name}={value!r} is not a valid regular expression: {error}.") from None
 
 
 # Functions that make a Check

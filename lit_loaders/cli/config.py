@@ -10,10 +10,9 @@ from hydra.errors import HydraException, InstantiationException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from lit_loaders._base.errors import UsageError
+from lit_loaders._base.errors import USER_ERRORS, UsageError
 from lit_loaders._base.splits import SPLITS
 from lit_loaders.cli.config_keys import GROUPS, is_listed_key
-from lit_loaders.cli.failures import MISTAKES
 from lit_loaders.tools.library_errors import as_usage_error, is_within_libraries
 
 CONFIG_MODULE = "lit_loaders.conf"
@@ -117,7 +116,7 @@ def _raise_cause(error: InstantiationException, name: str, node: DictConfig) -> 
     """Raises the exception that Hydra wrapped, or a UsageError if only Hydra or another library refused the config."""
     cause = error.__cause__
     while cause is not None:
-        if isinstance(cause, MISTAKES):
+        if isinstance(cause, USER_ERRORS):
             raise cause from None
         if not is_within_libraries(cause.__traceback__):
             if isinstance(cause, TypeError):

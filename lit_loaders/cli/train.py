@@ -13,12 +13,11 @@ from lightning.pytorch import Trainer, seed_everything
 from omegaconf import DictConfig, ListConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from lit_loaders._base.errors import UsageError
+from lit_loaders._base.errors import USER_ERRORS, UsageError
 from lit_loaders.classifier.training import task
 from lit_loaders.classifier.training.run import SavedCheckpoints, TrainingRun
 from lit_loaders.classifier.training.trainer import RunSettings, build_trainer
 from lit_loaders.cli.config import CONFIG_MODULE, CONFIG_NAME, HYDRA_VERSION_BASE, instantiate, prepared
-from lit_loaders.cli.failures import MISTAKES
 from lit_loaders.cli.output import console_reporting, format_metrics, quiet_lightning
 from lit_loaders.cli.pretrained import follow_weights
 from lit_loaders.datamodules.image import ImageDataModule
@@ -40,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
             return  # the rest of a sweep is skipped
         try:
             _train(config)
-        except MISTAKES as error:
+        except USER_ERRORS as error:
             mistakes.append(error)
         except OmegaConfBaseException as error:  # a deleted key, or an interpolation that does not resolve
             mistakes.append(UsageError(str(error)))

@@ -14,12 +14,10 @@ from typing_extensions import Self
 
 from lit_loaders import _compat
 from lit_loaders._base.errors import UsageError, UsageTypeError
-from lit_loaders._base.notices import Notifier
 from lit_loaders._base.options import PoolOptions
 from lit_loaders._base.serialization import from_plain
 from lit_loaders._base.splits import SPLITS, check_split
 from lit_loaders.catalog.catalog import Catalog
-from lit_loaders.catalog.store import SourceStore
 from lit_loaders.catalog.weighting import class_counts
 from lit_loaders.datamodules.argument_types import (
     ArgumentAttributes,
@@ -49,10 +47,9 @@ from lit_loaders.engine.description import describe
 from lit_loaders.engine.engine import Engine
 from lit_loaders.engine.previewing import split_tiles
 from lit_loaders.engine.saved_preprocessing import PREPROCESSING
-from lit_loaders.engine.snapshot import DataSnapshot, FromCheckpoint
+from lit_loaders.engine.snapshot import DataSnapshot
 from lit_loaders.engine.transform_choice import default_transform
 from lit_loaders.loading.loader import Loader
-from lit_loaders.loading.state import Seed, global_seed
 from lit_loaders.pool.pickling import CloudPickled
 from lit_loaders.sources.base import Indexable
 from lit_loaders.sources.samples import ConcatSource
@@ -208,8 +205,7 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
         super().__init__(arguments)
         self._store_directly(arguments)
 
-        initial_seed = Seed(None, global_seed()).replaced(seed)
-        self._start_engine(initial_seed, SourceStore(arguments["storage_options"]), Notifier(), FromCheckpoint())
+        self._start_engine()
         config = self.loader_engine.snapshot.config
         config.check_together()
         if not config.hold_out.is_fold_in_range and not self._has_fold_column():
@@ -505,7 +501,12 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
         engine = self.loader_engine
         duplicate = object.__new__(type(self))
         duplicate._store_directly(self.__dict__)
-        duplicate._start_engine(copy.copy(engine.seed), engine.snapshot.store, engine.notifier, engine.snapshot.saved)
+        duplicate._start_engine(
+            seed=copy.copy(engine.seed),
+            saved=engine.snapshot.saved,
+            store=engine.snapshot.store,
+            notifier=engine.notifier,
+        )
         return duplicate
 
     def __getstate__(self) -> dict[str, Any]:
@@ -522,7 +523,7 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
         defaults = {**defaults_of(ImageDataModule.__init__), **self._usual_values}
         self._store_directly(defaults | state)
         seed, from_checkpoint = state["_lifecycle"]
-        self._start_engine(seed, SourceStore(self.storage_options), Notifier(), from_checkpoint)
+        self._start_engine(seed=seed, saved=from_checkpoint)
 
     def _stored(self, name: str) -> Any:
         """An argument as it was given. Reading the attribute would run a property, such as `classes`."""
@@ -572,12 +573,8 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
         with contextlib.suppress(ValueError, TypeError):
             self._configured_engine()
 
-    def _start_engine(
-        self, seed: Seed, store: SourceStore, notifier: Notifier, from_checkpoint: FromCheckpoint
-    ) -> None:
-        config = DataConfig.of(self._engine_settings())
-        snapshot = DataSnapshot(self, config, store, notifier, from_checkpoint)
-        engine = Engine(self, snapshot, TrainerEnvironment(self), seed)
+    def _start_engine(self, **copied_state: Any) -> None:
+        engine = Engine(self, self._engine_settings(), TrainerEnvironment(self), **copied_state)
         overrides_hooks = self._overrides("source") or self._overrides("transform")
         self._lifecycle = Lifecycle(engine, overrides_hooks)
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from torchvision import datasets
 from typing_extensions import Unpack
 
+from lit_loaders._base import checks
 from lit_loaders.datamodules.argument_types import (
     Data,
     DecodeArgument,
@@ -70,7 +71,7 @@ class _SmallSet(ImageDataModule):
     def _official_split(self, split: str) -> ArraySource:
         """The training or test set. It is read again only if `root` has changed."""
         store = self.loader_engine.snapshot.store
-        return store.remembered((self.reader, split), [os.fspath(self.root)], lambda: self._read(split))
+        return store.remembered((self.reader, split), [checks.path("root", self.root)], lambda: self._read(split))
 
     def _read(self, split: str) -> ArraySource:
         with exclusive("download", os.path.abspath(self.root)):  # ranks that a launcher started come here at once

@@ -9,12 +9,13 @@ from typing import Any
 from torchvision import datasets
 from typing_extensions import Unpack
 
-from lit_loaders._base.checks import check_choice
+from lit_loaders._base import checks
 from lit_loaders._base.errors import UsageError
 from lit_loaders.datamodules.argument_types import Data, Settings, forwards_settings
 from lit_loaders.datamodules.image import ImageDataModule
 from lit_loaders.discovery.vocabulary import TORCHVISION_SPLIT_NAMES
 from lit_loaders.storage.cache_folder import exclusive
+from lit_loaders.tools.library_errors import UserSettings, as_usage_error
 
 
 class TorchvisionDataModule(ImageDataModule):
@@ -41,7 +42,7 @@ class TorchvisionDataModule(ImageDataModule):
         **settings: Unpack[Settings],
     ) -> None:
         class_names = [export for export in datasets.__all__ if export[0].isupper()]
-        check_choice("name", name, class_names)
+        checks.check_choice("name", name, class_names)
         super().__init__(root, **settings)
         self.name = name
         self.download = download
@@ -61,7 +62,7 @@ class TorchvisionDataModule(ImageDataModule):
 
         store = self.loader_engine.snapshot.store
         key = (self.name, split, repr(self.options))
-        return store.remembered(key, [os.fspath(self.root)], lambda: self._open(split))
+        return store.remembered(key, [checks.path("root", self.root)], lambda: self._open(split))
 
     def _arguments(self) -> dict[str, Any]:
         added = {name: getattr(self, name, None) for name in ("name", "download", "options")}
@@ -83,12 +84,12 @@ class TorchvisionDataModule(ImageDataModule):
         for selector in _split_selectors(split, free_parameters):
             try:
                 # Ranks that a launcher started come here at once.
-                with exclusive("download", os.path.abspath(self.root)):
+                with exclusive("download", os.path.abspath(self.root)), UserSettings(self.name, (TypeError,)):
                     dataset: Data = dataset_class(**(arguments | selector | self.options))
                 return dataset
             except ValueError as error:
                 if "split" not in selector or not _is_unknown_split_error(error):
-                    raise
+                    raise as_usage_error(self.name, error) from error
             except RuntimeError as error:
                 message = f"{self.name} has no {split} data in {self.root}: {error}"
                 if "download" in free_parameters and not self.download:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Annotated, Any
 
-from lit_loaders._base.checks import check_choice, flag, function, integer, number, optional, texts, unchecked
+from lit_loaders._base.checks import check_choice, flag, function, integer, mapping, number, optional, texts, unchecked
 from lit_loaders._base.errors import UsageError, UsageTypeError
 from lit_loaders._base.options import CacheOptions, DecodeOptions, as_options
 from lit_loaders._base.text import composed, listing
@@ -71,6 +71,12 @@ def _sampling(name: str, value: Any) -> Any:
     return value
 
 
+def _groups(name: str, value: object) -> object:
+    if not hasattr(value, "__len__"):
+        raise UsageTypeError(f"{name} must be a value for each sample, a column name or a pattern, not {value!r}.")
+    return value
+
+
 def _cache(name: str, value: object) -> CacheOptions | None:
     if value is None or value is False:
         return None
@@ -110,13 +116,13 @@ class DataConfig(LoaderConfig):
     split_seed: Annotated[int, integer(0)]
     fold: Annotated[int | None, optional(integer(0))]
     num_folds: Annotated[int, integer(2)]
-    groups: Annotated[str | Indexable | None, unchecked]
+    groups: Annotated[str | Indexable | None, optional(_groups)]
     sampling: Annotated[Sampling | Iterable[int], _sampling]
     cache: Annotated[CacheOptions | None, _cache]
     collate_fn: Annotated[Callable[[list[Any]], Any] | None, optional(function)]
     worker_init_fn: Annotated[Callable[[int], None] | None, optional(function)]
     decode: Annotated[DecodeOptions, partial(as_options, DecodeOptions)]
-    storage_options: Annotated[Mapping[str, Any] | None, unchecked]
+    storage_options: Annotated[Mapping[str, Any] | None, optional(mapping)]
     # The names in USUAL_VALUES that the user did not give.
     defaulted: Annotated[frozenset[str], unchecked]
     # Each argument and the members of its lists and dicts, so that `changed` notices changes in place.

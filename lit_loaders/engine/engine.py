@@ -17,14 +17,14 @@ from lit_loaders.diagnostics.report import Report, make_report
 from lit_loaders.diagnostics.stats import LoaderStats
 from lit_loaders.engine.config import DataConfig
 from lit_loaders.engine.description import why_not_fused
-from lit_loaders.engine.snapshot import DataSnapshot, Hooks
+from lit_loaders.engine.snapshot import DataSnapshot, FromCheckpoint, Hooks
 from lit_loaders.engine.streams import stream_loader
 from lit_loaders.loading.environment import Environment
 from lit_loaders.loading.fetcher import Fetcher
 from lit_loaders.loading.group import LoaderGroup
 from lit_loaders.loading.loader import Loader
 from lit_loaders.loading.runner import LoaderRunner, LoaderSpec
-from lit_loaders.loading.state import LoaderState, Seed
+from lit_loaders.loading.state import LoaderState, Seed, global_seed
 from lit_loaders.loading.worker.job import BatchJob
 from lit_loaders.pool.cores import core_share
 from lit_loaders.pool.pool import Pool
@@ -52,6 +52,15 @@ class Engine:
     A split's loader stays the same object until a setting changes. After `invalidate`, the hooks are called again on
     the split's next use, and its loader is updated with their results.
 
+    Args:
+        hooks: The owner of the Engine. It is held weakly, so the caller has to keep it.
+        arguments: Any of the settings in DataConfig. The others have their defaults.
+        environment: The source of the rank and the device. By default it is a plain loop's.
+        seed: For a copy of another Engine, that one's seed.
+        saved: For a copy, the facts from a checkpoint that the other has loaded.
+        store: For a copy, the sources that the other has opened.
+        notifier: For a copy, the other's Notifier, so that no notice is repeated.
+
     Attributes:
         snapshot: The hooks' latest results. Use `refresh()` to get them without the invalidated splits.
         seed: The seed that all loaders share.
@@ -60,11 +69,23 @@ class Engine:
         training: The runner of the latest training loader. The next one continues from its position.
     """
 
-    def __init__(self, hooks: Hooks, snapshot: DataSnapshot, environment: Environment, seed: Seed) -> None:
-        self.snapshot = snapshot
-        self.seed = seed
-        pool = Pool(snapshot.config.pool.start_method, snapshot.config.timeout)
-        self.group = LoaderGroup(environment, pool, snapshot.notifier)
+    def __init__(
+        self,
+        hooks: Hooks,
+        arguments: Mapping[str, Any],
+        environment: Environment | None = None,
+        *,
+        seed: Seed | None = None,
+        saved: FromCheckpoint | None = None,
+        store: SourceStore | None = None,
+        notifier: Notifier | None = None,
+    ) -> None:
+        config = DataConfig.of(arguments)
+        store = store or SourceStore(config.storage_options)
+        self.snapshot = DataSnapshot(hooks, config, store, notifier or Notifier(), saved or FromCheckpoint())
+        self.seed = seed or Seed(config.seed, global_seed())
+        pool = Pool(config.pool.start_method, config.timeout)
+        self.group = LoaderGroup(environment or Environment(), pool, self.notifier)
         self.stats: dict[SetKey, LoaderStats] = {}
         self.training: LoaderRunner | None = None
         self._hooks = weakref.ref(hooks)

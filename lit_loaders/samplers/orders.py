@@ -189,7 +189,10 @@ def checked_weights(name: str, values: Any, count: int, unit: str) -> npt.NDArra
     """Checks the argument `name`, which needs a weight for each of `count` `unit`, and returns it as a new array."""
     if hasattr(values, "detach"):  # a tensor
         values = values.detach().cpu().double().numpy()
-    weights = np.array(values, np.float64)
+    try:
+        weights = np.array(values, np.float64)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{name} must be numbers: {error}.") from None
     if weights.shape != (count,):
         raise UsageError(f"{name} has the shape {weights.shape}, but it needs one value for each of {count} {unit}.")
     if not np.isfinite(weights).all() or weights.min() < 0 or not weights.any():

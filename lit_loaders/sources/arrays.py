@@ -149,7 +149,10 @@ def _as_array(values: Any) -> np.ndarray:
 
 def _load_npy(path: str | os.PathLike[str]) -> Any:
     """The contents of a .npy file. An array in C order is mapped through a MappedFile, which holds no descriptor."""
-    loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+    try:
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+    except (ValueError, EOFError) as error:
+        raise DataError(f"{path} is not a whole .npy file of numbers or text: {error}") from None
     if isinstance(loaded, np.memmap) and loaded.flags.c_contiguous:
         return MappedFile(os.path.abspath(path)).array(loaded.dtype, loaded.shape, loaded.offset)
     return loaded

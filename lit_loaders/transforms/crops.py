@@ -3,6 +3,7 @@
 A seed gives the same box in every release, so the order and the arithmetic of the random draws must not change.
 """
 
+import contextlib
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,10 +11,10 @@ from typing import Any
 import numpy as np
 from torchvision import transforms
 
+from lit_loaders import _compat
 from lit_loaders._base.checks import check_choice, check_integer, check_range
 from lit_loaders._base.errors import ImageError, SetupError, UsageError
 from lit_loaders._base.seeding import Seeds, seeds_at
-from lit_loaders._base.serialization import TARGET
 from lit_loaders.images.lazy import Array, Box, LazyImage
 from lit_loaders.kernel.renderer import Resampling
 from lit_loaders.transforms.base import Crop, ResizingCrop, Size, Step, as_size, random_stream, shrink_factor
@@ -108,13 +109,12 @@ class TrainCrop(ResizingCrop):
 
 def _as_bounds(name: str, value: Any, *, may_start_at_zero: bool) -> tuple[float, float]:
     """Checks the argument `name`, which is (low, high), and returns it as floats."""
-    bounds = tuple(value)
-    if len(bounds) == 2:
-        low, high = bounds
+    with contextlib.suppress(TypeError, ValueError):  # it is not a pair of numbers
+        low, high = value
         is_low_valid = low > 0 or (may_start_at_zero and low == 0)
         if is_low_valid and low <= high and high > 0:
             return float(low), float(high)
-    raise UsageError(f"{name} must be (low, high) with 0 < low <= high, not {bounds}.")
+    raise UsageError(f"{name} must be (low, high) with 0 < low <= high, not {value!r}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -220,13 +220,8 @@ class EvalCrop(ResizingCrop):
     def saved(self) -> dict[str, Any]:
         fields = super().saved()
         if type(self) is EvalCrop:
-            return _eval_crop_as_first_release_saved_it(fields)
+            return _compat.eval_crop_as_first_release_saved_it(fields)
         return fields
-
-
-def _eval_crop_as_first_release_saved_it(fields: dict[str, Any]) -> dict[str, Any]:
-    """Leaves out the name of the class. The first release saved no other crop, so its checkpoints do not name it."""
-    return {name: value for name, value in fields.items() if name != TARGET}
 
 
 @dataclass(frozen=True, kw_only=True)

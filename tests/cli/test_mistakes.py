@@ -40,6 +40,12 @@ def train(pets, command, monkeypatch):
         ("data.train_transform={_target_:lit_loaders.TrainCrop,tilt:1}", "unexpected keyword argument 'tilt'"),
         ("data.train_transform={_target_:torchvision.transforms.ColorJitter,hue:-1}", "hue"),
         ("data.groups='(a'", "regular expression"),
+        ("data.groups=5.5", "groups must be a value for each sample"),
+        ("data.storage_options=abc", "storage_options must be a mapping"),
+        ("data.train_transform={_target_:lit_loaders.TrainCrop,scale:[a,b]}", "scale must be (low, high)"),
+        ("data.sampling={weights:abc}", "weights must be numbers"),
+        ("data.train={_target_:lit_loaders.ArraySource,images:notes.txt}", "notes.txt is not a whole .npy file"),
+        ("data.train={_target_:lit_loaders.LmdbSource,path:.,key_pattern:'(a'}", "regular expression"),
         ("trainer.accelerator=abacus", "abacus"),
         ("trainer.val_check_interval=1000", "val_check_interval"),
         ("trainer.callbacks=5", "must be a list of callbacks"),
@@ -58,6 +64,19 @@ def test_a_mistake_in_the_config_of_train_gets_a_message(train, override, messag
     error = train(override)
     assert message in error
     assert "Traceback" not in error
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["data=torchvision", "data.name=Food101", "data.options.tilt=1"], "tilt"),
+        (["data=torchvision", "data.name=Food101", "data.options.split=dev"], "dev"),
+        (["data=torchvision", "data.name=Food101", "data.root=5"], "root must be a path"),
+        (["data=cifar10", "data.root=5"], "root must be a path"),
+    ],
+)
+def test_a_mistake_in_the_config_of_a_ready_made_data_set_gets_a_message(command, overrides, message):
+    assert message in command("preview", *overrides, status=2)
 
 
 def test_a_length_for_tune_that_is_no_number_gets_a_message(command):

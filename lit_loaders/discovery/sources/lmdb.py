@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from lit_loaders._base.checks import regular_expression
 from lit_loaders._base.errors import DataError, UsageError
 from lit_loaders._base.text import listing
 from lit_loaders.discovery.manifests.columns import Columns
@@ -46,8 +47,10 @@ class LmdbSource(LmdbReader):
         as_names: bool = False,
     ) -> None:
         super().__init__(path, decode)
-        if key_pattern is not None and re.compile(key_pattern).groups > 1 and "(?P<label>" not in key_pattern:
-            raise UsageError(f"key_pattern has several groups: {key_pattern!r}. Mark the label as (?P<label>...).")
+        if key_pattern is not None:
+            pattern = regular_expression("key_pattern", key_pattern)
+            if pattern.groups > 1 and "label" not in pattern.groupindex:
+                raise UsageError(f"key_pattern has several groups: {key_pattern!r}. Mark the label as (?P<label>...).")
         self._pattern = key_pattern
         self._as_names = as_names
         if isinstance(manifest, os.PathLike | str):

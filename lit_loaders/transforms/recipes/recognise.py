@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torchvision import transforms
 
+from lit_loaders import _compat
 from lit_loaders.transforms.base import Crop, Size
 from lit_loaders.transforms.crops import EvalCrop, ResizeRandomCrop
 from lit_loaders.transforms.normalization import Normalization
@@ -87,7 +88,7 @@ def recognise(transform: Any) -> Recipe:
         worker_steps = [step.transform for step in remaining_steps[:closing_start]]
         closing_steps = [step.transform for step in remaining_steps[closing_start:]]
 
-    has_contiguous_floats = bool(closing_steps) and not _first_release_took_over_closing_steps(
+    has_contiguous_floats = bool(closing_steps) and not _compat.first_release_took_over_closing_steps(
         user_steps,
         starts_with_resize=steps[0].kind in (StepKind.RESIZE, StepKind.RANDOM_RESIZED_CROP),
         is_resize_random_crop=isinstance(crop, ResizeRandomCrop),
@@ -203,23 +204,3 @@ def _delegate_name_from_bytecode(transform: Any) -> str | None:
     if code is None or code.co_code != template.__code__.co_code:
         return None
     return str(code.co_names[0])
-
-
-def _first_release_took_over_closing_steps(
-    transform: Any, *, starts_with_resize: bool, is_resize_random_crop: bool
-) -> bool:
-    """Whether the first release normalised in place of a fused recipe's closing steps.
-
-    It did so for a list or Compose of torchvision's steps that began with Resize or RandomResizedCrop, unless a
-    RandomCrop followed the Resize.
-    """
-
-    def is_plain_torchvision(step: Any) -> bool:
-        name = type(step).__name__
-        if name in ("list", "tuple", "Compose"):
-            members = getattr(step, "transforms", step)
-            return all(is_plain_torchvision(member) for member in members)
-        library = type(step).__module__.partition(".")[0]
-        return library == "torchvision" and name not in ("Lambda", "ImageClassification", "ToPureTensor")
-
-    return starts_with_resize and is_plain_torchvision(transform) and not is_resize_random_crop
