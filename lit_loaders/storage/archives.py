@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from lit_loaders.storage.saved_index import Index, saved_index
 from lit_loaders.storage.strings import StringArray
 
 _ARCHIVE_END = re.compile(r"\.(?:zip|tar)(?:/|$)", re.IGNORECASE)
+_CHARACTER_AFTER_SLASH = "0"
 
 
 def is_archive_name(name: str) -> bool:
@@ -25,7 +26,13 @@ def is_archive_name(name: str) -> bool:
 
 @dataclass(kw_only=True)
 class _MemberIndex(Index):
-    """An archive's members in their stored order. `order` sorts them by name."""
+    """The saved list of an archive's members.
+
+    Attributes:
+        names: Each member's name, in the archive's order.
+        members: The fields of each Member, as a row of integers, in the same order.
+        order: The row numbers, sorted by name. Members with the same name stay in the archive's order.
+    """
 
     names: StringArray
     members: np.ndarray
@@ -33,128 +40,198 @@ class _MemberIndex(Index):
 
 
 class Archive:
-    """The files in one archive, by name. A later member replaces an earlier one, as it would when unpacked."""
+    """The files in one archive, by name. A later member replaces an earlier one, as it would when unpacked.
+
+    Names are looked up by binary search. A "position" counts the members in sorted order, in which each folder's
+    files are neighbours.
+    """
 
     def __init__(self, path: str, storage: Storage) -> None:
-        self.path, self.version = path, storage.version(path)
-        self._storage, self._in_use = storage, storage.version_in_use(path, self.version)
-        index = saved_index(path, ["members", self.version if is_url(path) else None], self._scan)
+        self.path = path
+        self.version = storage.version(path)
+        self._storage = storage
+        self._in_use = storage.version_in_use(path, self.version)
+        # An index can watch only local files, so the version of a URL is part of its key.
+        remote_version = self.version if is_url(path) else None
+        index = saved_index(path, ["members", remote_version], self._scan)
         self._names = index.names
         self._members = index.members
         self._order = index.order
 
     def listed(self) -> Iterator[tuple[str, Member]]:
-        """Every member, in the archive's own order."""
-        return zip(self._names.tolist(), map(Member._make, self._members.tolist()), strict=True)
+        """Every member with its name, in the archive's order."""
+        names = self._names.tolist()
+        rows = self._members.tolist()
+        return zip(names, map(Member._make, rows), strict=True)
 
     def has_label_files(self, suffixes: Sequence[str]) -> bool:
-        """Whether a member has one of these extensions, or a JSON file has another file's name, as in a shard."""
-        names, endings = self._names.tolist(), tuple(f".{suffix}" for suffix in suffixes)
-        found = [name for name in names if name.lower().endswith((*endings, ".json"))]
-        stems = {name.rpartition(".")[0] for name in names if not name.endswith(".json")} if found else set()
-        return any(name.lower().endswith(endings) or name.rpartition(".")[0] in stems for name in found)
+        """Whether a member has one of these extensions, or a JSON file has another file's stem, as in a shard."""
+        names = self._names.tolist()
+        label_endings = tuple(f".{suffix}" for suffix in suffixes)
+        candidate_endings = (*label_endings, ".json")
+        candidates = [name for name in names if name.lower().endswith(candidate_endings)]
+        if not candidates:
+            return False
+        if any(name.lower().endswith(label_endings) for name in candidates):
+            return True
+        other_stems = {name.rpartition(".")[0] for name in names if not name.endswith(".json")}
+        return any(name.rpartition(".")[0] in other_stems for name in candidates)
 
     def read(self, name: str) -> bytes:
-        if (member := self.member(name)) is None:
+        """The contents of a member, which take one ranged read of the archive."""
+        member = self.member(name)
+        if member is None:
             raise FileNotFoundError(f"{self.path} has no file {name}.")
-        return unpack(self._storage.read(self.path, member.offset, member.span, self._in_use), member)
+        span = self._storage.read(self.path, member.offset, member.span, self._in_use)
+        return unpack(span, member)
 
     def member(self, name: str) -> Member | None:
-        place = self._first_from(name + "\0") - 1
-        return Member(*self._members[self._order[place]].tolist()) if place >= 0 and self._name(place) == name else None
+        """The last member that has this name, if there is one."""
+        position = self._first_position_from(name + "\0") - 1
+        if position < 0 or self._name_at(position) != name:
+            return None
+        row = self._order[position]
+        return Member(*self._members[row].tolist())
 
     def names_under(self, folder: str) -> list[str]:
-        start, end, prefix = self._span(folder)
-        return [self._name(place)[len(prefix) :] for place in range(start, end)]
+        """The names of all files below a folder, at any depth, relative to that folder."""
+        prefix = _prefix_of(folder)
+        return [self._name_at(position)[len(prefix) :] for position in self._positions_under(folder)]
 
     def has_folder(self, folder: str) -> bool:
-        start, end, _ = self._span(folder)
-        return start < end
+        return len(self._positions_under(folder)) > 0
 
     def entries(self, folder: str) -> Entries:
-        (place, end, prefix), found = self._span(folder), Entries()
-        while place < end:
-            name, slash, _ = self._name(place)[len(prefix) :].partition("/")
-            found[name] = bool(slash)
-            place = self._span(prefix + name)[1] if slash else place + 1
-        return found
+        """The files and folders that lie directly in a folder."""
+        prefix = _prefix_of(folder)
+        positions = self._positions_under(folder)
+        entries = Entries()
+        position = positions.start
+        while position < positions.stop:
+            relative_name = self._name_at(position)[len(prefix) :]
+            name, slash, _ = relative_name.partition("/")
+            entries[name] = bool(slash)
+            if slash:  # jump over the other files of this subfolder
+                position = self._positions_under(prefix + name).stop
+            else:
+                position += 1
+        return entries
 
-    def _span(self, folder: str) -> tuple[int, int, str]:
+    def _positions_under(self, folder: str) -> range:
         if not folder:
-            return 0, len(self._order), ""
-        return self._first_from(folder + "/"), self._first_from(folder + "0"), folder + "/"  # 0 comes right after /
+            return range(len(self._order))
+        start = self._first_position_from(folder + "/")
+        stop = self._first_position_from(folder + _CHARACTER_AFTER_SLASH)
+        return range(start, stop)
 
-    def _first_from(self, name: str) -> int:
-        return bisect.bisect_left(range(len(self._order)), name, key=self._name)
+    def _first_position_from(self, name: str) -> int:
+        """The position of the first name that does not sort before `name`."""
+        return bisect.bisect_left(range(len(self._order)), name, key=self._name_at)
 
-    def _name(self, place: int) -> str:
-        return self._names[self._order.item(place)]
+    def _name_at(self, position: int) -> str:
+        return self._names[self._order.item(position)]
 
     def _scan(self, _: Path | None) -> _MemberIndex:
         index = Index()
         if not is_url(self.path):
             index.watch(self.path)
         with self._storage.open(self.path) as file:
-            listed = list(members(self.path, file))
-        names = [name for name, _ in listed]
+            named_members = list(members(self.path, file))
+        names = [name for name, _ in named_members]
         return _MemberIndex(
             names=StringArray.of(names),
-            members=np.array([member for _, member in listed], np.int64),
+            members=np.array([member for _, member in named_members], np.int64),
             order=np.array(sorted(range(len(names)), key=names.__getitem__), np.int64),
             watched=index.watched,
         )
 
 
+def _prefix_of(folder: str) -> str:
+    """The start of every name in a folder. The archive's top folder is the empty string."""
+    return f"{folder}/" if folder else ""
+
+
+class ArchivePath(NamedTuple):
+    """A path that leads into an archive. `name` is the part inside, which is empty for the archive itself."""
+
+    archive: Archive
+    name: str
+
+
 class ArchiveStorage(Storage):
-    """A Storage in which a zip or tar file can also be listed and read into, as if it were a folder."""
+    """A Storage that also treats a zip or tar file as a folder."""
 
     def __init__(self, options: Mapping[str, Any] | None = None) -> None:
         super().__init__(options)
+        # None marks a path that has an archive's suffix, but is not a file.
         self._archives: dict[str, Archive | None] = {}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._archives = {}
 
-    def within(self, path: str) -> tuple[Archive, str] | None:
-        """The archive that a path is or leads into, and the name inside it."""
-        for found in _ARCHIVE_END.finditer(path):
-            outer = path[: found.end()].removesuffix("/")
-            if outer not in self._archives:
-                plain = Storage(self.options)
-                is_file = "::" not in path and plain.exists(outer) and not plain.is_folder(outer)
-                self._archives[outer] = Archive(outer, plain) if is_file else None
-            if archive := self._archives[outer]:
-                return archive, path[found.end() :].strip("/")
+    def within(self, path: str) -> ArchivePath | None:
+        """The archive that a path names or leads into, with the name inside it. None for any other path."""
+        for suffix in _ARCHIVE_END.finditer(path):
+            archive_path = path[: suffix.end()].removesuffix("/")
+            if archive_path not in self._archives:
+                is_chained_url = "::" in path  # fsspec opens the archives in those
+                self._archives[archive_path] = None if is_chained_url else self._open_archive(archive_path)
+            archive = self._archives[archive_path]
+            if archive is not None:
+                return ArchivePath(archive, path[suffix.end() :].strip("/"))
         return None
 
     def read(self, path: str, start: int = 0, size: int | None = None, version: Version | None = None) -> bytes:
-        if inside := self.within(path):
-            return inside[0].read(inside[1])[start:][:size]
-        return super().read(path, start, size, version)
+        inner = self.within(path)
+        if inner is None:
+            return super().read(path, start, size, version)
+        contents = inner.archive.read(inner.name)
+        return contents[start:][:size]
 
     def open(self, path: str) -> IO[bytes]:
-        return io.BytesIO(self.read(path)) if (inside := self.within(path)) and inside[1] else super().open(path)
+        inner = self.within(path)
+        if inner is None or not inner.name:
+            return super().open(path)
+        return io.BytesIO(self.read(path))
 
     def is_folder(self, path: str) -> bool:
-        return inside[0].has_folder(inside[1]) if (inside := self.within(path)) else super().is_folder(path)
+        inner = self.within(path)
+        if inner is None:
+            return super().is_folder(path)
+        return inner.archive.has_folder(inner.name)
 
     def exists(self, path: str) -> bool:
-        if inside := self.within(path):
-            return inside[0].member(inside[1]) is not None or inside[0].has_folder(inside[1])
-        return super().exists(path)
+        inner = self.within(path)
+        if inner is None:
+            return super().exists(path)
+        is_file = inner.archive.member(inner.name) is not None
+        return is_file or inner.archive.has_folder(inner.name)
 
     def entries(self, folder: str, keep: bool = False) -> Entries:
-        if not (inside := self.within(folder)):
+        inner = self.within(folder)
+        if inner is None:
             return super().entries(folder, keep)
-        if not (found := inside[0].entries(inside[1])):
-            raise FileNotFoundError(f"{folder} is no folder.")
-        return found
+        entries = inner.archive.entries(inner.name)
+        if not entries:
+            raise FileNotFoundError(f"{folder} is not a folder.")
+        return entries
 
     def files_under(self, url: str) -> dict[str, str]:
-        if inside := self.within(url):
-            return dict.fromkeys(inside[0].names_under(inside[1]), inside[0].version)
-        return super().files_under(url)
+        inner = self.within(url)
+        if inner is None:
+            return super().files_under(url)
+        names = inner.archive.names_under(inner.name)
+        return dict.fromkeys(names, inner.archive.version)
 
     def version(self, path: str) -> str:
-        return inside[0].version if (inside := self.within(path)) else super().version(path)
+        inner = self.within(path)
+        if inner is None:
+            return super().version(path)
+        return inner.archive.version
+
+    def _open_archive(self, path: str) -> Archive | None:
+        storage = Storage(self.options)
+        if not storage.exists(path) or storage.is_folder(path):
+            return None
+        return Archive(path, storage)

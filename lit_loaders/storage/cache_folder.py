@@ -1,4 +1,11 @@
-"""Where indexes and packs are kept, and how to tell our files from anything else there."""
+"""The cache folder, which holds saved indexes and packs.
+
+An entry is the set of files that belong to one key. They share a stem, such as `packs/lit-<digest of the key>`:
+
+    <stem>.lock               held while the entry is built
+    <stem>.json               the header of an index
+    <stem>-<build>.<suffix>   the data of one build
+"""
 
 import contextlib
 import json
@@ -11,8 +18,8 @@ import platformdirs
 import xxhash
 from filelock import FileLock
 
-KINDS = ("indexes", "packs")
-_OUR_NAME = re.compile(r"lit-[0-9a-f]{32}(-[0-9a-f]{16})?\.(json|arrays|bytes|arrow|lock)(\.partial)?")
+_SUBFOLDERS = ("indexes", "packs")
+_OUR_FILE_NAME = re.compile(r"lit-[0-9a-f]{32}(-[0-9a-f]{16})?\.(json|arrays|bytes|arrow|lock)(\.partial)?")
 
 
 class CacheError(OSError):
@@ -20,23 +27,25 @@ class CacheError(OSError):
 
 
 def cache_root() -> Path:
-    return (
-        Path(os.environ.get("LIT_LOADERS_CACHE") or platformdirs.user_cache_dir("lit_loaders")).expanduser().absolute()
-    )
+    """The cache folder: LIT_LOADERS_CACHE if it is set, and otherwise the platform's usual one."""
+    folder = os.environ.get("LIT_LOADERS_CACHE") or platformdirs.user_cache_dir("lit_loaders")
+    return Path(folder).expanduser().absolute()
 
 
-def digest(*facts: object) -> str:
-    return xxhash.xxh3_128_hexdigest(json.dumps(facts, sort_keys=True, default=repr).encode())
+def digest(*values: object) -> str:
+    """A hash of some values, as 32 hex digits. A value that JSON cannot hold is hashed by its repr."""
+    text = json.dumps(values, sort_keys=True, default=repr)
+    return xxhash.xxh3_128_hexdigest(text.encode())
 
 
-def entry(kind: str, *key: object) -> Path:
-    """The path, without a suffix, of the files that belong to `key`."""
-    return cache_root() / kind / f"lit-{digest(*key)}"
+def entry(subfolder: str, *key: object) -> Path:
+    """The stem of the entry for `key`. `subfolder` is "indexes" or "packs"."""
+    return cache_root() / subfolder / f"lit-{digest(*key)}"
 
 
 @contextlib.contextmanager
 def locked(stem: Path) -> Iterator[None]:
-    """Holds the lock of a cache entry. Where the cache cannot be written or locked, the error says so."""
+    """Holds the lock of an entry. Raises a CacheError if the cache cannot be written or locked."""
     with contextlib.ExitStack() as stack:
         try:
             stem.parent.mkdir(parents=True, exist_ok=True)
@@ -51,25 +60,29 @@ def locked(stem: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def exclusive(*key: object) -> Iterator[None]:
-    """Keeps other processes from the work that `key` names, as far as the cache folder allows a lock."""
+    """Lets one process at a time do the work that `key` names. If the cache allows no lock, it runs without one."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(CacheError):
             stack.enter_context(locked(entry("packs", *key)))
         yield
 
 
-def versions(stem: Path) -> list[Path]:
-    """The data files of an entry. Each build has its own name, so none changes under a running job."""
+def data_files(stem: Path) -> list[Path]:
+    """The data files of all builds of an entry. Each build has its own name, so none changes under a running job."""
     return list(stem.parent.glob(f"{stem.name}-*"))
 
 
 def our_files() -> Iterator[Path]:
-    for kind in KINDS:
-        for path in sorted((cache_root() / kind).glob("lit-*")):
-            if _OUR_NAME.fullmatch(path.name) and path.is_file() and not path.is_symlink():
+    """The files that this package wrote to the cache folder, sorted by entry. The folder may hold others too."""
+    for subfolder in _SUBFOLDERS:
+        folder = cache_root() / subfolder
+        for path in sorted(folder.glob("lit-*")):
+            if _OUR_FILE_NAME.fullmatch(path.name) and path.is_file() and not path.is_symlink():
                 yield path
 
 
 def stem_of(path: Path) -> Path:
-    """The entry that one of our files belongs to."""
-    return path.with_name("-".join(path.name.partition(".")[0].split("-")[:2]))
+    """The stem of the entry that one of our files belongs to."""
+    name_without_suffixes = path.name.partition(".")[0]
+    prefix, key_digest, *_ = name_without_suffixes.split("-")
+    return path.with_name(f"{prefix}-{key_digest}")

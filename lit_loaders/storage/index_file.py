@@ -18,18 +18,15 @@ def encode(value: Any, arrays: IO[bytes]) -> Any:
     The value may hold plain values, lists, dicts, arrays, and this package's dataclasses, named tuples and enums.
     """
     if isinstance(value, np.ndarray):
-        arrays.write(bytes(-arrays.tell() % _ALIGNMENT))
-        description = [np.lib.format.dtype_to_descr(value.dtype), value.shape, arrays.tell()]
-        value.tofile(arrays)
-        return {"array": description}
+        return {"array": _write_array(value, arrays)}
     if isinstance(value, enum.Enum):
         return _encode_instance(value, {"value": value.value}, arrays)
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return _encode_instance(value, fields, arrays)
-    if hasattr(value, "_asdict"):
+    if hasattr(value, "_asdict"):  # a named tuple
         return _encode_instance(value, value._asdict(), arrays)
-    if isinstance(value, dict):
+    if isinstance(value, dict):  # as pairs, since JSON would turn every key into a string
         return {"items": [[key, encode(member, arrays)] for key, member in value.items()]}
     if isinstance(value, list | tuple):
         return [encode(member, arrays) for member in value]
@@ -37,7 +34,7 @@ def encode(value: Any, arrays: IO[bytes]) -> Any:
 
 
 def decode(encoded: Any, arrays: MappedFile) -> Any:
-    """The value that `encode` was given. Its arrays are views of the mapped file, and its plain tuples are lists."""
+    """The inverse of `encode`. Arrays come back as views of the mapped file, and plain tuples as lists."""
     if isinstance(encoded, list):
         return [decode(member, arrays) for member in encoded]
     if not isinstance(encoded, dict):
@@ -45,16 +42,31 @@ def decode(encoded: Any, arrays: MappedFile) -> Any:
     if "items" in encoded:
         return {key: decode(member, arrays) for key, member in encoded["items"]}
     if "array" in encoded:
-        dtype, shape, offset = encoded["array"]
-        if not isinstance(dtype, str):  # a structured type, whose fields numpy takes only as tuples
-            dtype = [tuple(field) for field in dtype]
-        return arrays.array(np.dtype(dtype), tuple(shape), offset)
+        return _map_array(encoded["array"], arrays)
     record_class = _record_class(encoded["module"], encoded["class"])
-    return record_class(**decode(encoded["fields"], arrays))
+    fields = decode(encoded["fields"], arrays)
+    return record_class(**fields)
+
+
+def _write_array(array: np.ndarray, arrays: IO[bytes]) -> list[Any]:
+    """Appends an array to the file, and returns its dtype, shape and offset."""
+    padding = -arrays.tell() % _ALIGNMENT
+    arrays.write(bytes(padding))
+    offset = arrays.tell()
+    array.tofile(arrays)
+    return [np.lib.format.dtype_to_descr(array.dtype), array.shape, offset]
+
+
+def _map_array(description: list[Any], arrays: MappedFile) -> np.ndarray:
+    dtype, shape, offset = description
+    if not isinstance(dtype, str):  # a structured type, whose fields numpy takes only as tuples
+        dtype = [tuple(field) for field in dtype]
+    return arrays.array(np.dtype(dtype), tuple(shape), offset)
 
 
 def _encode_instance(value: object, fields: dict[str, Any], arrays: IO[bytes]) -> dict[str, Any]:
-    return {"module": type(value).__module__, "class": type(value).__name__, "fields": encode(fields, arrays)}
+    record_class = type(value)
+    return {"module": record_class.__module__, "class": record_class.__name__, "fields": encode(fields, arrays)}
 
 
 def _record_class(module: str, name: str) -> Any:

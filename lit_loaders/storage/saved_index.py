@@ -1,4 +1,8 @@
-"""Indexes in the cache folder: built once under a lock, mapped by everyone, rebuilt when what they watch changes."""
+"""Indexes that are saved in the cache folder.
+
+An index is built once, under a lock, and every process maps the saved arrays. It is rebuilt when one of the paths
+that it was built from changes.
+"""
 
 import contextlib
 import dataclasses
@@ -21,18 +25,22 @@ from lit_loaders.version import __version__
 
 IndexT = TypeVar("IndexT", bound="Index")
 
+_HEADER_SUFFIX = ".json"
+_DRAFT_SUFFIX = ".json.partial"
+
 
 @dataclass(kw_only=True)
 class Index:
-    """The base class of results that are saved in the cache. `watched` has the stamps of the paths that were read.
+    """The base class of results that are saved in the cache. A subclass adds fields that `index_file` can write.
 
-    A subclass adds fields of the types that `index_file` can write.
+    Attributes:
+        watched: The stamp of each local path that the result was built from.
     """
 
     watched: dict[str, Stamp] = field(default_factory=dict)
 
     def watch(self, path: str) -> None:
-        """Makes the index depend on `path`. Call this before reading the path."""
+        """Makes the index depend on `path`, unless it is a URL. Call this before reading the path."""
         if "://" not in path:
             self.watched[path] = settled_stamp(path)
 
@@ -46,44 +54,24 @@ def saved_index(origin: str, key: object, build: Callable[[Path | None], IndexT]
     `build` gets a path, without a suffix, for a file of its own. It gets None if the cache cannot be written.
     """
     stem = cache_folder.entry("indexes", code_digest(), origin, key)
-    index: IndexT | None = _load(stem)
-    if index is not None:
-        return index
+    saved: IndexT | None = _load(stem)
+    if saved is not None:
+        return saved
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(cache_folder.locked(stem))
         except cache_folder.CacheError as error:
             _log_unsaved(origin, error)
             return build(None)
-        index = _load(stem)  # another process may have built it meanwhile
-        if index is not None:
-            return index
-        _remove_outdated(stem)
-        version = stem.with_name(f"{stem.name}-{secrets.token_hex(8)}")
-        index = build(version)
-        try:
-            _save(index, origin, stem, version.with_suffix(".arrays"))
-        except OSError as error:
-            _log_unsaved(origin, error)
-        # The mapped form is shared between processes, and the built one is not.
-        mapped: IndexT | None = _load(stem)
-        return mapped or index
-
-
-def _remove_outdated(stem: Path) -> None:
-    """Deletes the files of earlier builds. Finding them lists the whole cache, so the draft marks that one began."""
-    draft = stem.with_suffix(".json.partial")
-    if draft.exists() or stem.with_suffix(".json").exists():
-        for outdated in cache_folder.versions(stem):
-            with contextlib.suppress(OSError):
-                outdated.unlink()
-    with contextlib.suppress(OSError):
-        draft.touch()
+        saved_meanwhile: IndexT | None = _load(stem)  # by a process that had the lock before this one
+        if saved_meanwhile is not None:
+            return saved_meanwhile
+        return _build_and_save(origin, stem, build)
 
 
 @functools.cache
 def code_digest() -> str:
-    """A digest of this package's source. It is part of every key, since other code may index the same files otherwise.
+    """A digest of this package's source. It is part of every key, since other code may index the files differently.
 
     The version number alone would miss a change between two releases.
     """
@@ -94,32 +82,63 @@ def code_digest() -> str:
     return hasher.hexdigest()
 
 
+def _build_and_save(origin: str, stem: Path, build: Callable[[Path | None], IndexT]) -> IndexT:
+    _remove_earlier_builds(stem)
+    build_stem = stem.with_name(f"{stem.name}-{secrets.token_hex(8)}")
+    built = build(build_stem)
+    try:
+        _save(built, origin, stem, build_stem.with_suffix(".arrays"))
+    except OSError as error:
+        _log_unsaved(origin, error)
+    # Processes share the memory of the mapped arrays, and would each copy the built ones.
+    mapped: IndexT | None = _load(stem)
+    return mapped or built
+
+
+def _remove_earlier_builds(stem: Path) -> None:
+    """Deletes the data files of an entry's earlier builds.
+
+    Finding them lists the whole cache, which is needless for a new entry. So every build starts by leaving an empty
+    draft of its header, and an entry with neither a header nor a draft is known to have no files.
+    """
+    draft = stem.with_suffix(_DRAFT_SUFFIX)
+    if draft.exists() or stem.with_suffix(_HEADER_SUFFIX).exists():
+        for outdated in cache_folder.data_files(stem):
+            with contextlib.suppress(OSError):
+                outdated.unlink()
+    with contextlib.suppress(OSError):
+        draft.touch()
+
+
 def _log_unsaved(origin: str, error: Exception) -> None:
     text = f"The index of {origin} is not saved ({error}). Set LIT_LOADERS_CACHE to a writable folder."
     Notice.logged("index-not-saved", text).emit()
 
 
 def _save(index: Index, origin: str, stem: Path, arrays_path: Path) -> None:
+    """Writes the arrays and then the header, so that an index with a header is complete."""
+    # The stamps are stored apart from the contents, so that an outdated index is never decoded.
+    without_stamps = dataclasses.replace(index, watched={})
     with arrays_path.open("wb") as file:
-        # The stamps are stored apart, so that an outdated index is never decoded.
-        contents = index_file.encode(dataclasses.replace(index, watched={}), file)
+        contents = index_file.encode(without_stamps, file)
         size = file.tell()
         file.flush()
         os.fsync(file.fileno())
     header = {"origin": origin, "data": arrays_path.name, "size": size, "watched": index.watched, "contents": contents}
-    draft = stem.with_suffix(".json.partial")
+    draft = stem.with_suffix(_DRAFT_SUFFIX)
     draft.write_text(json.dumps(header))
-    draft.replace(stem.with_suffix(".json"))
+    draft.replace(stem.with_suffix(_HEADER_SUFFIX))
 
 
 def _load(stem: Path) -> Any:
     """The saved index, or None if it is missing, damaged or outdated."""
     try:
-        header = json.loads(stem.with_suffix(".json").read_text())
+        header = json.loads(stem.with_suffix(_HEADER_SUFFIX).read_text())
         arrays_path = stem.with_name(header["data"])
         if arrays_path.stat().st_size != header["size"] or has_changed(header["watched"]):
             return None
-        index = index_file.decode(header["contents"], MappedFile(str(arrays_path)))
+        arrays = MappedFile(str(arrays_path))
+        index = index_file.decode(header["contents"], arrays)
         return dataclasses.replace(index, watched=header["watched"])
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None

@@ -1,4 +1,4 @@
-"""Stamps: the size and times of a local file or folder, which tell whether it has changed."""
+"""Stamps: the size and times of a local file or folder, which show whether it has changed."""
 
 import os
 import time
@@ -6,7 +6,14 @@ from collections.abc import Mapping
 
 import xxhash
 
+# [size, mtime, ctime], with the times in nanoseconds, or None for a missing file. It is a list so that it equals
+# the copy that comes back from JSON.
 Stamp = list[int] | None
+
+_NANOSECONDS_PER_SECOND = 10**9
+# The seconds between the ticks of a file system's clock. A coarse clock is one that stores whole seconds.
+_COARSE_TICK = 2.0
+_FINE_TICK = 0.02
 _SAMPLE_BYTES = 1 << 15
 
 
@@ -21,7 +28,7 @@ def stamp(path: str | int) -> Stamp:
         return stamp(os.path.dirname(str(path)))
     except OSError:
         return None
-    # Copying tools put mtimes back; they cannot do that to the ctime.
+    # Copying tools restore the mtime, but they cannot restore the ctime.
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
@@ -31,38 +38,58 @@ def has_changed(stamps: Mapping[str, Stamp]) -> bool:
 
 
 def settled_stamp(path: str) -> Stamp:
-    """A stamp that any later change is sure to alter. Take it before reading the path."""
-    found = stamp(path)
-    if found:
-        # A change within the same tick of the file system's clock would leave the stamp as it is.
-        tick = 2.0 if found[2] % 10**9 == 0 else 0.02
-        if 0 < (wait := found[2] / 1e9 + tick - time.time()) <= 2 * tick:
-            time.sleep(wait)
-    return found
+    """A stamp that any later change is sure to alter. Take it before reading the path.
+
+    A second change within one tick of the file system's clock would leave the stamp as it is. So if the path has
+    only just changed, this waits for the tick to end.
+    """
+    current_stamp = stamp(path)
+    if current_stamp is None:
+        return None
+    _, _, ctime = current_stamp
+    tick = _COARSE_TICK if ctime % _NANOSECONDS_PER_SECOND == 0 else _FINE_TICK
+    seconds_left = ctime / _NANOSECONDS_PER_SECOND + tick - time.time()
+    if 0 < seconds_left <= 2 * tick:  # a longer wait means that the file system's clock is ahead of ours
+        time.sleep(seconds_left)
+    return current_stamp
 
 
 class FileVersion:
-    """The contents that a local file had when it came into use."""
+    """The state of a local file when it came into use: its stamp, and a hash of a piece of its contents."""
 
     def __init__(self, path: str) -> None:
         self.stamp = stamp(path)
-        self._path, self._sample = path, _sample(path)
+        self._path = path
+        self._sample = _hash_of_middle(path)
 
-    def has(self, found: Stamp) -> bool:
-        """Whether the file, whose stamp is now `found`, still has these contents.
+    def has(self, current_stamp: Stamp) -> bool:
+        """Whether the file, whose stamp is now `current_stamp`, still has this version's contents.
 
-        The ctime alone moves with chmod or a new hard link, but also with a copy that put the mtime back. A piece of
-        the file tells these apart.
+        If only the ctime differs, the cause is either harmless, such as chmod or a new hard link, or it is a copy
+        that restored the mtime. The hash decides between these.
         """
-        if found != self.stamp and found and self.stamp and found[:2] == self.stamp[:2]:
-            self.stamp = found if _sample(self._path) == self._sample else self.stamp
-        return found == self.stamp
+        if current_stamp == self.stamp:
+            return True
+        if not _same_size_and_mtime(current_stamp, self.stamp):
+            return False
+        if _hash_of_middle(self._path) != self._sample:
+            return False
+        self.stamp = current_stamp  # so that later calls need not read the file
+        return True
 
 
-def _sample(path: str) -> int | None:
+def _same_size_and_mtime(first: Stamp, second: Stamp) -> bool:
+    if first is None or second is None:
+        return False
+    return first[:2] == second[:2]
+
+
+def _hash_of_middle(path: str) -> int | None:
+    """A hash of the bytes in the middle of a file. None if it cannot be read."""
     try:
         with open(path, "rb", buffering=0) as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _SAMPLE_BYTES) // 2)
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(0, size - _SAMPLE_BYTES) // 2)
             return xxhash.xxh3_64_intdigest(file.read(_SAMPLE_BYTES))
     except OSError:
         return None

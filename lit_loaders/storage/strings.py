@@ -8,37 +8,56 @@ import xxhash
 
 from lit_loaders._base.text import composed
 
+_FIRST_NON_ASCII = 128
+
 
 @dataclass(eq=False)
 class StringArray:
-    """A list of texts that is held in two arrays. Forked workers share these, where each would copy a Python list."""
+    """A list of strings that is held in two arrays. Forked workers share these, where each would copy a Python list.
+
+    Attributes:
+        blob: The UTF-8 bytes of all strings, end to end. Invalid bytes, as in some file names, are kept.
+        ends: The position in `blob` at which each string ends.
+    """
 
     blob: np.ndarray
     ends: np.ndarray
 
     @classmethod
     def of(cls, texts: Iterable[str | bytes]) -> "StringArray":
-        blob, ends = bytearray(), bytearray()
+        """Packs strings one by one, without holding a Python object for each."""
+        blob = bytearray()
+        ends = bytearray()
         for text in texts:
-            blob += text if isinstance(text, bytes) else text.encode(errors="surrogateescape")
+            if isinstance(text, bytes):
+                blob += text
+            else:
+                blob += text.encode(errors="surrogateescape")
             ends += len(blob).to_bytes(8, "little")
         return cls(np.frombuffer(blob, np.uint8), np.frombuffer(ends, "<i8"))
 
     def __len__(self) -> int:
         return len(self.ends)
 
-    def raw(self, index: int) -> bytes:
-        index = range(len(self.ends))[index]
-        return bytes(self.blob.data[self.ends.item(index - 1) if index else 0 : self.ends.item(index)])
-
     def __getitem__(self, index: int) -> str:
         return self.raw(index).decode(errors="surrogateescape")
 
+    def raw(self, index: int) -> bytes:
+        """The bytes of one string."""
+        index = range(len(self.ends))[index]  # checks the bounds, and counts a negative index from the end
+        start = self.ends.item(index - 1) if index else 0
+        end = self.ends.item(index)
+        return bytes(self.blob.data[start:end])
+
     def tolist(self) -> list[str]:
-        blob, ends = self.blob.tobytes(), self.ends.tolist()
-        return [blob[start:end].decode(errors="surrogateescape") for start, end in zip([0, *ends], ends, strict=False)]
+        blob = self.blob.tobytes()
+        ends = self.ends.tolist()
+        starts = [0, *ends]
+        return [blob[start:end].decode(errors="surrogateescape") for start, end in zip(starts, ends, strict=False)]
 
     def digest(self) -> str:
-        if self.blob.max(initial=0) < 128:
+        """A hash of the joined strings. Accents are composed first, so that macOS gives the same hash as others."""
+        if self.blob.max(initial=0) < _FIRST_NON_ASCII:
             return xxhash.xxh3_128_hexdigest(self.blob.data)
-        return xxhash.xxh3_128_hexdigest(composed(self.blob.tobytes().decode(errors="replace")).encode())
+        text = self.blob.tobytes().decode(errors="replace")
+        return xxhash.xxh3_128_hexdigest(composed(text).encode())
