@@ -1,12 +1,9 @@
-"""Label cells as targets: class indices, names, several labels in a cell, or numbers."""
+"""Parsers for the cells that hold labels: one cell, a column of labels, and a matrix of numeric columns."""
 
 import array
-import ast
-import contextlib
-import json
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,31 +13,91 @@ from lit_loaders._base.errors import DataError, OptionError
 from lit_loaders._base.notices import Notice
 from lit_loaders._base.text import composed, listing
 from lit_loaders.labels.limits import MOST_CLASSES
+from lit_loaders.labels.literals import DECIMAL, INDEX, parse_class_index, parse_list, parse_object
 from lit_loaders.labels.multi_hot import MultiHot
 from lit_loaders.labels.targets import UNLABELLED, Targets
 
-_INDEX = re.compile(r"(0|[1-9][0-9]{0,17})(\.0+)?")
-_DECIMAL = re.compile(r"[-+]?(\d+\.\d*|\.\d+|0|[1-9]\d*)([eE][-+]?\d+)?")
-_TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
-_PARSE_ERRORS = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
+# One cell
 
-# The code of the notice that few of the class indices occur. A given list of classes settles that doubt.
+# The key for an empty cell in a `replace` mapping, since Hydra cannot write an empty key.
+BLANK = "blank"
+
+# A function from a row's index to its location for messages, such as "labels.csv, row 3".
+RowLocator = Callable[[int], str]
+
+_INVISIBLE_CHARACTERS = "\u200b\ufeff"  # the zero-width space and the byte order mark
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
+_TRUTH_VALUES = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+
+
+def as_text(cell: Any) -> str:
+    """A cell as a stripped string with composed accents. None and NaN give the empty string."""
+    if cell is None:
+        return ""
+    if isinstance(cell, float | np.floating) and math.isnan(cell):
+        return ""
+    text = cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+    return composed(text.strip().strip(_INVISIBLE_CHARACTERS))
+
+
+def as_number(cell: Any) -> float | None:
+    """A cell as a number, or None. It may have a decimal comma, or be one of true, false, yes and no."""
+    text = as_text(cell).lower()
+    if _DECIMAL_COMMA.fullmatch(text):
+        text = text.replace(",", ".")
+    if DECIMAL.fullmatch(text):
+        return float(text)
+    return _TRUTH_VALUES.get(text)
+
+
+def replaced(cells: Sequence[Any], mapping: dict[Any, Any]) -> list[Any]:
+    """The cells, with each that is a key of `mapping` changed to its value. Numbers match however they are written."""
+    replacements = {_match_key(old): new for old, new in mapping.items()}
+    if BLANK in replacements:
+        replacements.setdefault("", replacements[BLANK])
+    return [replacements.get(_match_key(cell), cell) for cell in cells]
+
+
+def _match_key(cell: Any) -> float | str:
+    text = as_text(cell)
+    if DECIMAL.fullmatch(text):
+        return float(text)
+    return text
+
+
+def empty_cell_message(location: str, column: str) -> str:
+    return f"{location} has an empty {column!r}. Fill it in, or remove the row."
+
+
+# A column of labels
+
+# The code of the notice that few of the class indices occur. It does not apply if the user lists the classes.
 SPARSE_INDICES = "sparse-class-indices"
-_IF_NO_INDICES = (
-    "If they are ids of classes, pass as_names=True to the source, as in ManifestSource(path, as_names=True) or "
-    "data=manifest data.train.as_names=true. If they are indices, list all the classes in classes=[...]."
-)
-BLANK = "blank"  # the key of `replace` for an empty cell, since Hydra cannot write an empty key
-Place = Callable[[int], str]
-# From a column's distinct cells, its name and its place to the separator, if any. It may add notices to the list.
+
+# A function that finds the separator of a column, if it has one. Its arguments are the column's distinct cells, the
+# column's name, the location of the first row, and a list to which it may add notices.
 SeparatorFinder = Callable[[set[str], str, str, list[Notice]], str | None]
+
+# A cleaned cell: one string, or the members of a list.
+_Cell = str | list[Any]
+
+_FLAG_TEXTS = frozenset({"0", "1", "-1"})
+_REPLACEMENT_CHARACTER = "\ufffd"  # stands for bytes that are not UTF-8
+_NO_BREAK_SPACE = "\xa0"
+_NO_SEPARATOR = "\0"
+# Unused classes are no reason for a warning while all indices are below this.
+_MIN_SPARSE_INDEX = 10
 
 
 @dataclass
 class Labels:
-    """The targets that a column of labels gives. Without `classes`, whole-number targets are class indices already.
+    """The result of reading label cells.
 
-    `notices` are shown as warnings, and `guesses` are shown by `describe`.
+    Attributes:
+        targets: The label of every row.
+        classes: The name of each class. It is None if the cells held class indices, or no classes at all.
+        notices: Warnings about how the cells were read.
+        guesses: The assumptions that were made, which `describe` shows.
     """
 
     targets: Targets
@@ -49,238 +106,345 @@ class Labels:
     guesses: list[str] = field(default_factory=list)
 
 
-def as_text(cell: Any) -> str:
-    if cell is None or (isinstance(cell, float | np.floating) and math.isnan(cell)):
-        return ""
-    text = cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
-    return composed(text.strip().strip("\u200b\ufeff"))
-
-
-def as_number(cell: Any) -> float | None:
-    text = as_text(cell).lower()
-    text = text.replace(",", ".") if re.fullmatch(r"-?\d+,\d+", text) else text
-    return _TRUTH.get(text, float(text) if _DECIMAL.fullmatch(text) else None)
-
-
 def read_labels(
     cells: Sequence[Any],
-    place: Place,
+    place: RowLocator,
     column: str = "label",
     separator: str | bool | SeparatorFinder = False,
     as_names: bool = False,
 ) -> Labels:
-    """Reads one column of labels. `place(row)` says where a cell is, for messages."""
-    values = [_plain(cell, place, row) for row, cell in enumerate(cells)]
+    """Reads one column as class indices, class names, floats, or several labels for each row.
+
+    Args:
+        cells: The cell of each row.
+        place: Gives the location of a row, for messages.
+        column: The column's name, for messages.
+        separator: The string between the labels in a cell, or a function that finds it. With False, a string is
+            always one label, even if it looks like a list.
+        as_names: Whether numbers are class names, and not indices or floats.
+    """
+    values = [_clean(cell, place, row) for row, cell in enumerate(cells)]
     if "" in values:
-        raise DataError(f"{place(values.index(''))} has an empty {column!r}. Fill it in, or remove the row.")
+        raise DataError(empty_cell_message(place(values.index("")), column))
     texts = {value for value in values if isinstance(value, str)}
-    if separator is not False and all(text[0] + text[-1] == "[]" for text in texts):
-        lists = {text: _parse_list(text) for text in texts}
-        return _from_lists([lists[value] if isinstance(value, str) else value for value in values], place, as_names)
+    if separator is not False and all(text.startswith("[") and text.endswith("]") for text in texts):
+        return _read_lists(_parse_lists(values, texts), place, as_names=as_names)
+
     notices: list[Notice] = []
     if callable(separator):
         separator = separator(texts, column, place(0), notices) or False
-    if separator in (" ", ",") and are_flags(text.replace(",", " ").split() for text in texts):
-        return Labels(
-            Targets((np.array([str(value).replace(",", " ").split() for value in values]) == "1").astype(np.float32))
-        )
-    if separator or not all(isinstance(value, str) for value in values):
-        mark = separator if isinstance(separator, str) else "\0"
-        rows = (value.split(mark) if isinstance(value, str) else value for value in values)
-        labels = _multi_hot(rows, as_names)
+    if separator in (" ", ",") and are_flags(map(_split_flags, texts)):
+        flags = np.array([_split_flags(str(value)) for value in values])
+        return _flags_as_labels(flags)
+
+    if separator or any(isinstance(value, list) for value in values):
+        labels = _read_multi_label(_split_cells(values, separator), as_names=as_names)
     else:
-        labels = _single([str(value) for value in values], texts, as_names)
-    origin = place(0).rpartition(", ")[0] or place(0)
+        labels = _read_single_label([str(value) for value in values], texts, as_names=as_names)
+    origin = _origin_of(place(0))
     labels.notices = [notice.about(origin) for notice in notices + labels.notices]
     return labels
 
 
-def _plain(cell: Any, place: Place, row: int) -> str | list[Any]:
-    cell = cell.tolist() if hasattr(cell, "tolist") else cell
+def are_flags(rows: Iterable[list[Any]]) -> bool:
+    """Whether the rows hold a yes or no for each class. Rows that are all `0 1` do not count: they may be indices."""
+    lengths = set()
+    are_all_zero_one = True
+    for row in rows:
+        texts = list(map(as_text, row))
+        if not _FLAG_TEXTS.issuperset(texts):
+            return False
+        lengths.add(len(texts))
+        if texts != ["0", "1"]:
+            are_all_zero_one = False
+    return len(lengths) == 1 and min(lengths) > 1 and not are_all_zero_one
+
+
+def _origin_of(location: str) -> str:
+    """The file in a location such as "labels.csv, row 3". A location without a comma is a file already."""
+    origin, _, _ = location.rpartition(", ")
+    return origin or location
+
+
+def _clean(cell: Any, place: RowLocator, row: int) -> _Cell:
+    """A cell of any type as a string or a list of Python values."""
+    if hasattr(cell, "tolist"):
+        cell = cell.tolist()
     if isinstance(cell, dict) or (isinstance(cell, str) and cell.startswith(("{", "[{"))):
-        cell = _in_object(cell, place(row))
+        cell = _labels_in_object(cell, place(row))
     if isinstance(cell, list | tuple):
-        if any(isinstance(member, dict) for member in cell):
-            raise _object_error(cell, place(row))
-        return [member.tolist() if hasattr(member, "tolist") else member for member in cell]
+        members = []
+        for member in cell:
+            if isinstance(member, dict):
+                raise _object_error(cell, place(row))
+            if hasattr(member, "tolist"):
+                member = member.tolist()
+            members.append(member)
+        return members
     text = as_text(cell)
-    if isinstance(cell, bytes) and ("\ufffd" in text or not text.isprintable()):
+    if isinstance(cell, bytes) and (_REPLACEMENT_CHARACTER in text or not text.isprintable()):
         raise DataError(
             f"{place(row)} has the binary label {cell[:16]!r}. Labels must be text, or come from a function."
         )
-    # Spreadsheets and fixed-width exports leave no-break spaces and NULs, which would make one class two.
-    return text.replace("\xa0", " ").strip("\0")
+    # Spreadsheets and fixed-width exports leave no-break spaces and NULs, which would split one class in two.
+    return text.replace(_NO_BREAK_SPACE, " ").strip("\0")
 
 
-def _in_object(cell: Any, where: str) -> Any:
-    """The labels in a cell such as {"choices": ["Cat", "Dog"]}. A text that only starts like that is a name."""
-    for parse in (json.loads, ast.literal_eval) if isinstance(cell, str) else ():
-        with contextlib.suppress(*_PARSE_ERRORS):
-            cell = parse(cell)
-            break
+def _labels_in_object(cell: Any, location: str) -> Any:
+    """The labels in a cell such as {"choices": ["Cat", "Dog"]}. A string that only starts like that is a name."""
+    if isinstance(cell, str):
+        cell = parse_object(cell)
+    if isinstance(cell, set):
+        return list(cell)
     if not isinstance(cell, dict):
-        return list(cell) if isinstance(cell, set) else cell
-    if len(cell) != 1 or not isinstance(inner := next(iter(cell.values())), str | list | np.ndarray):
-        raise _object_error(cell, where)
-    return inner if isinstance(inner, str) else list(inner)
+        return cell
+    if len(cell) == 1:
+        (value,) = cell.values()
+        if isinstance(value, str):
+            return value
+        if isinstance(value, list | np.ndarray):
+            return list(value)
+    raise _object_error(cell, location)
 
 
-def _object_error(cell: object, where: str) -> DataError:
+def _object_error(cell: object, location: str) -> DataError:
     return DataError(
-        f"{where} has the JSON object {str(cell)[:100]} as its label. Choose another column with label=NAME, or take "
-        "the labels out of the objects in a DataFrame, and pass that."
+        f"{location} has the JSON object {str(cell)[:100]} as its label. Choose another column with label=NAME, or "
+        "take the labels out of the objects in a DataFrame, and pass that."
     )
 
 
-def _as_index(text: str) -> int | None:
-    """A class index, or -1 for no label, in any of the ways in which programs write whole numbers."""
-    if _INDEX.fullmatch(text):
-        return int(text.partition(".")[0])
-    is_whole = _DECIMAL.fullmatch(text) and float(text).is_integer() and UNLABELLED <= float(text) < 1e15
-    return int(float(text)) if is_whole else None
+def _parse_lists(values: list[_Cell], texts: set[str]) -> list[list[Any]]:
+    """Every cell as a list. Each of the distinct `texts` is parsed once."""
+    parsed = {text: parse_list(text) for text in texts}
+    rows = []
+    for value in values:
+        if isinstance(value, str):
+            rows.append(parsed[value])
+        else:
+            rows.append(value)
+    return rows
 
 
-def _single(values: list[str], distinct: set[str], as_names: bool) -> Labels:
-    indices = {text: _as_index(text) for text in distinct}
-    used = {index for index in indices.values() if index is not None}
-    are_signs = set(indices.values()) == {-1, 1}
-    if not as_names and None not in indices.values() and not are_signs:
-        targets = np.array([indices[value] for value in values], np.int64)
-        guesses = ["the label -1 means that a sample has no label"] if UNLABELLED in used else []
-        guesses += ["the labels are class indices as they stand, so class 0 has no sample"] if min(used) == 1 else []
-        return Labels(Targets(targets), None, _unused(used - {UNLABELLED}), guesses)
-    are_numbers = all(map(_DECIMAL.fullmatch, distinct))
-    if not as_names and are_numbers and not all(float(text).is_integer() for text in distinct):
-        note = "the labels are fractions, so they are delivered as floats. If they name classes, pass as_names=True."
-        return Labels(Targets(np.array(values).astype(np.float32)), None, [Notice.warning("float-labels", note)])
-    classes = sorted(distinct)
-    numbers = {name: number for number, name in enumerate(classes)}
-    labels = Labels(
-        Targets(np.array([numbers[value] for value in values], np.int32)), classes, _case_duplicates(classes)
-    )
-    strays = [name for name in classes if indices[name] is None]
-    if not as_names and strays and (len(strays) * 2 <= len(classes) or are_numbers):
-        text = f"because of {listing(strays)}, numbers are read as names too. Pass as_names=True to confirm that."
+def _split_cells(values: list[_Cell], separator: str | bool) -> Iterable[list[Any]]:
+    """Yields the labels of each row, so that the lists of all rows are never held at once."""
+    if not isinstance(separator, str):
+        separator = _NO_SEPARATOR
+    for value in values:
+        if isinstance(value, str):
+            yield value.split(separator)
+        else:
+            yield value
+
+
+def _split_flags(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+def _flags_as_labels(flags: np.ndarray) -> Labels:
+    """Multi-label targets from a matrix of strings, in which "1" is yes, and "0" and "-1" are no."""
+    is_yes = flags == "1"
+    return Labels(Targets(is_yes.astype(np.float32)))
+
+
+def _read_single_label(values: list[str], distinct: set[str], *, as_names: bool) -> Labels:
+    """Reads cells with one label each: as class indices if all of them can be, or else as floats, or else as names."""
+    if as_names:
+        return _read_names(values, distinct)
+    indices = {text: parse_class_index(text) for text in distinct}
+    non_indices = sorted(text for text, index in indices.items() if index is None)
+    are_signs = set(indices.values()) == {-1, 1}  # two classes, of which -1 does not mean unlabelled
+    if not non_indices and not are_signs:
+        return _read_indices(values, indices)
+
+    are_numbers = all(map(DECIMAL.fullmatch, distinct))
+    if are_numbers and not all(float(text).is_integer() for text in distinct):
+        return _read_floats(values)
+
+    labels = _read_names(values, distinct)
+    are_mostly_indices = len(non_indices) * 2 <= len(distinct)
+    if non_indices and (are_mostly_indices or are_numbers):
+        text = f"because of {listing(non_indices)}, numbers are read as names too. Pass as_names=True to confirm that."
         labels.notices.append(Notice.warning("numbers-as-names", text))
-    elif not as_names and (are_signs or all(map(str.isdigit, classes))):
-        labels.guesses.append(f"the labels {listing(classes)} are read as names, and numbered from 0")
+    elif are_signs or all(map(str.isdigit, distinct)):
+        labels.guesses.append(f"the labels {listing(sorted(distinct))} are read as names, and numbered from 0")
     return labels
 
 
-def _unused(indices: set[int]) -> list[Notice]:
-    if not indices or len(indices) * 2 > max(indices) or max(indices) < 10:
+def _read_indices(values: list[str], indices: Mapping[str, int | None]) -> Labels:
+    targets = np.array([indices[value] for value in values], np.int64)
+    used = {index for index in indices.values() if index is not None}
+    labels = Labels(Targets(targets), notices=_sparse_index_notices(used - {UNLABELLED}))
+    if UNLABELLED in used:
+        labels.guesses.append("the label -1 means that a sample has no label")
+    if min(used) == 1:
+        labels.guesses.append("the labels are class indices as they stand, so class 0 has no sample")
+    return labels
+
+
+def _read_floats(values: list[str]) -> Labels:
+    targets = np.array(values).astype(np.float32)
+    text = "the labels are fractions, so they are delivered as floats. If they name classes, pass as_names=True."
+    return Labels(Targets(targets), notices=[Notice.warning("float-labels", text)])
+
+
+def _read_names(values: list[str], distinct: set[str]) -> Labels:
+    classes = sorted(distinct)
+    class_indices = {name: index for index, name in enumerate(classes)}
+    targets = np.array([class_indices[value] for value in values], np.int32)
+    return Labels(Targets(targets), classes, _letter_case_notices(classes))
+
+
+def _read_lists(rows: list[list[Any]], place: RowLocator, *, as_names: bool) -> Labels:
+    """Reads cells that are lists. These hold either a value for each class, or the labels that apply."""
+    if _has_floats_or_booleans(rows):
+        width = len(rows[0])
+        for number, row in enumerate(rows):
+            if len(row) != width:
+                raise DataError(f"{place(number)} has {len(row)} target values, where the first row has {width}.")
+        return Labels(Targets(np.array(rows, np.float32)))
+    if not as_names and are_flags(rows):
+        return _flags_as_labels(np.array(rows).astype(str))
+    return _read_multi_label(rows, as_names=as_names)
+
+
+def _has_floats_or_booleans(rows: list[list[Any]]) -> bool:
+    value_types = (float, np.floating, bool, np.bool_)
+    for row in rows:
+        for member in row:
+            if isinstance(member, value_types):
+                return True
+    return False
+
+
+def _read_multi_label(rows: Iterable[list[Any]], *, as_names: bool) -> Labels:
+    """Reads rows of tags, which are class names or class indices, into a sparse matrix."""
+    # Each tag gets an id when it first occurs, so that no string is kept for a row.
+    tag_ids: dict[str, int] = {}
+    ids_of_all_rows = array.array("i")
+    tags_per_row = array.array("i")
+    for row in rows:
+        ids = [tag_ids.setdefault(tag, len(tag_ids)) for tag in map(as_text, row) if tag]
+        ids_of_all_rows.extend(ids)
+        tags_per_row.append(len(ids))
+
+    if not as_names and all(tag.isdigit() and INDEX.fullmatch(tag) for tag in tag_ids):
+        classes = None
+        class_indices = {tag: int(tag) for tag in tag_ids}
+        notices = _sparse_index_notices(set(class_indices.values()))
+    else:
+        classes = sorted(tag_ids)
+        class_indices = {name: index for index, name in enumerate(classes)}
+        notices = _letter_case_notices(classes)
+    num_classes = max(class_indices.values(), default=0) + 1
+    if num_classes > MOST_CLASSES:
+        advice = "If they are ids, pass as_names=True."
+        raise DataError(f"The labels give {num_classes:,} classes, and the limit is {MOST_CLASSES:,}. {advice}")
+
+    num_rows = len(tags_per_row)
+    class_of_id = np.array([class_indices[tag] for tag in tag_ids], np.int32)
+    column_indices = class_of_id[np.asarray(ids_of_all_rows)]
+    row_indices = np.repeat(np.arange(num_rows), tags_per_row)
+    targets = MultiHot.of(row_indices, column_indices, (num_rows, num_classes))
+    return Labels(Targets(targets), classes, notices)
+
+
+def _sparse_index_notices(indices: set[int]) -> list[Notice]:
+    """A warning if at most half of the class indices occur, since the labels may then be ids."""
+    largest = max(indices, default=0)
+    if largest < _MIN_SPARSE_INDEX or len(indices) * 2 > largest:
         return []
     text = (
-        f"the labels are used as class indices, but only {len(indices)} of 0 to {max(indices)} occur. {_IF_NO_INDICES}"
+        f"the labels are used as class indices, but only {len(indices)} of 0 to {largest} occur. "
+        "If they are ids of classes, pass as_names=True to the source, as in ManifestSource(path, as_names=True) or "
+        "data=manifest data.train.as_names=true. If they are indices, list all the classes in classes=[...]."
     )
     return [Notice.warning(SPARSE_INDICES, text)]
 
 
-def _case_duplicates(classes: list[str]) -> list[Notice]:
-    first: dict[str, str] = {}
-    pairs = [(first[key], name) for name in classes if first.setdefault(key := name.casefold(), name) != name]
-    return (
-        [
-            Notice.warning(
-                "classes-differ-in-case",
-                f"some classes differ in letter case alone, and are kept apart: {listing(pairs)}.",
-            )
-        ]
-        if pairs
-        else []
-    )
+def _letter_case_notices(classes: list[str]) -> list[Notice]:
+    """A warning if some class names differ only in letter case."""
+    first_spellings: dict[str, str] = {}
+    pairs = []
+    for name in classes:
+        first_spelling = first_spellings.setdefault(name.casefold(), name)
+        if first_spelling != name:
+            pairs.append((first_spelling, name))
+    if not pairs:
+        return []
+    text = f"some classes differ in letter case alone, and are kept apart: {listing(pairs)}."
+    return [Notice.warning("classes-differ-in-case", text)]
 
 
-def _parse_list(text: str) -> list[Any]:
-    try:
-        return list(ast.literal_eval(text))
-    except _PARSE_ERRORS:
-        members = [member.strip(" '\"") for member in re.findall(r"'[^']*'|[^,\s]+", text[1:-1])]
-        return [float(member) if "." in member and _DECIMAL.fullmatch(member) else member for member in members]
+# A matrix of numeric columns
 
 
-def _from_lists(rows: list[list[Any]], place: Place, as_names: bool) -> Labels:
-    """Reads cells that are lists. These hold either a value for each class, or the labels that apply."""
-    members = [member for row in rows for member in row]
-    same_length = len({len(row) for row in rows}) == 1
-    if any(isinstance(member, float | np.floating | bool | np.bool_) for member in members):
-        if not same_length:
-            odd = next(number for number, row in enumerate(rows) if len(row) != len(rows[0]))
-            raise DataError(f"{place(odd)} has {len(rows[odd])} target values, where the first row has {len(rows[0])}.")
-        return Labels(Targets(np.array(rows, np.float32)))
-    if are_flags(rows) and not as_names:
-        return Labels(Targets((np.array(rows).astype(str) == "1").astype(np.float32)))
-    return _multi_hot(rows, as_names)
+def read_numbers(columns: dict[str, Sequence[Any]], place: RowLocator, are_mapped: bool) -> Labels | None:
+    """Reads K columns as an N x K float matrix, with a class for each column. Returns None if a cell holds a word.
 
-
-def are_flags(rows: Iterable[list[Any]]) -> bool:
-    """Whether rows hold a yes or no for each class. `0 1` alone could also be two labels, so it is not enough."""
-    lengths, only_pairs = set(), True
-    for row in rows:
-        texts = list(map(as_text, row))
-        if not {"0", "1", "-1"}.issuperset(texts):
-            return False
-        lengths.add(len(texts))
-        only_pairs = only_pairs and texts == ["0", "1"]
-    return len(lengths) == 1 and min(lengths) > 1 and not only_pairs
-
-
-def _multi_hot(rows: Iterable[list[Any]], as_names: bool) -> Labels:
-    # Each tag is numbered as it is first seen, so that no text is kept for a row.
-    seen: dict[str, int] = {}
-    tags, counts = array.array("i"), array.array("i")
-    for row in rows:
-        found = [seen.setdefault(text, len(seen)) for text in map(as_text, row) if text]
-        tags.extend(found)
-        counts.append(len(found))
-    if not as_names and all(tag.isdigit() and _INDEX.fullmatch(tag) for tag in seen):
-        numbers, classes = {tag: int(tag) for tag in seen}, None
-    else:
-        classes = sorted(seen)
-        numbers = {name: number for number, name in enumerate(classes)}
-    width = max(numbers.values(), default=0) + 1
-    if width > MOST_CLASSES:
-        advice = "If they are ids, pass as_names=True."
-        raise DataError(f"The labels give {width:,} classes, and the limit is {MOST_CLASSES:,}. {advice}")
-    columns = np.array([numbers[tag] for tag in seen], np.int32)[np.asarray(tags)]
-    targets = MultiHot.of(np.repeat(np.arange(len(counts)), counts), columns, (len(counts), width))
-    return Labels(Targets(targets), classes, _case_duplicates(classes) if classes else _unused(set(numbers.values())))
-
-
-def read_numbers(columns: dict[str, Sequence[Any]], place: Place, are_mapped: bool) -> Labels | None:
-    """Columns as an N x K float matrix; None if one of them holds text. Unless they `are_mapped`, -1 is in doubt."""
-    texts = {name: [as_text(cell) for cell in cells] for name, cells in columns.items()}
-    numbers = {text: as_number(text) for text in set().union(*texts.values()) - {""}}
-    if None in numbers.values():
+    Args:
+        columns: The cells of each column, by name.
+        place: Gives the location of a row, for messages.
+        are_mapped: Whether the user's `replace` mapping was applied. Without one, -1 and empty cells among zeros and
+            ones have no clear meaning, and raise an error that offers some mappings.
+    """
+    texts = {name: list(map(as_text, cells)) for name, cells in columns.items()}
+    distinct_texts = set().union(*texts.values())
+    numbers = {text: as_number(text) for text in distinct_texts if text}
+    values = set(numbers.values())
+    if None in values:
         return None
-    values, blank = set(numbers.values()), next((name for name in texts if "" in texts[name]), None)
-    empty = f"{place(texts[blank].index(''))} has an empty {blank!r}. Fill it in, or remove the row." if blank else ""
-    are_signs = values == {-1, 1} and not blank and not are_mapped
-    if values <= {-1, 0, 1} and not are_signs and not are_mapped and (blank or -1 in values):
-        name = next((name for name in texts if -1 in map(numbers.get, texts[name])), None)
-        row = list(map(numbers.get, texts[name])).index(-1) if name else 0
-        doubt = f"{place(row)} has -1 in {name!r}, which may mean no, or uncertain." if name else ""
-        mappings = [{-1: value} for value in (0, 1)] if name else [{}]
-        raise OptionError(
-            f"{doubt} {empty} To map such values to targets, pass replace={{...}}.".lstrip().replace("  ", " "),
-            [{"replace": mapping | ({BLANK: 0} if blank else {})} for mapping in mappings],
-        )
-    if empty:
-        raise DataError(empty)
-    matrix = np.array([[numbers[text] for text in cells] for cells in texts.values()], np.float32)
-    guesses = ["the values 1 and -1 mean yes and no, and are delivered as 1 and 0"] if are_signs else []
-    return Labels(
-        Targets(np.ascontiguousarray((matrix.clip(0) if are_signs else matrix).T)), list(columns), guesses=guesses
-    )
+
+    empty_cell = _find_cell(texts, {""} & distinct_texts)
+    are_unmapped_flags = not are_mapped and values <= {-1, 0, 1}
+    are_signs = are_unmapped_flags and values == {-1, 1} and empty_cell is None
+    if are_unmapped_flags and not are_signs:
+        minus_one_cell = _find_cell(texts, {text for text, number in numbers.items() if number == -1})
+        if minus_one_cell is not None or empty_cell is not None:
+            raise _unclear_flags_error(minus_one_cell, empty_cell, place)
+    if empty_cell is not None:
+        raise DataError(empty_cell_message(place(empty_cell.row), empty_cell.column))
+
+    matrix = np.array([list(map(numbers.__getitem__, cells)) for cells in texts.values()], np.float32)
+    guesses = []
+    if are_signs:
+        matrix = matrix.clip(0)
+        guesses.append("the values 1 and -1 mean yes and no, and are delivered as 1 and 0")
+    return Labels(Targets(np.ascontiguousarray(matrix.T)), list(columns), guesses=guesses)
 
 
-def replaced(cells: Sequence[Any], mapping: dict[Any, Any]) -> list[Any]:
-    """The cells, with each that is a key of `mapping` changed to its value. Numbers match however they are written."""
+@dataclass(frozen=True)
+class _CellPosition:
+    """The column and the row of a cell."""
 
-    def key(cell: Any) -> object:
-        text = as_text(cell)
-        return float(text) if _DECIMAL.fullmatch(text) else text
+    column: str
+    row: int
 
-    changes = {key(old): new for old, new in mapping.items()}
-    changes = {"": changes[BLANK]} | changes if BLANK in changes else changes
-    return [changes.get(key(cell), cell) for cell in cells]
+
+def _find_cell(columns: dict[str, list[str]], wanted: set[str]) -> _CellPosition | None:
+    """The first cell that holds one of the `wanted` strings, searching column by column."""
+    if not wanted:
+        return None
+    for column, cells in columns.items():
+        for row, cell in enumerate(cells):
+            if cell in wanted:
+                return _CellPosition(column, row)
+    return None
+
+
+def _unclear_flags_error(
+    minus_one_cell: _CellPosition | None, empty_cell: _CellPosition | None, place: RowLocator
+) -> OptionError:
+    """The error for -1 or empty cells among zeros and ones. Its options are the `replace` mappings that settle it."""
+    sentences = []
+    mappings: list[dict[object, int]] = [{}]
+    if minus_one_cell is not None:
+        location = place(minus_one_cell.row)
+        sentences.append(f"{location} has -1 in {minus_one_cell.column!r}, which may mean no, or uncertain.")
+        mappings = [{-1: 0}, {-1: 1}]
+    if empty_cell is not None:
+        sentences.append(empty_cell_message(place(empty_cell.row), empty_cell.column))
+        for mapping in mappings:
+            mapping[BLANK] = 0
+    sentences.append("To map such values to targets, pass replace={...}.")
+    return OptionError(" ".join(sentences), [{"replace": mapping} for mapping in mappings])
