@@ -1,4 +1,4 @@
-"""Building a pack, in parallel."""
+"""Builds a pack: workers encode the samples, and this process writes them in order."""
 
 import contextlib
 import errno
@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -29,21 +29,39 @@ from lit_loaders.storage.cache_folder import digest
 from lit_loaders.storage.paths import common_folder
 from lit_loaders.version import __version__
 
-_BATCH_ROWS, _BATCH_BYTES = 256, 32 << 20
+# A record batch is written as soon as it reaches either limit.
+_BATCH_ROWS = 256
+_BATCH_BYTES = 32 << 20
+# The size of a pack is estimated from this many samples, and the estimate is raised by a margin.
 _PROBES = 16
-_HEADROOM = 16 << 20
-_UNREAD = (
-    "--skip-bad leaves out damaged images, but not files that cannot be read, since that may pass. "
-    "Restore the file, or take it out of the data, and run again."
-)
+_SIZE_MARGIN = 1.1
+_MAX_HEADROOM_BYTES = 16 << 20
+_DISK_FULL_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class PackedSample(NamedTuple):
+    """One sample as a pack stores it, with at most one notice from decoding it."""
+
+    image: bytes
+    label: np.ndarray
+    notices: Sequence[Notice] = ()
 
 
 @dataclass(frozen=True)
 class PackContents:
-    """What goes into a pack. Called with an index, it gives that sample's stored bytes, label and warning.
+    """The data that goes into a pack. Calling it with an index loads and encodes that sample.
 
-    `stamp` changes when the samples' bytes do, and `columns` holds splits and groups. A pack has a number for
-    every class of a multi-label row, so a cache leaves those labels with the source.
+    Attributes:
+        samples: The samples to store.
+        encoding: The form in which their images are stored.
+        stamp: A string that changes when the samples' bytes do.
+        classes: The class names, if they are known.
+        heads: The class names of each head, if the labels have several.
+        fingerprint: The fingerprint that the pack reports as a source. None makes it compute its own.
+        columns: Further columns with a value for each sample, such as "split" and "group".
+        origin: The name of the cached source, for `lit-loaders cache list`.
+        stores_labels: False leaves the labels with the source. A cache does that for sparse multi-label targets,
+            since a pack would store a number for every class of every row.
     """
 
     samples: ConcatSource
@@ -56,56 +74,89 @@ class PackContents:
     origin: str = ""
     stores_labels: bool = True
 
-    def __call__(self, index: int) -> tuple[bytes, Any, Sequence[Notice]]:
-        part = self.samples.locate(index)[0]
+    def __call__(self, index: int) -> PackedSample:
+        part, _ = self.samples.locate(index)
         if part.runs_user_code:
             seed_globals(derive("pack", index))
         item = self.samples[index]
-        if not (part.traits.reads_labels or is_sample(item, self.encoding.decode.channels)):
+        if not part.traits.reads_labels and not is_sample(item, self.encoding.decode.channels):
             raise SetupError(
                 f"a pack holds (image, label) pairs with unconverted images, not this {type(item).__name__}"
             )
-        lazy = open_image(item[0], self.encoding.decode)
-        label = self._plain(item[1] if self.stores_labels else None)
-        return self.encoding(item[0], lazy), label, lazy.notices[:1]
+        image = item[0]
+        lazy = open_image(image, self.encoding.decode)
+        label = item[1] if self.stores_labels else None
+        stored_label = self._label_as_array(label)
+        stored_image = self.encoding(image, lazy)
+        return PackedSample(stored_image, stored_label, lazy.notices[:1])
 
-    def _plain(self, label: Any) -> np.ndarray:
+    def header(self) -> layout.PackHeader:
+        return layout.PackHeader(
+            samples=len(self.samples),
+            classes=self.classes,
+            heads=self.heads,
+            fingerprint=self.fingerprint,
+            origin=self.origin,
+            settings=repr(self.encoding),
+            build=digest(self.stamp, self.samples.fingerprint, __version__, pa.__version__, self.stores_labels),
+            version=layout.VERSION,
+        )
+
+    def _label_as_array(self, label: Any) -> np.ndarray:
+        """A label as a scalar, a vector, or a structured scalar with a field for each head."""
         if isinstance(label, dict) and self.heads:
-            return np.array(tuple(label.values()), [(head, value.dtype) for head, value in label.items()])
-        if isinstance(label, str) and label in (self.classes or ()):
-            label = (self.classes or []).index(label)
-        value = np.asarray(UNLABELLED if label is None else label)
-        if value.dtype.kind not in "iufb" or value.ndim > 1:
+            dtype = [(head, value.dtype) for head, value in label.items()]
+            return np.array(tuple(label.values()), dtype)
+        if label is None:
+            label = UNLABELLED
+        elif isinstance(label, str) and self.classes and label in self.classes:
+            label = self.classes.index(label)
+        array = np.asarray(label)
+        is_numeric = array.dtype.kind in "iufb"
+        if not is_numeric or array.ndim > 1:
             raise SetupError(f"a pack holds numbers or vectors as labels, not {label!r}")
-        return value.astype(np.int64) if value.dtype.kind in "iu" and not value.ndim else value
+        is_class_index = array.dtype.kind in "iu" and array.ndim == 0
+        if is_class_index:
+            return array.astype(np.int64)
+        return array
+
+
+@dataclass(frozen=True)
+class _Build:
+    """One run of `build_pack`: its arguments, and the writer of its pack."""
+
+    contents: PackContents
+    writer: PackWriter
+    workers: int
+    new_pool: Callable[[], Pool]
+    skip: bool
+    is_cache: bool
 
 
 def build_pack(
     contents: PackContents, path: Path, workers: int, new_pool: Callable[[], Pool], skip: bool, is_cache: bool = False
 ) -> None:
-    """Writes a pack, or finishes a draft. With `skip`, a bad sample is stored empty.
+    """Writes a pack, or finishes the draft that an earlier build left.
 
-    A failure to read may pass, so it is skipped only in a cache, which goes back to the source for an empty sample.
+    Args:
+        contents: The samples, and how to store them.
+        path: The file to write.
+        workers: The number of worker processes.
+        new_pool: Makes a pool for those workers.
+        skip: Whether a damaged sample is stored empty, instead of raising an error.
+        is_cache: Whether `skip` also covers files that cannot be read. Such a failure may be transient, and only a
+            cache goes back to the source for an empty sample.
     """
-    facts = {
-        "samples": len(contents.samples),
-        "classes": contents.classes,
-        "heads": contents.heads,
-        "fingerprint": contents.fingerprint,
-        "origin": contents.origin,
-        "settings": repr(contents.encoding),
-        "build": digest(
-            contents.stamp, contents.samples.fingerprint, __version__, pa.__version__, contents.stores_labels
-        ),
-    }
-    writer = PackWriter(path, facts)
+    writer = PackWriter(path, contents.header())
+    build = _Build(contents, writer, workers, new_pool, skip, is_cache)
     try:
         with preserved_globals():
-            blank = _probe(contents, writer, workers, new_pool())
-            _fill(contents, writer, blank, workers, new_pool(), skip, is_cache)
+            probes = _probe(build)
+            _check_free_space(build, probes)
+            _fill(build, _blank_label_like(probes[0].label))
         writer.finish()
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno not in _DISK_FULL_ERRNOS:
             raise
         raise OSError(
             error.errno,
@@ -113,88 +164,130 @@ def build_pack(
             "again; the build goes on where it stopped. LIT_LOADERS_CACHE moves the cache, and max_side shrinks a pack",
         ) from None
     finally:
-        writer.abandon()
-        if not writer.rows:
-            writer.draft.unlink(missing_ok=True)
-
-
-def _probe(contents: PackContents, writer: PackWriter, workers: int, pool: Pool) -> np.ndarray:
-    """Checks the free space on a few samples spread over the data. Returns the label for a bad sample."""
-    count = len(contents.samples)
-    picks = np.linspace(0, count - 1, min(count, _PROBES)).astype(int).tolist()
-    name = contents.samples.name
-    results = list(
-        map_samples(_Picked(contents, picks), range(len(picks)), lambda row: name(picks[row]), workers, pool)
-    )
-    readable = [result for result in results if not isinstance(result, Failure)]
-    if not readable:
-        raise results[0].error(name(picks[0]))
-    needed = int(np.mean([len(image) for image, _, _ in readable]) * (count - writer.rows) * 1.1)
-    free = shutil.disk_usage(writer.path.parent).free
-    if needed + min(needed, _HEADROOM) > free:
-        raise OSError(
-            errno.ENOSPC, f"it needs about {needed / 1e6:,.1f} MB, and {free / 1e6:,.1f} MB of space are free"
-        )
-    blank: np.ndarray = np.zeros_like(readable[0][1])
-    return blank - 1 if blank.dtype.kind == "i" and not blank.ndim else blank
+        writer.close()
 
 
 @dataclass(frozen=True)
-class _Picked:
-    """The contents of a pack at a few chosen indices."""
+class _Probes:
+    """The samples at a few chosen indices, numbered from 0, since `map_samples` takes only a range."""
 
     contents: PackContents
-    picks: list[int]
+    indices: list[int]
 
-    def __call__(self, row: int) -> Any:
-        return self.contents(self.picks[row])
+    def __call__(self, number: int) -> PackedSample:
+        return self.contents(self.indices[number])
+
+    def name(self, number: int) -> str:
+        return self.contents.samples.name(self.indices[number])
 
 
-def _fill(
-    contents: PackContents, writer: PackWriter, blank: np.ndarray, workers: int, pool: Pool, skip: bool, is_cache: bool
-) -> None:
-    samples, remaining = contents.samples, range(writer.rows, len(contents.samples))
-    results = map_samples(contents, remaining, samples.name, workers, pool)
-    images: list[bytes] = []
-    labels: list[np.ndarray] = []
-    size = 0
+def _probe(build: _Build) -> list[PackedSample]:
+    """Encodes a few samples that are spread over the data. It leaves out bad ones, and raises if all are bad."""
+    num_samples = len(build.contents.samples)
+    indices = np.linspace(0, num_samples - 1, min(num_samples, _PROBES)).astype(int).tolist()
+    probes = _Probes(build.contents, indices)
+    results = list(map_samples(probes, range(len(indices)), probes.name, build.workers, build.new_pool()))
+    readable = [result for result in results if not isinstance(result, Failure)]
+    if not readable:
+        raise results[0].error(probes.name(0))
+    return readable
+
+
+def _check_free_space(build: _Build, probes: list[PackedSample]) -> None:
+    mean_bytes = np.mean([len(probe.image) for probe in probes])
+    samples_left = len(build.contents.samples) - build.writer.rows
+    needed = int(mean_bytes * samples_left * _SIZE_MARGIN)
+    headroom = min(needed, _MAX_HEADROOM_BYTES)
+    free = shutil.disk_usage(build.writer.path.parent).free
+    if needed + headroom > free:
+        raise OSError(
+            errno.ENOSPC, f"it needs about {needed / 1e6:,.1f} MB, and {free / 1e6:,.1f} MB of space are free"
+        )
+
+
+def _blank_label_like(label: np.ndarray) -> np.ndarray:
+    """A stand-in for an unknown label: UNLABELLED for a class index, and zeros for any other label."""
+    is_class_index = label.dtype.kind == "i" and label.ndim == 0
+    if is_class_index:
+        return np.full_like(label, UNLABELLED)
+    return np.zeros_like(label)
+
+
+def _fill(build: _Build, blank_label: np.ndarray) -> None:
+    """Writes the samples that the draft lacks. Every label must have the shape and dtype of `blank_label`."""
+    contents = build.contents
+    writer = build.writer
+    samples = contents.samples
+    remaining = range(writer.rows, len(samples))
+    results = map_samples(contents, remaining, samples.name, build.workers, build.new_pool())
     notifier = Notifier()
+    pending: list[PackedSample] = []
+    pending_bytes = 0
     with contextlib.closing(with_progress(results, "Packing", len(samples), writer.rows)) as progress:
-        for index, result in zip(remaining, progress, strict=True):
-            if isinstance(result, Failure):
-                if not skip or result.fatal or not (result.permanent or is_cache):
-                    advice = _UNREAD if skip and not result.fatal else "The pack's build goes on from here next time."
-                    raise result.error(samples.name(index), advice)
-                Notice.logged(
-                    "sample-skipped", f"Skipped {samples.name(index)} while packing: {result.summary}."
-                ).emit()
-                targets = samples.stored_targets
-                known = contents.stores_labels and targets.kind not in (TargetKind.NONE, TargetKind.NAMES)
-                result = b"", np.asarray(targets.rows[index], blank.dtype) if known else blank, ()
-            image, label, notices = result
-            if (label.shape, label.dtype) != (blank.shape, blank.dtype):
-                raise DataError(f"{samples.name(index)} has the label {label!r}, unlike others such as {blank!r}.")
-            for notice in notices:
+        for index, sample in zip(remaining, progress, strict=True):
+            if isinstance(sample, Failure):
+                _skip_or_raise(build, index, sample)
+                sample = PackedSample(b"", _label_of_skipped(contents, index, blank_label))
+            label = sample.label
+            if label.shape != blank_label.shape or label.dtype != blank_label.dtype:
+                name = samples.name(index)
+                raise DataError(f"{name} has the label {label!r}, unlike others such as {blank_label!r}.")
+            for notice in sample.notices:
                 notifier.show(notice, samples.name(index))
-            images.append(image)
-            labels.append(label)
-            size += len(image)
-            if len(images) == _BATCH_ROWS or size >= _BATCH_BYTES or index == remaining[-1]:
-                writer.write(_record_batch(contents, range(writer.rows, index + 1), images, labels))
-                images, labels, size = [], [], 0
+
+            pending.append(sample)
+            pending_bytes += len(sample.image)
+            if len(pending) == _BATCH_ROWS or pending_bytes >= _BATCH_BYTES or index == remaining[-1]:
+                writer.write(_record_batch(contents, range(writer.rows, index + 1), pending))
+                pending = []
+                pending_bytes = 0
 
 
-def _record_batch(contents: PackContents, rows: range, images: list[bytes], labels: list[np.ndarray]) -> Any:
-    parts = contents.samples.parts
-    root = common_folder([f"{getattr(part.source, 'root', '')}/" for part in parts])
-    names = [contents.samples.name(index) for index in rows]
-    names = [name.removeprefix(root + "/") if root else name for name in names]
-    return pa.record_batch(
-        {
-            "image": pa.array(images, pa.large_binary()),
-            "label": layout.to_arrow(np.stack(labels)),
-            "name": pa.array([name.encode(errors="backslashreplace").decode() for name in names], pa.string()),
-            "checksum": pa.array(map(layout.checksum, images), pa.uint64()),
-        }
-        | {name: pa.array(values[rows.start : rows.stop]) for name, values in contents.columns.items()}
-    )
+def _skip_or_raise(build: _Build, index: int, failure: Failure) -> None:
+    """Logs that a bad sample is skipped, or raises its error if it may not be."""
+    name = build.contents.samples.name(index)
+    if not build.skip or failure.fatal:
+        raise failure.error(name, "The next build of the pack resumes here.")
+    if not failure.permanent and not build.is_cache:
+        advice = (
+            "--skip-bad leaves out damaged images, but not files that cannot be read, since that may be temporary. "
+            "Restore the file, or take it out of the data, and run again."
+        )
+        raise failure.error(name, advice)
+    Notice.logged("sample-skipped", f"Skipped {name} while packing: {failure.summary}.").emit()
+
+
+def _label_of_skipped(contents: PackContents, index: int, blank_label: np.ndarray) -> np.ndarray:
+    """The label of a sample that could not be loaded, if the source lists it as a number. Otherwise the blank one."""
+    targets = contents.samples.stored_targets
+    if not contents.stores_labels or targets.kind in (TargetKind.NONE, TargetKind.NAMES):
+        return blank_label
+    return np.asarray(targets.rows[index], blank_label.dtype)
+
+
+def _record_batch(contents: PackContents, rows: range, samples: list[PackedSample]) -> Any:
+    """The Arrow record batch of some consecutive samples, whose indices are `rows`."""
+    images = [sample.image for sample in samples]
+    labels = np.stack([sample.label for sample in samples])
+    columns = {
+        "image": pa.array(images, pa.large_binary()),
+        "label": layout.to_arrow(labels),
+        "name": pa.array(_stored_names(contents.samples, rows), pa.string()),
+        "checksum": pa.array(map(layout.image_checksum, images), pa.uint64()),
+    }
+    for name, values in contents.columns.items():
+        columns[name] = pa.array(values[rows.start : rows.stop])
+    return pa.record_batch(columns)
+
+
+def _stored_names(samples: ConcatSource, rows: range) -> list[str]:
+    """The names of some samples, relative to the folder that holds all sources."""
+    roots = [getattr(part.source, "root", "") for part in samples.parts]
+    common_root = common_folder([f"{root}/" for root in roots])
+    prefix = f"{common_root}/" if common_root else ""
+    names = []
+    for index in rows:
+        name = samples.name(index).removeprefix(prefix)
+        # Arrow takes only valid UTF-8, which a file's name need not be.
+        names.append(name.encode(errors="backslashreplace").decode())
+    return names

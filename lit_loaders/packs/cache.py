@@ -1,4 +1,4 @@
-"""The cache: a pack stands in for each source. It is built once on a node, and again when the source changes."""
+"""The cache, in which a pack stands in for each source. It is built once on a node, and again if the source changes."""
 
 import contextlib
 import dataclasses
@@ -31,11 +31,12 @@ from lit_loaders.sources.samples import ConcatSource, SourceSubset
 from lit_loaders.storage import cache_folder
 from lit_loaders.transforms.pipeline import Pipeline
 
+# The number of samples on which a user's reader is run, to notice a change in its results.
 _READER_PROBES = 5
 
 
 class CachedSource(PackSource):
-    """A pack in the cache. A sample that could not be read for the build is read from its source each time."""
+    """A pack in the cache. A sample that the build could not read is read from the original source each time."""
 
     def __init__(self, path: Path, contents: PackContents) -> None:
         super().__init__(path)
@@ -47,18 +48,27 @@ class CachedSource(PackSource):
         if self.has_image(index):
             return super().__getitem__(index)
         with preserved_globals():
-            image, label, _ = self._contents(index)
-        if label.dtype.names or not self._contents.stores_labels:
-            return memoryview(image), self.label(index)
-        return memoryview(image), label if label.ndim else label.item()
+            sample = self._contents(index)
+        image = memoryview(sample.image)
+        has_heads = bool(sample.label.dtype.names)
+        if has_heads or not self._contents.stores_labels:
+            return image, self.label(index)
+        if sample.label.ndim == 0:
+            return image, sample.label.item()
+        return image, sample.label
 
 
 @dataclass(frozen=True)
 class Cache:
-    """The builder and finder of the packs behind `cache=`.
+    """Finds or builds the packs behind `cache=`.
 
-    Stamping a source asks for the size and times of every file, so the results are kept in `stamps`, whose owner
-    decides when to look again.
+    Attributes:
+        options: The user's `cache` argument.
+        workers: The number of worker processes that build a pack.
+        new_pool: Makes a pool for those workers.
+        skip: Whether a build skips bad samples.
+        stamps: The content stamp of each source. Computing one asks for the size and times of every file, so they
+            are kept in this mapping, whose owner decides when to clear it.
     """
 
     options: CacheOptions
@@ -68,100 +78,158 @@ class Cache:
     stamps: MutableMapping[SourceTraits, str | None] = field(default_factory=dict)
 
     def apply(self, samples: ConcatSource, pipeline: Pipeline, label: str) -> tuple[ConcatSource, Pipeline]:
-        """The samples and transform that read from packs. `label` tells apart Datasets that share the user's key."""
-        encoding = Encoding(dataclasses.replace(self.options, key=None), pipeline.decode)
-        if any(part.runs_own_transform for part in samples.parts):  # that comes first, and takes RGB
-            encoding = dataclasses.replace(encoding, decode=dataclasses.replace(pipeline.decode, channels=3))
+        """The same samples, read from packs, and the part of the pipeline that still has to run on them.
+
+        `label` names the data set, so that Datasets with the same user's key get different packs.
+        """
+        options = dataclasses.replace(self.options, key=None)
+        if any(part.runs_own_transform for part in samples.parts):
+            # A Dataset's own transform runs before the pipeline, and takes RGB.
+            encoding = Encoding(options, dataclasses.replace(pipeline.decode, channels=3))
         elif pipeline.crop is not None and pipeline.is_fixed:
+            # The crop gives the same pixels in every epoch, so the pack stores those.
             crop = dataclasses.replace(pipeline.crop, size=pipeline.views[0].size(0))
-            encoding, pipeline = Encoding(CacheOptions("raw"), pipeline.decode, crop), pipeline.after_cache()
-        parts = [self._cached(part, encoding, f"{label}/{number}") for number, part in enumerate(samples.parts)]
+            encoding = Encoding(CacheOptions("raw"), pipeline.decode, crop)
+            pipeline = pipeline.after_cache()
+        else:
+            encoding = Encoding(options, pipeline.decode)
+        parts = [self._with_pack(part, encoding, f"{label}/{number}") for number, part in enumerate(samples.parts)]
         return ConcatSource(parts), pipeline.without_reader()
 
-    def _cached(self, part: SourceSubset, encoding: Encoding, label: str) -> SourceSubset:
-        if not len(part):
+    def stamp(self, part: SourceSubset, label: str, decode: DecodeOptions) -> str:
+        """A string that changes when the samples' bytes may have, or when the user's reader decodes them otherwise."""
+        source_stamp = self._source_stamp(part, label)
+        if decode.reader is None:
+            return source_stamp
+        reader_stamp = _reader_stamp(ConcatSource([part]), decode)
+        return cache_folder.digest(source_stamp, reader_stamp)
+
+    def _with_pack(self, part: SourceSubset, encoding: Encoding, label: str) -> SourceSubset:
+        """A copy of `part` that reads from a pack."""
+        if len(part) == 0:
             return part
-        finished = encoding.crop is not None
-        # Folds and hold-outs of one source share its pack.
-        original = SourceSubset(part.unwrapped, part.rows if finished else None)
-        stamp, origin = self.stamp(original, label, encoding.decode), original.origin
-        # A source on disk replaces its outdated packs. Others have no lasting name to go by.
-        identity: list[object] = [origin, original.fingerprint() if original.rows is not None else None]
-        if not (os.path.isabs(origin) or "://" in origin):
-            identity += [stamp, original.fingerprint()]
-        elif original.traits.variant:
-            identity.append(original.traits.variant)
-        stem = cache_folder.entry("packs", layout.VERSION, identity, repr(encoding))
-        path = stem.with_name(f"{stem.name}-{cache_folder.digest(stamp, original.fingerprint())[:16]}.arrow")
-        heads = part.traits.heads
-        is_sparse = original.source_targets.is_sparse and not original.runs_user_code
+        is_cropped = encoding.crop is not None
+        # Without a crop, the pack holds the whole source, so that its folds and hold-outs share one pack.
+        packed_rows = part.rows if is_cropped else None
+        original = SourceSubset(part.unwrapped, packed_rows)
+        stamp = self.stamp(original, label, encoding.decode)
+        stem = cache_folder.entry("packs", layout.VERSION, _identity(original, stamp), repr(encoding))
+        build_name = cache_folder.digest(stamp, original.fingerprint())[:16]
+        path = stem.with_name(f"{stem.name}-{build_name}.arrow")
+        keeps_sparse_labels = original.source_targets.is_sparse and not original.runs_user_code
         contents = PackContents(
-            ConcatSource([original]), encoding, stamp, part.source_classes, heads, None, {}, origin, not is_sparse
+            samples=ConcatSource([original]),
+            encoding=encoding,
+            stamp=stamp,
+            classes=part.source_classes,
+            heads=part.traits.heads,
+            fingerprint=None,
+            columns={},
+            origin=original.origin,
+            stores_labels=not keeps_sparse_labels,
         )
-        with contextlib.nullcontext() if path.exists() else cache_folder.locked(stem):
-            if not path.exists():
-                for outdated in cache_folder.versions(stem):
-                    if not outdated.name.startswith(path.name):
-                        with contextlib.suppress(OSError):  # Windows keeps a file that a job has mapped
-                            outdated.unlink()
-                build_pack(contents, path, self.workers, self.new_pool, self.skip, is_cache=True)
+        pack = self._open_or_build(contents, stem, path)
+        return dataclasses.replace(part, pack=pack, finished=is_cropped)
+
+    def _open_or_build(self, contents: PackContents, stem: Path, path: Path) -> CachedSource:
+        """Opens the pack at `path`, in the cache entry `stem`. A missing or damaged pack is built first."""
+        if not path.exists():
+            with cache_folder.locked(stem):
+                if not path.exists():  # a process that had the lock before this one may have built it
+                    _remove_other_builds(stem, path)
+                    self._build(contents, path)
         try:
-            pack = CachedSource(path, contents)
+            return CachedSource(path, contents)
         except DataError as error:
             Notice.logged("cache-rebuilt", f"{error} It is a cache, so it is built again.").emit()
             with cache_folder.locked(stem):
-                build_pack(contents, path, self.workers, self.new_pool, self.skip, is_cache=True)
-            pack = CachedSource(path, contents)
-        return dataclasses.replace(part, pack=pack, finished=finished)
+                self._build(contents, path)
+            return CachedSource(path, contents)
 
-    def stamp(self, part: SourceSubset, label: str, decode: DecodeOptions) -> str:
-        """A text that changes when the bytes of the source's samples may have, or what a reader makes of them."""
-        stamp = self._source_stamp(part, label)
-        return (
-            stamp if decode.reader is None else cache_folder.digest(stamp, _reader_stamp(ConcatSource([part]), decode))
-        )
+    def _build(self, contents: PackContents, path: Path) -> None:
+        build_pack(contents, path, self.workers, self.new_pool, skip=self.skip, is_cache=True)
 
     def _source_stamp(self, part: SourceSubset, label: str) -> str:
-        key, own = self.options.key, None if part.runs_user_code else self._content_stamp(part.traits)
-        if own or key:
-            return cache_folder.digest(own or label, key)
+        """The cheapest stamp that a source allows: its own or the user's key, a fingerprint, or a hash of its data."""
+        content_stamp = None if part.runs_user_code else self._content_stamp(part.traits)
+        if content_stamp or self.options.key:
+            return cache_folder.digest(content_stamp or label, self.options.key)
         if part.traits.is_opaque:
             raise UsageError(
                 f"Caching the Dataset {part.origin} would freeze any augmentation in it, and changes to it cannot be "
                 "noticed. If it has none, pass cache={'key': 'v1'}, and a new key whenever it changes."
             )
-        # The fingerprint of one of our sources covers its names and labels alone.
-        fingerprint = None if part.traits.reads_labels else part.source_fingerprint()
-        if fingerprint:
-            return fingerprint
-        samples = ConcatSource([part])
-        digests = map_samples(_Digest(samples), range(len(samples)), samples.name, self.workers, self.new_pool())
-        return cache_folder.digest([None if isinstance(found, Failure) else found for found in digests])
+        # Only a user's fingerprint will do. That of one of our sources covers just its names and labels.
+        if not part.traits.reads_labels:
+            fingerprint = part.source_fingerprint()
+            if fingerprint:
+                return fingerprint
+        return self._hash_every_sample(ConcatSource([part]))
 
     def _content_stamp(self, traits: SourceTraits) -> str | None:
+        # Samples in memory can change at any time, so their stamp is never reused.
         if traits.in_memory or traits not in self.stamps:
             self.stamps[traits] = traits.content_stamp()
         return self.stamps[traits]
 
+    def _hash_every_sample(self, samples: ConcatSource) -> str:
+        results = map_samples(_SampleHasher(samples), range(len(samples)), samples.name, self.workers, self.new_pool())
+        hashes: list[int | None] = []
+        for result in results:
+            if isinstance(result, Failure):
+                hashes.append(None)
+            else:
+                hashes.append(result)
+        return cache_folder.digest(hashes)
+
+
+def _identity(original: SourceSubset, stamp: str) -> list[object]:
+    """The part of a cache key that names a source. A new pack replaces the older ones that have the same key.
+
+    A path or URL names a source even after its data changes. Other sources have no such name, so their stamp is
+    part of the key, and their older packs stay.
+    """
+    origin = original.origin
+    subset_fingerprint = None if original.rows is None else original.fingerprint()
+    identity: list[object] = [origin, subset_fingerprint]
+    is_path_or_url = os.path.isabs(origin) or "://" in origin
+    if not is_path_or_url:
+        identity += [stamp, original.fingerprint()]
+    elif original.traits.variant:
+        identity.append(original.traits.variant)
+    return identity
+
+
+def _remove_other_builds(stem: Path, path: Path) -> None:
+    """Deletes an entry's outdated packs and drafts. The draft of the pack at `path` stays."""
+    for data_file in cache_folder.data_files(stem):
+        if not data_file.name.startswith(path.name):
+            with contextlib.suppress(OSError):  # Windows keeps a file that a job has mapped
+                data_file.unlink()
+
 
 def _reader_stamp(samples: ConcatSource, decode: DecodeOptions) -> list[object]:
-    """A reader's code, and its results for a few samples. Those also show changes to what it calls or refers to."""
-    found: list[object] = []
+    """A reader's code, and digests of its results for a few samples, which also show changes in the code it calls."""
+    stamp: list[object] = []
     with contextlib.suppress(OSError, TypeError):  # it has no source file
-        found.append(inspect.getsource(decode.reader))  # type: ignore[arg-type]
-    for index in np.linspace(0, len(samples) - 1, _READER_PROBES).astype(int).tolist():
-        with contextlib.suppress(Exception), preserved_globals():  # the build will tell
-            found.append(array_digest(open_image(samples[index][0], decode).whole()))
-    return found
+        stamp.append(inspect.getsource(decode.reader))  # type: ignore[arg-type]
+    indices = np.linspace(0, len(samples) - 1, _READER_PROBES).astype(int).tolist()
+    for index in indices:
+        with contextlib.suppress(Exception), preserved_globals():  # the build reports a bad sample
+            image = samples[index][0]
+            pixels = open_image(image, decode).whole()
+            stamp.append(array_digest(pixels))
+    return stamp
 
 
 @dataclass(frozen=True)
-class _Digest:
-    """A function from an index to a hash of that sample, for a source that cannot say whether it has changed."""
+class _SampleHasher:
+    """A picklable function from an index to a hash of that sample's image and label."""
 
     samples: ConcatSource
 
     def __call__(self, index: int) -> int:
         image, label = self.samples[index]
         data = image if isinstance(image, Buffer) else np.asarray(image).tobytes()
-        return xxhash.xxh3_64_intdigest(data, seed=xxhash.xxh3_64_intdigest(repr(label).encode()))
+        label_hash = xxhash.xxh3_64_intdigest(repr(label).encode())
+        return xxhash.xxh3_64_intdigest(data, seed=label_hash)

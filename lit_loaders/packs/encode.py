@@ -1,11 +1,11 @@
-"""One sample in the form in which a pack stores it."""
+"""Encodes one image in the form in which a pack stores it."""
 
 import io
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from PIL import JpegImagePlugin
+from PIL import Image, JpegImagePlugin
 
 from lit_loaders._base.options import CacheOptions, DecodeOptions
 from lit_loaders.images.depth import is_deep
@@ -19,15 +19,22 @@ from lit_loaders.kernel.renderer import Resampling
 from lit_loaders.transforms.base import Crop
 from lit_loaders.transforms.resize import resample
 
-_QUALITY_WHEN_RESIZED = 90
-_SUBSAMPLED = 2
+_QUALITY_OF_SHRUNK_JPEG = 90
+_SUBSAMPLING_420 = 2  # Pillow's number for chroma at half the width and height
+_UPRIGHT = 1  # the EXIF orientation that needs no turning
+_PNG_AND_WEBP_MAGICS = (b"\x89PNG", b"RIFF")
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """The way in which a pack stores images. With a `crop`, whose size must be set, it stores the cropped pixels.
+    """The way in which a pack stores images. Calling it encodes one image.
 
     Its repr is part of cache keys and of packs, so the class and its fields keep their names.
+
+    Attributes:
+        cache: The mode, the longest side and the JPEG quality.
+        decode: The options for decoding the original.
+        crop: A crop whose size is set. With one, the pack stores the cropped pixels, and `cache` is not used.
     """
 
     cache: CacheOptions
@@ -35,46 +42,92 @@ class Encoding:
     crop: Crop | None = None
 
     def __call__(self, image: Any, lazy: LazyImage | None = None) -> bytes:
-        """Encodes what a source returned. `lazy` is the same image, if it has been opened already."""
-        lazy, cache = lazy or open_image(image, self.decode), self.cache
+        """Encodes an image as a source returned it. `lazy` is the same image, if it has been opened already."""
+        if lazy is None:
+            lazy = open_image(image, self.decode)
         if self.crop is not None:
-            assert isinstance(self.crop.size, tuple)
-            pixels = np.empty((*self.crop.size, self.decode.channels), np.uint8)
-            self.crop.render(lazy, 0, pixels)
+            return encode_raw(_cropped(lazy, self.crop, self.decode.channels))
+
+        # Bytes in a usual image format, as opposed to pixels or the input of a user's reader.
+        is_image_file = isinstance(image, Buffer) and self.decode.reader is None
+        max_side = self.cache.max_side
+        quality = self.cache.quality
+        if max_side is not None and max(lazy.height, lazy.width) > max_side:
+            if not quality and is_image_file and image[: len(START)] == START:
+                quality = _QUALITY_OF_SHRUNK_JPEG
+            return self._encode_pixels(_shrunk(lazy, max_side), quality, is_image_file=is_image_file)
+
+        if self.cache.mode == "disk" and is_image_file and quality is None:
+            kept = self._without_loss(image, lazy)
+            if kept:
+                return kept
+        return self._encode_pixels(lazy.whole(), quality, is_image_file=is_image_file)
+
+    def _encode_pixels(self, pixels: Array, quality: int | None, *, is_image_file: bool) -> bytes:
+        """Pixels as a tiled JPEG if there is a `quality`, as a PNG if they came from a file, and otherwise raw."""
+        is_grey_or_rgb = pixels.shape[2] in (1, 3)
+        if self.cache.mode == "raw" or not is_grey_or_rgb:
             return encode_raw(pixels)
-        encoded = isinstance(image, Buffer) and self.decode.reader is None
-        too_large = cache.max_side is not None and max(lazy.height, lazy.width) > cache.max_side
-        as_it_is = cache.mode == "disk" and encoded and not too_large and cache.quality is None
-        if as_it_is and (kept := self._without_loss(image, lazy)):
-            return kept
-        pixels = _capped(lazy, cache.max_side) if cache.max_side and too_large else lazy.whole()
-        quality = cache.quality or (_QUALITY_WHEN_RESIZED if too_large and encoded and image[:2] == START else None)
-        if cache.mode == "raw" or not (encoded or quality) or pixels.shape[2] not in (1, 3):
-            return encode_raw(pixels)
-        if quality and (tiled := encode_tiled(to_pil(pixels), 1, _SUBSAMPLED, quality=quality, optimize=True)):
-            return tiled
-        stream = io.BytesIO()
-        to_pil(pixels).save(stream, "PNG", compress_level=1)
-        return stream.getvalue()
+        if quality:
+            tiled = encode_tiled(to_pil(pixels), _UPRIGHT, _SUBSAMPLING_420, quality=quality, optimize=True)
+            return tiled or _encode_png(pixels)
+        if is_image_file:
+            return _encode_png(pixels)
+        return encode_raw(pixels)
 
     def _without_loss(self, data: Buffer, lazy: LazyImage) -> bytes | None:
-        """Tiles, or the original where every reader would see the same pixels in it."""
+        """A JPEG in tiles, or the original bytes if all decode options give the same pixels for them. Else None."""
         if isinstance(lazy, TiledJpegImage):
             return bytes(data)
-        if not isinstance(lazy, JpegImage) and data[:4] not in (b"\x89PNG", b"RIFF"):
+        is_jpeg = isinstance(lazy, JpegImage)
+        if not is_jpeg and data[:4] not in _PNG_AND_WEBP_MAGICS:
             return None
         with opened(data, self.decode) as image:
-            if isinstance(image, JpegImagePlugin.JpegImageFile) and isinstance(lazy, JpegImage):
-                orientation = read_header(data).orientation or 1
-                tiled = retile(data, image, orientation if self.decode.exif_orientation else 1)
-                return tiled or (bytes(data) if orientation == 1 else None)
-            plain = image.mode in ("RGB", "L") and not image.has_transparency_data and not is_deep(image, data)
-            return bytes(data) if plain and image.format in ("PNG", "WEBP") and orientation_of(image) == 1 else None
+            if is_jpeg and isinstance(image, JpegImagePlugin.JpegImageFile):
+                return self._jpeg_without_loss(data, image)
+            if _is_plain_png_or_webp(data, image):
+                return bytes(data)
+        return None
+
+    def _jpeg_without_loss(self, data: Buffer, image: JpegImagePlugin.JpegImageFile) -> bytes | None:
+        orientation = read_header(data).orientation or _UPRIGHT
+        applied_orientation = orientation if self.decode.exif_orientation else _UPRIGHT
+        tiled = retile(data, image, applied_orientation)
+        if tiled:
+            return tiled
+        if orientation == _UPRIGHT:
+            return bytes(data)
+        return None
 
 
-def _capped(lazy: LazyImage, max_side: int) -> Array:
+def _is_plain_png_or_webp(data: Buffer, image: Image.Image) -> bool:
+    """Whether the image is an upright, opaque PNG or WebP with 8 bits of grey or RGB."""
+    if image.mode not in ("RGB", "L") or image.has_transparency_data or is_deep(image, data):
+        return False
+    return image.format in ("PNG", "WEBP") and orientation_of(image) == _UPRIGHT
+
+
+def _encode_png(pixels: Array) -> bytes:
+    stream = io.BytesIO()
+    to_pil(pixels).save(stream, "PNG", compress_level=1)
+    return stream.getvalue()
+
+
+def _cropped(lazy: LazyImage, crop: Crop, channels: int) -> Array:
+    assert isinstance(crop.size, tuple)
+    pixels = np.empty((*crop.size, channels), np.uint8)
+    seed = 0  # only crops that ignore their seed are cached
+    crop.render(lazy, seed, pixels)
+    return pixels
+
+
+def _shrunk(lazy: LazyImage, max_side: int) -> Array:
+    """The whole image, resized so that its longer side is `max_side`."""
     scale = max_side / max(lazy.height, lazy.width)
-    whole, size = lazy.whole(), (max(1, round(lazy.height * scale)), max(1, round(lazy.width * scale)))
-    pixels = np.empty((*size, whole.shape[2]), np.uint8)
-    resample(DecodedImage(whole), Resampling((0, 0, lazy.height, lazy.width), size, interpolation="bicubic"), pixels)
+    original = lazy.whole()
+    height = max(1, round(lazy.height * scale))
+    width = max(1, round(lazy.width * scale))
+    pixels = np.empty((height, width, original.shape[2]), np.uint8)
+    whole_box = (0, 0, lazy.height, lazy.width)
+    resample(DecodedImage(original), Resampling(whole_box, (height, width), interpolation="bicubic"), pixels)
     return pixels

@@ -1,10 +1,10 @@
-"""A pack as a source."""
+"""The source that reads a pack."""
 
 import contextlib
 import dataclasses
 import mmap
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,10 +25,21 @@ from lit_loaders.storage.saved_index import Index, saved_index
 from lit_loaders.storage.stamps import FileVersion
 from lit_loaders.storage.strings import StringArray
 
+# The exceptions that reading a damaged pack can raise.
+_DAMAGE_ERRORS = (pa.ArrowException, OSError, ValueError, KeyError, TypeError, IndexError, AttributeError)
+# The files that hold a container's memory limit, under cgroups v2 and v1.
+_MEMORY_LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
 
 @dataclass(kw_only=True)
 class PackListing(Listing):
-    """The listing of a pack: the `bounds` of each image in the file, its checksum, and the original's fingerprint."""
+    """The listing of a pack.
+
+    Attributes:
+        bounds: The start and the end of each image in the file, as an N x 2 array.
+        checksums: The checksum of each image.
+        fingerprint: The original source's fingerprint, if the header has one.
+    """
 
     bounds: np.ndarray
     checksums: np.ndarray
@@ -39,35 +50,44 @@ class PackSource(NamedSource):
     """A source that reads a pack. Each image is checked against its checksum the first time that it is read."""
 
     concurrent_reads = False
-    has_fixed_classes = is_mapped = is_pack = True
+    has_fixed_classes = True
+    is_mapped = True
+    is_pack = True
     takes_hints = hasattr(mmap, "MADV_WILLNEED")
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.origin = self.root = as_location(path)
+        self.root = as_location(path)
+        self.origin = self.root
         if is_url(self.root):
             raise DataError(f"{self.root} is a pack, and packs are mapped into memory. Copy it to a local disk.")
         if not os.path.isfile(self.root):
             raise missing(self.root, Storage())
-        version = FileVersion(self.root)
-        index = saved_index(self.root, "pack", self._scan)
-        self.use_listing(index)
-        self._bounds = index.bounds
-        self._checksums = index.checksums
-        self._fingerprint = index.fingerprint
+        version = FileVersion(self.root)  # taken first, so that a change during the scan is noticed
+        listing = saved_index(self.root, "pack", self._scan)
+        self.use_listing(listing)
+        self._bounds = listing.bounds
+        self._checksums = listing.checksums
+        self._fingerprint = listing.fingerprint
         self._file = MappedFile(self.root, version)
         self._open()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_bytes", "_checked")}
+        state = self.__dict__.copy()
+        # These cannot be pickled, and `_open` makes them again.
+        del state["_bytes"]
+        del state["_checked"]
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._open()
 
     def __getitem__(self, index: int) -> tuple[memoryview, Any]:
-        image = self._bytes[self._bounds.item(index, 0) : self._bounds.item(index, 1)]
+        start = self._bounds.item(index, 0)
+        end = self._bounds.item(index, 1)
+        image = self._bytes[start:end]
         if not self._checked[index]:
-            if layout.checksum(image) != self._checksums.item(index):
+            if layout.image_checksum(image) != self._checksums.item(index):
                 raise SampleError(f"the pack {self.root} is damaged at this image. Delete the pack, and build it again")
             if not image:
                 raise SampleError("it could not be read when the pack was built")
@@ -75,29 +95,33 @@ class PackSource(NamedSource):
         return image, self.label(index)
 
     def has_image(self, index: int) -> bool:
+        """False for a sample that the build skipped, which is stored empty."""
         return bool(self._bounds.item(index, 1) > self._bounds.item(index, 0))
 
     def fingerprint(self) -> str:
-        """The fingerprint of the original source, so that a checkpoint made on that resumes on the pack."""
+        """The fingerprint of the original source, so that a checkpoint made on that source resumes on the pack."""
         return str(self._fingerprint or super().fingerprint())
 
     def content_stamp(self) -> str:
         return array_digest(self._checksums)
 
     def will_need(self, indices: Sequence[int]) -> None:
-        # What has been read once is still in memory, unless the pack is too large for that.
         for index in indices:
+            # An image that was read once is still in the page cache, unless the pack is too large for that.
             if self._exceeds_memory or not self._checked[index]:
-                self._file.advise("MADV_WILLNEED", self._bounds.item(index, 0), self._bounds.item(index, 1))
+                start = self._bounds.item(index, 0)
+                end = self._bounds.item(index, 1)
+                self._file.advise("MADV_WILLNEED", start, end)
 
     def check_unchanged(self) -> None:
         self._file.check_unchanged()
 
     def _open(self) -> None:
         self._bytes = self._file.array().data
-        self._checked = mmap.mmap(-1, len(self))  # forked workers share it
-        self._exceeds_memory = self._file.size > _memory() // 2
-        # The hints say exactly what is needed; the system's own guesses would read the neighbours too.
+        # A byte for each image, which is set once its checksum has matched. Forked workers share an anonymous map.
+        self._checked = mmap.mmap(-1, len(self))
+        self._exceeds_memory = self._file.size > _memory_limit() // 2
+        # `will_need` names exactly the pages to load. The system's own read-ahead would load their neighbours too.
         self._file.advise("MADV_RANDOM")
 
     def _scan(self, _: Path | None) -> PackListing:
@@ -105,34 +129,24 @@ class PackSource(NamedSource):
         index.watch(self.root)
         try:
             with pa.memory_map(self.root) as file:
-                whole = file.read_buffer()
-                reader = pa.ipc.open_file(whole, options=pa.ipc.IpcReadOptions(use_threads=False))
-                listing = _read_listing(reader, whole.address, layout.facts_of(self.root, reader.schema))
-        except DataError:
+                listing = _read_listing(self.root, file.read_buffer())
+        except DataError:  # it is a ValueError too, and has its own message
             raise
-        except (pa.ArrowException, OSError, ValueError, KeyError, TypeError, IndexError, AttributeError) as error:
+        except _DAMAGE_ERRORS as error:
             raise DataError(
                 f"{self.root} is not a whole pack: it is cut off or damaged ({error}). Build or copy it again."
             ) from None
         return dataclasses.replace(listing, watched=index.watched)
 
 
-def _read_listing(reader: Any, address: int, header: dict[str, Any]) -> PackListing:
-    pieces: dict[str, list[np.ndarray]] = {name: [] for name in reader.schema.names if name not in ("name", "image")}
-    bounds, batches = [], []
-    for number in range(reader.num_record_batches):
-        batch, metadata = reader.get_batch_with_custom_metadata(number)
-        if dict(metadata or {}) != layout.batch_checksum(batch):
-            raise ValueError(f"record batch {number} does not match its checksum")
-        offsets = layout.image_offsets(batch)
-        offsets = offsets + (batch.column("image").buffers()[2].address - address if offsets[-1] else 0)
-        bounds.append(np.stack([offsets[:-1], offsets[1:]], axis=1))
-        batches.append(batch)
-        for name, arrays in pieces.items():
-            column = batch.column(name)
-            arrays.append(np.array(column.to_pylist()) if name == "group" else layout.to_numpy(column))
-    columns = {name: np.concatenate(arrays) for name, arrays in pieces.items()}
-    names = StringArray.of(name for batch in batches for name in batch.column("name").to_pylist())
+def _read_listing(path: str, mapped_pack: Any) -> PackListing:
+    """Reads everything but the images from the Arrow buffer of a whole pack."""
+    reader = pa.ipc.open_file(mapped_pack, options=pa.ipc.IpcReadOptions(use_threads=False))
+    header = layout.header_of(path, reader.schema)
+    batches = _read_batches(reader)
+    bounds = [_image_bounds(batch, mapped_pack.address) for batch in batches]
+    columns = {name: _read_column(batches, name) for name in reader.schema.names if name not in ("name", "image")}
+    names = StringArray.of(_sample_names(batches))
     if len(names) != header["samples"]:
         raise ValueError(f"it has {len(names)} of {header['samples']} samples")
     return PackListing(
@@ -149,12 +163,45 @@ def _read_listing(reader: Any, address: int, header: dict[str, Any]) -> PackList
     )
 
 
-def _memory() -> int:
-    """The machine's memory, or the container's limit."""
+def _read_batches(reader: Any) -> list[Any]:
+    """All record batches, checked against their checksums. They are views of the mapped file."""
+    batches = []
+    for number in range(reader.num_record_batches):
+        batch, metadata = reader.get_batch_with_custom_metadata(number)
+        if not layout.is_batch_intact(batch, metadata):
+            raise ValueError(f"record batch {number} does not match its checksum")
+        batches.append(batch)
+    return batches
+
+
+def _image_bounds(batch: Any, pack_address: int) -> np.ndarray:
+    """The start and the end of each of a batch's images in the file, which is mapped at `pack_address`."""
+    offsets = layout.image_offsets(batch)
+    if offsets[-1]:  # if all images are empty, their buffer has no place in the file
+        _validity, _offsets, data = batch.column("image").buffers()
+        offsets = offsets + (data.address - pack_address)
+    return np.stack([offsets[:-1], offsets[1:]], axis=1)
+
+
+def _read_column(batches: list[Any], name: str) -> np.ndarray:
+    if name == "group":  # as numpy's own strings, since an index cannot hold Python objects
+        pieces = [np.array(batch.column(name).to_pylist()) for batch in batches]
+    else:
+        pieces = [layout.to_numpy(batch.column(name)) for batch in batches]
+    return np.concatenate(pieces)
+
+
+def _sample_names(batches: list[Any]) -> Iterator[str]:
+    for batch in batches:
+        yield from batch.column("name").to_pylist()
+
+
+def _memory_limit() -> int:
+    """The machine's memory in bytes, or the container's limit if that is lower. It is 0 where it is not known."""
     if not hasattr(os, "sysconf"):
         return 0
     limits = [os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE]
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    for path in _MEMORY_LIMIT_FILES:
+        with contextlib.suppress(OSError, ValueError):  # there is no such file, or it says "max"
+            limits.append(int(Path(path).read_text()))
     return min(limits)

@@ -1,4 +1,4 @@
-"""Writes a pack so that a killed build can go on, and is never taken for a whole one."""
+"""Writes a pack so that a killed build can resume, and is never taken for a finished one."""
 
 import contextlib
 import io
@@ -11,13 +11,23 @@ import pyarrow as pa
 
 from lit_loaders.packs import layout
 
+# The exceptions at the end of a draft, or at the point where it is cut off or damaged.
+_END_OF_DRAFT = (pa.ArrowException, OSError, ValueError, KeyError, MemoryError, StopIteration)
+
 
 class _Sink(io.RawIOBase):
-    """The file that Arrow writes to. While `replaying`, bytes are only counted, because the file has them already."""
+    """The file object that Arrow writes to.
+
+    Attributes:
+        file: The draft.
+        count_only: While this is set, bytes advance the position, but are not written.
+        position: The number of bytes that Arrow has written.
+    """
 
     def __init__(self, path: Path) -> None:
-        self.file = path.open("r+b" if path.exists() else "wb", buffering=0)
-        self.replaying = False
+        mode = "r+b" if path.exists() else "wb"
+        self.file = path.open(mode, buffering=0)
+        self.count_only = False
         self.position = 0
 
     def writable(self) -> bool:
@@ -27,68 +37,85 @@ class _Sink(io.RawIOBase):
         return self.position
 
     def write(self, data: Any) -> int:
-        rest = memoryview(data)
-        size = rest.nbytes
-        while rest and not self.replaying:
-            rest = rest[self.file.write(rest) :]
+        remaining = memoryview(data)
+        size = remaining.nbytes
+        if not self.count_only:
+            while remaining:  # an unbuffered file may take only a part
+                written = self.file.write(remaining)
+                remaining = remaining[written:]
         self.position += size
         return size
 
 
 class PackWriter:
-    """A writer of one pack, which goes on from the draft that an earlier build left.
+    """A writer of one pack. It appends to the draft of an earlier build that had the same header.
 
-    An Arrow file is a stream and a footer. The draft's valid batches are replayed so that the footer lists them.
+    Attributes:
+        path: The finished pack.
+        draft: The file that is written, which `finish` renames to `path`.
+        rows: The number of samples in the draft.
     """
 
-    def __init__(self, path: Path, facts: dict[str, Any]) -> None:
+    def __init__(self, path: Path, header: layout.PackHeader) -> None:
         self.path = path
         self.draft = path.with_name(path.name + ".partial")
         self.rows = 0
-        self._facts = facts
-        self._writer: Any = None
+        self._header = header
+        self._arrow_writer: Any = None
         self._sink = _Sink(self.draft)
-        self._sink.replaying = True
-        for batch in self._valid_batches():
-            self.write(batch)
-        self._sink.replaying = False
-        self._sink.file.truncate(self._sink.position)
-        self._sink.file.seek(self._sink.position)
-
-    @property
-    def size(self) -> int:
-        return self._sink.position
+        self._resume()
 
     def write(self, batch: Any) -> None:
-        if self._writer is None:
-            self.schema = layout.with_facts(batch.schema, self._facts)
-            self._writer = pa.ipc.new_file(self._sink, self.schema)
-        self._writer.write_batch(batch, custom_metadata=layout.batch_checksum(batch))
+        """Appends an Arrow record batch. The first one sets the pack's schema."""
+        if self._arrow_writer is None:
+            schema = layout.with_header(batch.schema, self._header)
+            self._arrow_writer = pa.ipc.new_file(self._sink, schema)
+        self._arrow_writer.write_batch(batch, custom_metadata=layout.batch_metadata(batch))
         self.rows += len(batch)
 
     def finish(self) -> None:
-        self._writer.close()
+        """Writes the footer, and gives the draft the pack's name."""
+        self._arrow_writer.close()
         os.fsync(self._sink.file.fileno())
         self._sink.file.close()
         self.draft.replace(self.path)
 
-    def abandon(self) -> None:
-        self._sink.replaying = True  # no footer for an unfinished pack
+    def close(self) -> None:
+        """Closes the file. An unfinished draft stays for the next build, without a footer, unless it is empty."""
+        self._sink.count_only = True  # Arrow's writer may still try to write its footer
         self._sink.file.close()
+        if not self.rows:
+            self.draft.unlink(missing_ok=True)
 
-    def _valid_batches(self) -> Iterator[Any]:
-        unreadable = pa.ArrowException, OSError, ValueError, KeyError, MemoryError, StopIteration
-        with contextlib.suppress(*unreadable), contextlib.ExitStack() as opened:
-            # The draft is read and not mapped, since Windows cannot shorten a file that is mapped.
-            file = opened.enter_context(self.draft.open("rb"))
-            file.seek(layout.STREAM_AT)
+    def _resume(self) -> None:
+        """Keeps the draft's intact batches, and cuts off the rest.
+
+        The footer must list every batch, and Arrow lists only the ones that it wrote. So it writes the intact
+        batches again, while the sink drops the bytes, which the file has already.
+        """
+        self._sink.count_only = True
+        for batch in self._intact_batches():
+            self.write(batch)
+        self._sink.count_only = False
+        self._sink.file.truncate(self._sink.position)
+        self._sink.file.seek(self._sink.position)
+
+    def _intact_batches(self) -> Iterator[Any]:
+        """The draft's batches up to the first damaged one. A draft with another header has none."""
+        # The draft is read and not mapped, since Windows cannot shorten a file that is mapped.
+        with contextlib.suppress(*_END_OF_DRAFT), self.draft.open("rb") as file:
+            file.seek(layout.STREAM_OFFSET)
             stream = pa.ipc.open_stream(file)
-            saved = layout.facts_of(str(self.draft), stream.schema)
-            while saved == self._facts | {"version": layout.VERSION}:
+            if layout.header_of(str(self.draft), stream.schema) != self._header:
+                return
+            while True:
                 batch, metadata = stream.read_next_batch_with_custom_metadata()
-                if dict(metadata or {}) != layout.batch_checksum(batch):
-                    return
-                images = (layout.checksum(image.as_buffer()) for image in batch.column("image"))
-                if list(images) != batch.column("checksum").to_pylist():
+                if not layout.is_batch_intact(batch, metadata) or not _are_images_intact(batch):
                     return
                 yield batch
+
+
+def _are_images_intact(batch: Any) -> bool:
+    checksums = [layout.image_checksum(image.as_buffer()) for image in batch.column("image")]
+    stored_checksums: list[int] = batch.column("checksum").to_pylist()
+    return checksums == stored_checksums
