@@ -1,1 +1,1 @@
-"""What shows the user how loading went and what the data looks like: statistics, the report and previews."""
+"""Shows the user how loading went and how the data looks: statistics, the stall report and previews."""

@@ -3,24 +3,42 @@
 import html
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from lit_loaders._base.splits import SPLITS
 from lit_loaders._base.text import printable
+from lit_loaders.diagnostics.advice import delivery_advice, kernel_status, stage_advice
 from lit_loaders.diagnostics.columns import aligned
-from lit_loaders.diagnostics.stats import SLOWEST, LoaderStats, Span
-from lit_loaders.kernel.library import kernel, why_no_kernel
+from lit_loaders.diagnostics.stats import STAGES, LoaderStats, Span, slowest_few
 from lit_loaders.pool.cores import CoreShare, auto_workers
 
-_WORTH_ACTING_ON = 0.1
-# A sample is listed as slow if it takes this many times the mean, and at least these seconds.
-_SLOW_FACTOR, _SLOW_WHILE_WAITING, _SLOW_ANYWAY = 5, 0.1, 0.5
-_HEADINGS = ["split", "batches", "images/s", "waiting", "at boundaries", "reading", "decoding", "transforming"]
-_STAGES = ("reading", "decoding", "transforming")
-_TOTALS = ("batches", "samples", "passes", "starting", "waiting", "waiting_at_boundaries", "delivering", "consuming")
-_DEVICE_TOTALS = ("device_busy", "device_idle")
+# Below this share of waiting, the loader is said to keep up.
+_MIN_WAITING_SHARE = 0.1
+# A sample is listed as slow if it takes this many times the mean, and also a minimum of seconds. That minimum is
+# lower if loading is the bottleneck.
+_SLOW_FACTOR = 5
+_SLOW_SECONDS = 0.5
+_SLOW_SECONDS_IF_BOTTLENECK = 0.1
+_HEADINGS = ["split", "batches", "images/s", "waiting", "at boundaries", *STAGES]
+# The fields of LoaderStats that are summed over loaders.
+_SUMMED_FIELDS = (
+    "batches",
+    "samples",
+    "passes",
+    "starting",
+    "waiting",
+    "waiting_at_boundaries",
+    "delivering",
+    "consuming",
+    "device_busy",
+    "device_idle",
+    *STAGES,
+    "declined",
+)
+_MICROSECONDS_PER_SECOND = 1e6
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,40 +67,19 @@ class Report:
     def __str__(self) -> str:
         if not self.splits:
             return self.verdict
-        return "\n".join([*aligned([_HEADINGS, *self._rows()]), *self._notes(), self.verdict])
+        table = aligned([_HEADINGS, *self._table_rows()])
+        return "\n".join([*table, *self._notes(), self.verdict])
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        def row(tag: str, cells: Iterable[str]) -> str:
-            return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
-
         verdict = f"<p><b>{html.escape(self.verdict)}</b></p>"
-        table = f"<table>{row('th', _HEADINGS)}{''.join(row('td', cells) for cells in self._rows())}</table>"
-        return f"{verdict}{table}<p>{'<br>'.join(map(html.escape, self._notes()))}</p>" if self.splits else verdict
-
-    def _rows(self) -> Iterator[list[str]]:
-        for split, figures in self.splits.items():
-            work = sum(figures[stage] for stage in _STAGES) or 1
-            yield [
-                split,
-                f"{figures['batches']:.0f}",
-                f"{figures['images_per_second']:.0f}",
-                f"{figures['waiting_share']:.0%}" if lost_and_used(figures)[1] else "-",  # no pass had a second batch
-                f"{figures['waiting_at_boundaries']:.2f} s",
-                *(f"{figures[stage] / work:.0%}" for stage in _STAGES),
-            ]
-
-    def _notes(self) -> list[str]:
-        work = sum(figures[stage] for figures in self.splits.values() for stage in _STAGES)
-        usual = work / sum(figures["samples"] for figures in self.splits.values())
-        least = _SLOW_ANYWAY if self.bottleneck in ("model", None) else _SLOW_WHILE_WAITING
-        slow = [(name, seconds) for name, seconds in self.slowest if seconds >= max(least, _SLOW_FACTOR * usual)]
-        return [
-            *(f"slow: {seconds * 1000:7.1f} ms  {printable(name)}" for name, seconds in slow),
-            self.workers,
-            self.kernel,
-        ]
+        if not self.splits:
+            return verdict
+        headings = _html_row("th", _HEADINGS)
+        rows = "".join(_html_row("td", cells) for cells in self._table_rows())
+        notes = "<br>".join(map(html.escape, self._notes()))
+        return f"{verdict}<table>{headings}{rows}</table><p>{notes}</p>"
 
     def write_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes the latest waits and tasks as a trace for chrome://tracing or Perfetto.
@@ -90,104 +87,178 @@ class Report:
         Args:
             path: The JSON file to write.
         """
-        events = [
-            {"name": f"{span.name} {split}", "ph": "X", "pid": span.process, "tid": 0}
-            | {"ts": span.began * 1e6, "dur": (span.ended - span.began) * 1e6}
-            for split, spans in self._spans.items()
-            for span in spans
-        ]
+        events = []
+        for split, spans in self._spans.items():
+            events += [_trace_event(span, split) for span in spans]
         Path(path).write_text(json.dumps({"traceEvents": events}))
 
+    def _table_rows(self) -> list[list[str]]:
+        return [_table_row(split, figures) for split, figures in self.splits.items()]
 
-def lost_and_used(figures: Mapping[str, float]) -> tuple[float, float]:
-    """The seconds lost to loading, and those used by the model: the GPU's where there is one, and else the host's."""
-    if figures["device_busy"] or figures["device_idle"]:
-        return figures["device_idle"], figures["device_busy"]
-    return figures["waiting"] + figures["delivering"], figures["consuming"]
-
-
-def _figures(stats: list[LoaderStats]) -> dict[str, float]:
-    figures = {
-        name: sum(getattr(one, name) for one in stats) for name in (*_TOTALS, *_DEVICE_TOTALS, *_STAGES, "declined")
-    }
-    lost, used = lost_and_used(figures)
-    elapsed, batches = lost + used, figures["batches"]
-    figures["waiting_share"] = lost / elapsed if elapsed else 0.0
-    timed = batches - sum(one.starts for one in stats)
-    figures["images_per_second"] = figures["samples"] * timed / batches / elapsed if elapsed else 0.0
-    return figures
+    def _notes(self) -> list[str]:
+        """The lines below the table: the samples that stand out as slow, the workers, and the kernel."""
+        work = sum(map(_seconds_of_work, self.splits.values()))
+        num_samples = sum(figures["samples"] for figures in self.splits.values())
+        mean_seconds = work / num_samples
+        is_loading_the_bottleneck = self.bottleneck not in ("model", None)
+        min_seconds = _SLOW_SECONDS_IF_BOTTLENECK if is_loading_the_bottleneck else _SLOW_SECONDS
+        threshold = max(min_seconds, _SLOW_FACTOR * mean_seconds)
+        notes = []
+        for name, seconds in self.slowest:
+            if seconds >= threshold:
+                notes.append(f"slow: {seconds * 1000:7.1f} ms  {printable(name)}")
+        return [*notes, self.workers, self.kernel]
 
 
 def make_report(
     stats: Iterable[LoaderStats], asked: Mapping[str, int | None], share: CoreShare, cache: str | None, on_cpu: bool
 ) -> Report:
-    """The report on some loaders. `asked` has their worker counts, and None for "auto"."""
-    everything = [one for one in stats if one.batches]
-    used = {split: found for split in SPLITS if (found := [one for one in everything if one.split == split])}
-    splits = {split: _figures(found) for split, found in used.items()}
-    slowest = sorted((pair for one in everything for pair in one.slowest.items()), key=lambda pair: -pair[1])[:SLOWEST]
-    spans = {split: [span for one in found for span in one.spans] for split, found in used.items()}
-    auto = auto_workers(share.cores)
-    workers = {split: auto if count is None else count for split, count in asked.items()}
-    counts = ", ".join(f"{split} {workers[split]}" + (" (auto)" if asked[split] is None else "") for split in splits)
-    counted = f"Workers: {counts}. Auto is {auto}, given {share.reason}."
-    total = _figures(everything)
-    report = Report(None, "", splits, slowest, spans, counted, _kernel_status(total, cache))
+    """Makes the report on some loaders.
+
+    Args:
+        stats: The statistics of each loader. Loaders that have delivered no batch are left out.
+        asked: The worker count that the user set for each split, with None for "auto".
+        share: This rank's share of the CPU cores.
+        cache: The mode of the cache, or None without one.
+        on_cpu: Whether batches are delivered on the CPU.
+    """
+    loaders = [loader for loader in stats if loader.batches]
+    loaders_by_split = _group_by_split(loaders)
+    total = _figures(loaders)
+    report = Report(
+        bottleneck=None,
+        verdict="Too few batches have been loaded to judge.",
+        splits={split: _figures(group) for split, group in loaders_by_split.items()},
+        slowest=_slowest_samples(loaders),
+        _spans={split: _all_spans(group) for split, group in loaders_by_split.items()},
+        workers=_describe_workers(loaders_by_split.keys(), asked, share),
+        kernel=kernel_status(total, cache),
+    )
     if not total["consuming"]:
-        return replace(report, verdict="Too few batches have been loaded to judge.")
+        return report
+
     on_gpu = total["device_busy"] > 0
-    waiting = f"Waiting {total['waiting_share']:.0%} of the " + ("GPU's time" if on_gpu else "time")
-    if total["waiting_share"] < _WORTH_ACTING_ON:
+    whose_time = "the GPU's time" if on_gpu else "the time"
+    waiting = f"Waiting {total['waiting_share']:.0%} of {whose_time}"
+    if total["waiting_share"] < _MIN_WAITING_SHARE:
         verdict = f"{waiting}; the loader keeps up, and the model is the bottleneck."
         return replace(report, bottleneck="model", verdict=verdict)
-    split = max(splits, key=lambda name: lost_and_used(splits[name])[0])
-    if splits[split]["delivering"] > splits[split]["waiting"]:
-        bottleneck, advice = "delivering", _delivery_advice(on_cpu, on_gpu)
+
+    split = _slowest_split(report.splits)
+    figures = report.splits[split]
+    if figures["delivering"] > figures["waiting"]:
+        bottleneck = "delivering"
+        advice = delivery_advice(batches_on_cpu=on_cpu, model_on_gpu=on_gpu)
     else:
-        bottleneck, advice = _diagnose(splits[split], used[split], cache)
-        advice += f", and data.num_workers.{split}={auto}" if workers[split] < auto else ""
+        bottleneck = max(STAGES, key=lambda stage: figures[stage])
+        advice = stage_advice(bottleneck, figures, loaders_by_split[split], cache)
+        num_workers = asked[split]
+        auto = auto_workers(share.cores)
+        if num_workers is not None and num_workers < auto:
+            advice += f", and data.num_workers.{split}={auto}"
     return replace(report, bottleneck=bottleneck, verdict=f"{waiting}, mostly in {split}; {advice}.", advice=advice)
 
 
-def _kernel_status(total: dict[str, float], cache: str | None) -> str:
-    if (found := kernel()) is None:
-        return f"The native kernel is not in use, so decoding and resizing are slower: {why_no_kernel()}."
-    status = f"The native kernel is in use ({found.variant})."
-    if found.variant == "portable":
-        status += " That one uses no vector instructions, so LIT_LOADERS_KERNEL=off is likely to be faster."
-    if total["declined"]:
-        status += (
-            f" It declined {total['declined']:,} of {total['samples']:,} samples, which are progressive, CMYK "
-            "or irregular JPEGs, and took the slower decoder."
-        )
-        status += "" if cache else " data.cache=disk converts most of those."
-    return status
+def lost_and_used(figures: Mapping[str, float]) -> tuple[float, float]:
+    """The seconds lost to loading, and those used by the model: the GPU's if there is one, and otherwise the host's."""
+    if figures["device_busy"] or figures["device_idle"]:
+        return figures["device_idle"], figures["device_busy"]
+    return figures["waiting"] + figures["delivering"], figures["consuming"]
 
 
-def _delivery_advice(on_cpu: bool, on_gpu: bool) -> str:
-    if not on_cpu:
-        return "copying in the trainer's process costs most; try data.pin_memory=true, and transforms that give uint8"
-    remedy = "data.device=cuda" if on_gpu else "data.normalize=false"
-    return f"copying and normalising in the trainer's process costs most; try {remedy}"
+def _group_by_split(loaders: list[LoaderStats]) -> dict[str, list[LoaderStats]]:
+    """The loaders of each split that has any, in the order of SPLITS."""
+    groups = {}
+    for split in SPLITS:
+        group = [loader for loader in loaders if loader.split == split]
+        if group:
+            groups[split] = group
+    return groups
 
 
-def _diagnose(figures: dict[str, float], stats: list[LoaderStats], cache: str | None) -> tuple[str, str]:
-    stage = max(_STAGES, key=figures.__getitem__)
-    share = f"{figures[stage] / sum(figures[name] for name in _STAGES):.0%} of the work"
-    in_dataset = stage == "reading" and any(one.is_opaque for one in stats)
-    if (reason := next((one.why_not_fused for one in stats if one.why_not_fused), "")) and (
-        stage != "reading" or in_dataset
-    ):
-        where = ", in the Dataset's __getitem__," if in_dataset else ""
-        return stage, f"{stage}{where} is {share}, and the crop is not fused: {reason}"
-    if stage == "transforming":
-        return stage, f"transforming is {share}; try fewer steps after the crop, or data.batch_transform on the GPU"
-    if stage == "reading":
-        remedy = "a faster disk for LIT_LOADERS_CACHE, or data.cache={max_side:500}" if cache else "data.cache=disk"
-    elif cache == "raw":
-        remedy = "data.cache={mode:raw,max_side:500}"
-    elif cache is None and (kernel() is None or 2 * figures["declined"] > figures["samples"]):
-        remedy = "data.cache=disk"
-    else:  # with the kernel, tiles alone save little
-        remedy = "data.cache=raw, or data.cache={max_side:500,quality:90} where space is short"
-    return stage, f"{stage} is {share}; try {remedy}"
+def _figures(loaders: list[LoaderStats]) -> dict[str, float]:
+    """The summed counts and seconds of some loaders, with their "waiting_share" and "images_per_second"."""
+    figures: dict[str, float] = {}
+    for name in _SUMMED_FIELDS:
+        figures[name] = sum(getattr(loader, name) for loader in loaders)
+    lost, used = lost_and_used(figures)
+    elapsed = lost + used
+    if not elapsed:
+        return figures | {"waiting_share": 0.0, "images_per_second": 0.0}
+    # The first batch after each start is not part of `elapsed`, so its samples do not count either.
+    timed_batches = figures["batches"] - sum(loader.starts for loader in loaders)
+    timed_samples = figures["samples"] * timed_batches / figures["batches"]
+    return figures | {"waiting_share": lost / elapsed, "images_per_second": timed_samples / elapsed}
+
+
+def _seconds_of_work(figures: Mapping[str, float]) -> float:
+    return sum(figures[stage] for stage in STAGES)
+
+
+def _slowest_split(splits: dict[str, dict[str, float]]) -> str:
+    """The split that lost the most seconds to loading."""
+
+    def seconds_lost(split: str) -> float:
+        lost, _ = lost_and_used(splits[split])
+        return lost
+
+    return max(splits, key=seconds_lost)
+
+
+def _slowest_samples(loaders: list[LoaderStats]) -> list[tuple[str, float]]:
+    timings: list[tuple[str, float]] = []
+    for loader in loaders:
+        timings.extend(loader.slowest.items())
+    return slowest_few(timings)
+
+
+def _all_spans(loaders: list[LoaderStats]) -> list[Span]:
+    spans: list[Span] = []
+    for loader in loaders:
+        spans.extend(loader.spans)
+    return spans
+
+
+def _describe_workers(splits: Iterable[str], asked: Mapping[str, int | None], share: CoreShare) -> str:
+    auto = auto_workers(share.cores)
+    counts = []
+    for split in splits:
+        if asked[split] is None:
+            counts.append(f"{split} {auto} (auto)")
+        else:
+            counts.append(f"{split} {asked[split]}")
+    return f"Workers: {', '.join(counts)}. Auto is {auto}, given {share.reason}."
+
+
+def _table_row(split: str, figures: Mapping[str, float]) -> list[str]:
+    """A split's cell under each of _HEADINGS."""
+    # The model's time is known only once a pass has had a second batch.
+    _, model_seconds = lost_and_used(figures)
+    waiting = f"{figures['waiting_share']:.0%}" if model_seconds else "-"
+    work = _seconds_of_work(figures) or 1
+    stage_shares = [f"{figures[stage] / work:.0%}" for stage in STAGES]
+    return [
+        split,
+        f"{figures['batches']:.0f}",
+        f"{figures['images_per_second']:.0f}",
+        waiting,
+        f"{figures['waiting_at_boundaries']:.2f} s",
+        *stage_shares,
+    ]
+
+
+def _html_row(tag: str, cells: Iterable[str]) -> str:
+    elements = "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells)
+    return f"<tr>{elements}</tr>"
+
+
+def _trace_event(span: Span, split: str) -> dict[str, Any]:
+    """A span as a "complete event" of the Trace Event Format."""
+    return {
+        "name": f"{span.name} {split}",
+        "ph": "X",
+        "pid": span.process,
+        "tid": 0,
+        "ts": span.began * _MICROSECONDS_PER_SECOND,
+        "dur": (span.ended - span.began) * _MICROSECONDS_PER_SECOND,
+    }
