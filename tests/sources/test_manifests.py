@@ -7,6 +7,9 @@ import pytest
 import torch
 
 from lit_loaders import DataError, ManifestSource
+from lit_loaders.discovery.manifests.joins import JoinError
+from lit_loaders.discovery.manifests.table import EmptyTableError
+from lit_loaders.labels.decoding import decode_table
 from tests.support import evaluated, joined, module, same
 
 ROWS = [("ant/00.jpg", "fourmi é"), ("bee/01.jpg", "NA"), ("cat/02.jpg", "None")]
@@ -55,6 +58,51 @@ def read(source, pets):
 @pytest.mark.parametrize("form", FORMS)
 def test_an_ordinary_file_equals_its_clean_twin(pets, form):
     assert read(ManifestSource(written(pets, FORMS[form])), pets) == ROWS
+
+
+TEXTS = {
+    "one cell": "7",
+    "one short row": "0,cat",
+    "one short row with accents": "0,AÇÃO",
+    "a stray NUL": "0.jpg,a b\0\n1.jpg,é\n",
+    "digits and punctuation": "".join(f"{row * 2654435761:x},[[{row};-1]|{{0.5}}]!!,±5°\n" for row in range(300)),
+    "one late accent": "path,label\n" + "1.jpg,cat\n" * 2000 + "2.jpg,bête\n",
+    "accents before signs": "1.jpg,«\xa0café\xa0»\n2.jpg,„Fuß“\n3.jpg,CAFÉ®\n",
+    "the name of an encoding": "# coding: cp1252\n1.jpg,é\n",
+}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("name", TEXTS)
+def test_each_supported_encoding_gives_the_same_text(name, encoding):
+    text = TEXTS[name] + "\n"
+    for padding in ("", "\x1a", "\0" * 64):
+        assert decode_table("list.csv", (text + padding).encode(encoding)) == text
+
+
+@pytest.mark.parametrize("label", ["猫", "кошка", "🐱✓", "aж猫ก", "Ã©", "½±§¶¤", "\x01\x02é"])
+def test_valid_utf8_is_never_taken_for_another_encoding(label):
+    for text in (label, f"0,{label}", f"0,{label}\n", f"0,{label}\n" * 500):
+        assert decode_table("list.csv", text.encode()) == text
+
+
+@pytest.mark.parametrize("start", ["1.jpg,bête", "1.jpg,École", "1.jpg,猫", "1.jpg,Wrocław", "\ufeffpath,label"])
+def test_a_file_that_is_only_partly_utf8_is_refused(pets, start):
+    data = start.encode() + "\n2.jpg,bête\n".encode("cp1252")
+    with pytest.raises(DataError, match="Save it as UTF-8"):
+        ManifestSource(written(pets, data))
+
+
+@pytest.mark.parametrize("data", [b"", b"\n\n", b"\xef\xbb\xbf", b",,\n,,\n"])
+def test_an_empty_file_has_an_error_class_of_its_own(pets, data):
+    with pytest.raises(EmptyTableError, match="is empty"):
+        ManifestSource(written(pets, data))
+
+
+def test_a_join_error_gives_its_reason_without_the_code(pets):
+    with pytest.raises(JoinError, match="read_csv") as caught:
+        ManifestSource(written(pets, "1 ant/00.jpg\n2 ant/01.jpg\n3 ant/02.jpg\n", "images.txt"))
+    assert caught.value.reason == str(caught.value).partition("\n")[0]
 
 
 def test_frames_and_lists_load_like_the_folder(pets):

@@ -1,7 +1,8 @@
-"""From a manifest and its options to an index: of the whole table, or of a sample of its rows."""
+"""Turns a manifest and its options into a listing, of the whole table or of a sample of its rows."""
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,16 +13,17 @@ import numpy as np
 from lit_loaders._base.errors import DataError, OptionError
 from lit_loaders._base.splits import SPLITS
 from lit_loaders.discovery.candidates import MOST_CHOICES
-from lit_loaders.discovery.manifests.columns import Columns, split_codes
+from lit_loaders.discovery.manifests.columns import Columns
 from lit_loaders.discovery.manifests.folders import folder_splits
-from lit_loaders.discovery.manifests.headers import matching, named_column
+from lit_loaders.discovery.manifests.headers import matching_columns, named_column
 from lit_loaders.discovery.manifests.joins import JoinError
 from lit_loaders.discovery.manifests.listing import ManifestListing
 from lit_loaders.discovery.manifests.paths import PathFinder
-from lit_loaders.discovery.manifests.split_lists import SplitList, put_splits
-from lit_loaders.discovery.manifests.table import Table, TableReader, table_of_object
+from lit_loaders.discovery.manifests.splits import SplitList, splits_from_column, splits_from_folders, splits_from_lists
+from lit_loaders.discovery.manifests.table import TableReader
 from lit_loaders.discovery.vocabulary import SPLIT_COLUMN
-from lit_loaders.labels.cells import as_text
+from lit_loaders.labels.table import Table
+from lit_loaders.labels.table_formats import table_from_object
 from lit_loaders.sources.base import Indexable
 from lit_loaders.sources.files import missing
 from lit_loaders.storage.files import Storage
@@ -34,15 +36,37 @@ Manifest = Sequence[Any] | str | Path | Indexable
 
 
 class Variant(NamedTuple):
-    """A request that leaves nothing to choose, and the index of a sample of its rows."""
+    """A request that leaves nothing to choose, and the listing of a sample of its rows."""
 
     request: "ManifestRequest"
     sample: ManifestListing
 
 
+class _FileSummary(NamedTuple):
+    """The facts about a table's files that later steps need. All paths are kept only for lists of splits.
+
+    Attributes:
+        images_folder: The folder that the first row's path is relative to.
+        num_unlisted: The number of images in the same folders that the table leaves out.
+        folder_splits: With split=True, the split that each file's folders name. Otherwise empty.
+        paths: With split=[...], each file's path. Otherwise empty.
+    """
+
+    images_folder: str
+    num_unlisted: int
+    folder_splits: list[str | None]
+    paths: list[str]
+
+
 @dataclass(frozen=True, eq=False)
 class ManifestRequest:
-    """A manifest, the folders of its images if they are given, and the choice of its columns."""
+    """A manifest, and the options to read it with.
+
+    Attributes:
+        manifest: A path or URL, a DataFrame, or a list of rows.
+        images: The folders of the images. If it is empty, they are looked for near the manifest.
+        columns: The choice of columns.
+    """
 
     manifest: Any
     images: list[str]
@@ -50,104 +74,155 @@ class ManifestRequest:
 
     @property
     def options(self) -> dict[str, Any]:
-        """The arguments of ManifestSource that make this request."""
-        defaults = vars(Columns())
-        chosen = {name: value for name, value in vars(self.columns).items() if value is not defaults[name]}
-        return ({"images": self.images if self.images[1:] else self.images[0]} if self.images else {}) | chosen
+        """The arguments of ManifestSource that make this request, without those that have their defaults."""
+        options: dict[str, Any] = {}
+        if self.images:
+            options["images"] = self.images if len(self.images) > 1 else self.images[0]
+        for field in dataclasses.fields(Columns):
+            value = getattr(self.columns, field.name)
+            if value is not field.default:
+                options[field.name] = value
+        return options
 
     def with_options(self, options: dict[str, Any]) -> "ManifestRequest":
-        images = options.get("images", self.images)
-        columns = dataclasses.replace(self.columns, **{name: options[name] for name in options.keys() - {"images"}})
-        return ManifestRequest(self.manifest, [images] if isinstance(images, str) else images, columns)
+        """A copy of the request, with some arguments of ManifestSource changed."""
+        column_options = dict(options)
+        images = column_options.pop("images", self.images)
+        if isinstance(images, str):
+            images = [images]
+        return ManifestRequest(self.manifest, images, dataclasses.replace(self.columns, **column_options))
 
     def open(self, storage: Storage, index: Index, is_sample: bool = False) -> tuple[Table, PathFinder]:
-        """The table and the finder of its files. `index` comes to depend on all that they read."""
+        """Reads the table, and makes the finder of its files. `index` watches every path that either of them reads."""
         path = self.manifest if isinstance(self.manifest, str) else None
         if path:
             index.watch(path)
-        finder = PathFinder(storage, index, path, self.images, keep=is_sample)
+        finder = PathFinder(storage, index, path, self.images, keep_listings=is_sample)
         reader = TableReader(
-            self.columns.is_header, lambda cell: bool(finder.first(cell)), self.columns.sheet, is_sample
+            is_header=self.columns.is_header,
+            exists=lambda cell: bool(finder.first(cell)),
+            sheet=self.columns.sheet,
+            is_sample=is_sample,
         )
         return read_table(self.manifest, storage, reader), finder
 
-    def index(self, storage: Storage, is_sample: bool = False, index: ManifestListing | None = None) -> ManifestListing:
-        index = index or ManifestListing()
-        table, finder = self.open(storage, index, is_sample)
-        column = self.columns.path_column(table, finder.first)
-        cells = [as_text(cell) for cell in table.columns[column]]
-        index.path_column = column
-        index.paths_digest = StringArray.of(cells).digest()
-        paths = self._resolve(table, cells, finder)
-        root = common_folder(paths)
-        index.names = StringArray.of(path[len(root) + 1 :] if root else path for path in paths)
-        splits = folder_splits(paths, root) if self.columns.split is True else None
-        unlisted, example = 0 if is_sample else finder.unlisted(paths), (cells[0], paths[0])
-        to_divide = paths if isinstance(self.columns.split, list) else []
-        del cells, paths
+    def index(
+        self, storage: Storage, is_sample: bool = False, listing: ManifestListing | None = None
+    ) -> ManifestListing:
+        """Reads the table, finds its files, and reads their labels and splits.
+
+        With `is_sample`, only some rows of a text file are read. A `listing` that is passed is filled and returned,
+        so that its caller learns which paths were read even after an error.
+        """
+        if listing is None:
+            listing = ManifestListing()
+        table, finder = self.open(storage, listing, is_sample)
+        listing.origin = table.origin
+        listing.path_column = self.columns.path_column(table, finder.first)
+        files = self._fill_names(table, finder, listing, is_sample=is_sample)
+
         try:
-            self.columns.fill(table, column, index)
+            self.columns.fill(table, listing.path_column, listing)
         except JoinError as error:
-            raise error.with_example(table.origin, *example, storage) from None
+            raise error.with_example(table.origin, files.images_folder, storage) from None
+
         if isinstance(self.columns.split, list):
-            put_splits(index, to_divide, (self._split_list(path, storage, index) for path in self.columns.split))
-        index.guesses += finder.guesses
-        index.notices += [notice.about(table.origin) for notice in finder.notices]
-        if unlisted:
-            index.guesses.append(f"{unlisted:,} other image(s) in the same folders are not in this list")
-        if splits and index.split_codes is None:
-            if None in splits:
-                raise DataError(f"{table.place(splits.index(None))} names a file that is in no split's folder.")
-            index.split_codes = np.array([SPLITS.index(str(split)) for split in splits], np.int8)
-        index.root = root
-        index.origin = table.origin
-        return index
+            split_lists = (self._read_split_list(path, storage, listing) for path in self.columns.split)
+            splits = splits_from_lists(files.paths, split_lists)
+            listing.split_codes = splits.codes
+            listing.guesses += splits.guesses
+        elif files.folder_splits and listing.split_codes is None:
+            listing.split_codes = splits_from_folders(table, files.folder_splits).codes
+
+        listing.guesses += finder.guesses
+        listing.notices += [notice.about(table.origin) for notice in finder.notices]
+        if files.num_unlisted:
+            listing.guesses.append(f"{files.num_unlisted:,} other image(s) in the same folders are not in this list")
+        return listing
+
+    def _fill_names(
+        self, table: Table, finder: PathFinder, listing: ManifestListing, *, is_sample: bool
+    ) -> _FileSummary:
+        """Finds each row's file, and sets the listing's `root`, `names` and `paths_digest`.
+
+        The lists of all cells and paths are large. They are local to this method, so that they are freed before the
+        labels are read.
+        """
+        cells = table.texts(listing.path_column)
+        listing.paths_digest = StringArray.of(cells).digest()
+        paths = self._resolve(table, cells, finder)
+        listing.root = common_folder(paths)
+        root_length = len(listing.root) + 1 if listing.root else 0
+        listing.names = StringArray.of(path[root_length:] for path in paths)
+
+        splits = folder_splits(paths, listing.root) if self.columns.split is True else []
+        num_unlisted = 0 if is_sample else finder.count_unlisted(paths)
+        kept_paths = paths if isinstance(self.columns.split, list) else []
+        images_folder = paths[0][: -len(f"/{cells[0]}")]
+        return _FileSummary(images_folder, num_unlisted, splits, kept_paths)
 
     def _resolve(self, table: Table, cells: list[str], finder: PathFinder) -> list[str]:
-        """The file of each row. A name that several splits' folders have is settled by the split column."""
+        """The file of each row. If several splits' folders hold the same name, the split column chooses among them."""
         try:
             return finder.resolve(cells, table.place)
         except OptionError:
-            given = self.columns.split
-            names = [named_column(table, given)] if isinstance(given, str) else matching(table, SPLIT_COLUMN)
-            if len(names) != 1 or given is False:
+            split_column = self._only_split_column(table)
+            if split_column is None:
                 raise
-        paths, codes = [""] * len(cells), split_codes(table, names[0], [])
-        for code in np.unique(codes):
-            rows = np.flatnonzero(codes == code).tolist()
-            part = Table(table.origin, {}, [table.numbers[row] for row in rows])
-            found = finder.named(SPLITS[code]).resolve([cells[row] for row in rows], part.place)
-            for row, path in zip(rows, found, strict=True):
-                paths[row] = path
-        return paths
+        return _resolve_by_split(table, cells, finder, split_column)
 
-    def _split_list(self, path: str, storage: Storage, index: Index) -> SplitList:
+    def _only_split_column(self, table: Table) -> str | None:
+        choice = self.columns.split
+        if choice is False:
+            return None
+        if isinstance(choice, str):
+            return named_column(table, choice)
+        matches = matching_columns(table, SPLIT_COLUMN)
+        return matches[0] if len(matches) == 1 else None
+
+    def _read_split_list(self, path: str, storage: Storage, index: Index) -> SplitList:
         request = ManifestRequest(path, self.images, Columns(label=False, group=False, fold=False))
-        return SplitList(path, request.index(storage, index=ManifestListing(watched=index.watched)))
+        return SplitList(path, request.index(storage, listing=ManifestListing(watched=index.watched)))
 
     def variants(self, storage: Storage, error: OptionError) -> list[Variant]:
-        """The ways to settle an error, and then any further ones that this brings to light, that can be read."""
+        """The readable requests that result from the options of `error`, which this request has raised."""
+        return list(itertools.islice(self._try_options(storage, error), MOST_CHOICES))
 
-        def settle(request: ManifestRequest, error: OptionError) -> Iterator[Variant]:
-            for options in error.options:
-                with contextlib.suppress(DataError):
-                    if (other := request.with_options(options)).options == request.options:
-                        continue
-                    try:
-                        yield Variant(other, other.index(storage, is_sample=True))
-                    except OptionError as further:
-                        yield from settle(other, further)
+    def _try_options(self, storage: Storage, error: OptionError) -> Iterator[Variant]:
+        """Tries each of an error's options. Where one leads to another OptionError, it tries that one's options too."""
+        for options in error.options:
+            request = self.with_options(options)
+            if request.options == self.options:
+                continue
+            with contextlib.suppress(DataError):
+                try:
+                    yield Variant(request, request.index(storage, is_sample=True))
+                except OptionError as next_error:
+                    yield from request._try_options(storage, next_error)
 
-        return [variant for _, variant in zip(range(MOST_CHOICES), settle(self, error), strict=False)]
+
+def _resolve_by_split(table: Table, cells: list[str], finder: PathFinder, split_column: str) -> list[str]:
+    """Finds the files of each split as if it had a manifest of its own, such as train.csv."""
+    paths = [""] * len(cells)
+    codes = splits_from_column(table, split_column).codes
+    for code in np.unique(codes):
+        rows = np.flatnonzero(codes == code).tolist()
+        split_table = Table(table.origin, columns={}, row_numbers=[table.row_numbers[row] for row in rows])
+        split_finder = finder.for_manifest_named(SPLITS[code])
+        split_paths = split_finder.resolve([cells[row] for row in rows], split_table.place)
+        for row, path in zip(rows, split_paths, strict=True):
+            paths[row] = path
+    return paths
 
 
 def read_table(manifest: Manifest, storage: Storage, reader: TableReader) -> Table:
+    """Reads a manifest of any form. The table has at least one row and one column."""
     if not isinstance(manifest, str):
-        table = table_of_object(manifest)
+        table = table_from_object(manifest)
     elif storage.exists(manifest):
         table = reader.read(manifest, storage.read(manifest))
     else:
         raise missing(manifest, storage)
-    if not len(table.numbers) or not table.columns:
+    if not table.num_rows or not table.columns:
         raise DataError(f"{table.origin} lists no images.")
     return table

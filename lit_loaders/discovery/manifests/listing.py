@@ -1,4 +1,4 @@
-"""The listing that a manifest gives."""
+"""The result of reading a manifest."""
 
 from dataclasses import dataclass, field
 

@@ -1,5 +1,7 @@
 """Guesses the separator between several labels in one cell."""
 
+import enum
+import itertools
 import re
 import sys
 
@@ -7,41 +9,71 @@ from lit_loaders._base.errors import OptionError
 from lit_loaders._base.notices import Notice
 from lit_loaders.discovery.vocabulary import PLURAL_LABEL_WORDS
 
+_CERTAIN_SEPARATORS = ("|", ";")
+# These also occur within names, so they need evidence.
+_POSSIBLE_SEPARATORS = (",", " ")
 _HTML_ENTITY = re.compile(r"&#?\w+;")
 
 
+class _Verdict(enum.Enum):
+    """The meaning of a comma or a space in a column's cells."""
+
+    SEPARATOR = enum.auto()
+    PART_OF_NAME = enum.auto()
+    UNCLEAR = enum.auto()
+
+
 def guess_separator(texts: set[str], column: str, where: str, notices: list[Notice]) -> str | None:
-    """The mark between several labels, if any. Commas and spaces also occur in names, so they need evidence."""
-    for mark in "|;":
-        if any(mark in _HTML_ENTITY.sub("", text) for text in texts if mark in text):
-            return mark
-    for mark in ", ":
-        combined = [_tags_in(text, mark) for text in texts if mark in text]
-        tags = {tag for row in combined for tag in row}
-        if not tags:
+    """The separator in a column's distinct `texts`, if any. A guess adds to `notices`, and doubt is an error."""
+    for separator in _CERTAIN_SEPARATORS:
+        if any(separator in _HTML_ENTITY.sub("", text) for text in texts if separator in text):
+            return separator
+
+    for separator in _POSSIBLE_SEPARATORS:
+        verdict = _judge(separator, texts, column)
+        if verdict is _Verdict.PART_OF_NAME:
             continue
-        example = min(text for text in texts if mark in text)
-        stand_alone = 2 * len(tags & texts) >= len(tags) and any(texts.issuperset(row) for row in combined)
-        plural, recombined = column.lower().endswith(PLURAL_LABEL_WORDS), len(combined) > len(tags)
-        numeric = all(tag.lstrip("-").isdigit() for tag in tags)
-        decimal_commas = numeric and mark == "," and not plural and all(len(row) == 2 for row in combined)
-        if (stand_alone or numeric or (recombined and plural)) and not decimal_commas:
-            text = (
-                f"cells such as {example!r} are read as several labels. "
-                f"Pass separator={mark!r} to confirm that, or separator=False if each is one name."
-            )
-            notices.append(Notice.warning("separator-guessed", text))
-            return mark
-        reused = sum(map(len, combined)) > len(tags) or tags & texts
-        if (reused and plural) or recombined or decimal_commas:
+        example = min(text for text in texts if separator in text)
+        if verdict is _Verdict.UNCLEAR:
             raise OptionError(
                 f"{where}: is {example!r} in the column {column!r} one label or several? "
-                f"Pass separator={mark!r} for several, or separator=False for one.",
-                [{"separator": mark}, {"separator": False}],
+                f"Pass separator={separator!r} for several, or separator=False for one.",
+                [{"separator": separator}, {"separator": False}],
             )
+        message = (
+            f"cells such as {example!r} are read as several labels. "
+            f"Pass separator={separator!r} to confirm that, or separator=False if each is one name."
+        )
+        notices.append(Notice.warning("separator-guessed", message))
+        return separator
     return None
 
 
-def _tags_in(text: str, mark: str) -> tuple[str, ...]:
-    """A cell's tags, each shared with the other cells that have it."""
-    return tuple(sys.intern(tag.strip()) for tag in text.split(mark) if tag.strip())
+def _judge(separator: str, texts: set[str], column: str) -> _Verdict:
+    """Splits the cells that hold `separator` into tags, and weighs how much those tags behave like labels."""
+    combinations = [_split_tags(text, separator) for text in texts if separator in text]
+    tags = set(itertools.chain.from_iterable(combinations))
+    if not tags:
+        return _Verdict.PART_OF_NAME
+
+    is_plural_column = column.lower().endswith(PLURAL_LABEL_WORDS)
+    are_numbers = all(tag.lstrip("-").isdigit() for tag in tags)
+    are_pairs = all(len(combination) == 2 for combination in combinations)
+    if are_numbers and are_pairs and separator == "," and not is_plural_column:
+        return _Verdict.UNCLEAR  # these may be decimal commas
+
+    lone_tags = tags & texts
+    most_occur_alone = 2 * len(lone_tags) >= len(tags) and any(map(texts.issuperset, combinations))
+    are_recombined = len(combinations) > len(tags)
+    if most_occur_alone or are_numbers or (are_recombined and is_plural_column):
+        return _Verdict.SEPARATOR
+
+    are_reused = bool(lone_tags) or sum(map(len, combinations)) > len(tags)
+    if are_recombined or (are_reused and is_plural_column):
+        return _Verdict.UNCLEAR
+    return _Verdict.PART_OF_NAME
+
+
+def _split_tags(text: str, separator: str) -> tuple[str, ...]:
+    """A cell's tags. They are interned, so that all cells share one copy of each."""
+    return tuple(sys.intern(tag.strip()) for tag in text.split(separator) if tag.strip())
