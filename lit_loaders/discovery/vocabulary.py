@@ -1,40 +1,79 @@
-"""The usual words for splits, labels and storage in the names of folders, files and columns."""
+"""The usual words for splits, labels and storage in the names of folders, files and columns.
+
+The words come first, all in lower case, and then the functions that classify a name by them.
+"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from lit_loaders._base.errors import DataError
 from lit_loaders._base.splits import SPLITS
 
-_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+")
-_STORAGE = "image img pic picture photo jpg jpeg png jpegimage file frame data dataset set split folder dir raw"
-_STORAGE += " original resized input part batch all extra unlabeled unlabelled holdout"
-_ANNOTATIONS = (
-    "annotation annot anno label meta metadata list split imageset csv json txt gt groundtruth ground truth info"
-)
-_MASKS = "mask trimap seg segmentation depth"
-_ILLUSTRATIONS = "figure fig asset doc example sample preview thumbnail screenshot readme media github plot"
-_CLASS_STEMS = "class c n label category cat grade level stage type group digit"
-_SPLIT_WORDS = {"pred": "predict", "prediction": "predict", "trainval": "train"}
-_JOINED = re.compile(r"\b(train|val|valid|test)(?:ing|ation)?(set|data|images|imgs|labels|list)\b")
-_ALIASES = {"training": "train", "val": "valid", "validation": "valid", "testing": "test"}
+# Splits
 
+# Other spellings of a split, as a whole name or as a word of one.
+_SPLIT_ALIASES = {"training": "train", "val": "valid", "validation": "valid", "testing": "test"}
+# Words that mention a split, as in seg_pred, but that are not exact names of it.
+_SPLIT_HINTS = {"pred": "predict", "prediction": "predict", "trainval": "train"}
+# A split and another word with no separator between them, as in testset.
+_JOINED_SPLIT = re.compile(r"\b(train|val|valid|test)(?:ing|ation)?(set|data|images|imgs|labels|list)\b")
 # torchvision's names for each split. The first that a dataset accepts is used.
 TORCHVISION_SPLIT_NAMES = {
     "train": ("train", "trainval", "train-standard"),
     "valid": ("val", "valid"),
     "test": ("test",),
 }
+
+# Folders and files. Each word also matches with an "s" after it.
+
+# Storage words say how images are stored, and nothing about their class.
+_IMAGE_WORDS = frozenset({"image", "img", "pic", "picture", "photo", "jpg", "jpeg", "png", "jpegimage", "frame"})
+_CONTAINER_WORDS = frozenset({"file", "data", "dataset", "set", "split", "folder", "dir", "part", "batch"})
+_VERSION_WORDS = frozenset({"raw", "original", "resized", "input"})
+_SUBSET_WORDS = frozenset({"all", "extra", "unlabeled", "unlabelled", "holdout"})
+_STORAGE_WORDS = _IMAGE_WORDS | _CONTAINER_WORDS | _VERSION_WORDS | _SUBSET_WORDS
+
+# Folders of masks, and of any annotations.
+_MASK_WORDS = frozenset({"mask", "trimap", "seg", "segmentation", "depth"})
+_TRUTH_WORDS = frozenset({"annotation", "annot", "label", "gt", "groundtruth", "truth"})
+_METADATA_WORDS = frozenset({"anno", "ground", "meta", "metadata", "info", "list", "split", "imageset"})
+_TABLE_FORMAT_WORDS = frozenset({"csv", "json", "txt"})
+_ANNOTATION_WORDS = _MASK_WORDS | _TRUTH_WORDS | _METADATA_WORDS | _TABLE_FORMAT_WORDS
+# Tables of labels. "classe" is there to match "classes".
+_LABEL_FILE_WORDS = _TRUTH_WORDS | {"class", "classe", "target"}
+
+# Folders of pictures that illustrate a data set, and are not its samples.
+_FIGURE_WORDS = frozenset({"figure", "fig", "plot", "example", "sample", "preview", "thumbnail", "screenshot"})
+_DOCUMENTATION_WORDS = frozenset({"doc", "readme", "asset", "media", "github"})
+_ILLUSTRATION_WORDS = _FIGURE_WORDS | _DOCUMENTATION_WORDS
+
+# The first word of numbered class folders, as in class_1 and grade_A.
+_CLASS_PREFIXES = frozenset(
+    {"class", "c", "n", "label", "category", "cat", "grade", "level", "stage", "type", "group", "digit"}
+)
+
+# Folders and files. These match only as they are spelled.
+
+# With a split or a number, these name a storage folder whatever its other words are, as in HAM_images_part_1.
+_PLURAL_IMAGE_WORDS = frozenset({"images", "imgs", "jpegs"})
+# Folders that are unlikely to be classes, even beside folders that are.
+NON_CLASS_FOLDERS = frozenset({"images", "imgs", "annotations", "masks"})
+# Text files and tables with one of these words never hold labels.
+NON_LABEL_FILE_WORDS = frozenset(
+    {"submission", "submit", "readme", "license", "licence", "predictions", "requirements"}
+)
 # The extensions of the label files in a WebDataset, and the fields of its JSON files that may hold the label.
 LABEL_SUFFIXES = ("cls", "class", "label", "cls2", "index")
 LABEL_FIELDS = ("label", "cls", "class", "target")
+
+# Columns
+
 # The usual names of a Hugging Face dataset's label column.
 DATASET_LABEL_COLUMNS = ("label", "labels", "class", "target")
 # A column whose name ends in one of these may hold several labels in a cell.
 PLURAL_LABEL_WORDS = ("labels", "tags", "classes", "categories", "targets")
-
-# The usual names of a manifest's columns, in lower case and without punctuation.
+# The usual names of a manifest's columns, without punctuation.
 PATH_COLUMN = re.compile(r"(image|img|photo|picture)?(file)?(path|name|id|index|url)?|fname|relpath|key")
 LABEL_COLUMN = re.compile(
     r"(finding|class|image)?(labels?|class(es)?|targets?|categor(y|ies)|tags)(name|id|idx|index)?|y"
@@ -47,11 +86,12 @@ MEASURE_COLUMN = re.compile(
 )
 FOLD_COLUMN = re.compile(r"(k|cv)?fold(id)?")
 
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+")
 
-def split_named(text: str) -> str | None:
-    """The split that a folder's name, or a cell of a split column, stands for."""
-    name = _ALIASES.get(text.lower(), text.lower())
-    return name if name in SPLITS else None
+
+def words_of(name: str) -> list[str]:
+    """The words and numbers of a name, in lower case. "TrainData_2" has "train", "data" and "2"."""
+    return [word.lower() for word in _WORD.findall(name)]
 
 
 class SplitName(NamedTuple):
@@ -61,104 +101,134 @@ class SplitName(NamedTuple):
     affix: tuple[str, ...]
 
 
-def words_of(name: str) -> list[str]:
-    return [word.lower() for word in _WORDS.findall(name)]
+def split_named(text: str) -> str | None:
+    """The split whose exact name or alias is `text`, in any letter case."""
+    name = _SPLIT_ALIASES.get(text.lower(), text.lower())
+    return name if name in SPLITS else None
 
 
 def split_in(name: str) -> SplitName | None:
     """The split that a name mentions, if it mentions just one."""
-    words = _JOINED.sub(r"\1 \2", " ".join(words_of(name))).split()
-    splits = [split_named(word) or _SPLIT_WORDS.get(word) for word in words]
-    affix = tuple(word for word, split in zip(words, splits, strict=True) if not split)
-    found = {split for split in splits if split}
-    return SplitName(found.pop(), affix) if len(found) == 1 else None
-
-
-def split_of_table(name: str) -> str | None:
-    """The split that a table's file name mentions."""
-    stem = name.rpartition(".")[0]
-    if found := split_in(stem):
-        return found.split
-    return "train" if splits_in(stem) == {"train", "valid"} else "valid" if "dev" in words_of(stem) else None
+    words = _JOINED_SPLIT.sub(r"\1 \2", " ".join(words_of(name))).split()
+    splits = set()
+    affix = []
+    for word in words:
+        split = split_named(word) or _SPLIT_HINTS.get(word)
+        if split:
+            splits.add(split)
+        else:
+            affix.append(word)
+    if len(splits) != 1:
+        return None
+    return SplitName(splits.pop(), tuple(affix))
 
 
 def splits_in(name: str) -> set[str]:
-    return {found.split for word in words_of(name) if (found := split_in(word))}
+    """All splits that a name mentions."""
+    mentions = map(split_in, words_of(name))
+    return {mention.split for mention in mentions if mention}
 
 
-def _is_among(word: str, vocabulary: str) -> bool:
-    return f" {word.removesuffix('s')} " in f" {vocabulary} " or f" {word} " in f" {vocabulary} "
+def split_of_table(name: str) -> str | None:
+    """The split that a table's file name mentions. train_val.txt is for training, and dev.csv for validation."""
+    stem = name.rpartition(".")[0]
+    mention = split_in(stem)
+    if mention:
+        return mention.split
+    if splits_in(stem) == {"train", "valid"}:
+        return "train"
+    return "valid" if "dev" in words_of(stem) else None
 
 
-def are_storage_words(words: tuple[str, ...] | list[str]) -> bool:
-    return all(word.isdigit() or _is_among(word, _STORAGE) for word in words)
+def split_folders(origin: str, folders: Iterable[str]) -> dict[str, str]:
+    """The folder of each split among `folders`, by exact names."""
+    by_split: dict[str, str] = {}
+    for folder in sorted(folders):
+        split = split_named(folder)
+        if split is None:
+            continue
+        first = by_split.setdefault(split, folder)
+        if first != folder:
+            raise DataError(
+                f"{origin} has two folders for the {split} split: {first!r} and {folder!r}. "
+                f"Remove one, or name it with {split}=..."
+            )
+    return by_split
 
 
-def telling_words(words: tuple[str, ...] | list[str]) -> list[str]:
-    return [word for word in words if not _is_among(word, _STORAGE)]
+def are_storage_words(words: Sequence[str]) -> bool:
+    """Whether each word is a storage word or a number."""
+    return all(word.isdigit() or _is_among(word, _STORAGE_WORDS) for word in words)
+
+
+def without_storage_words(words: Sequence[str]) -> list[str]:
+    return [word for word in words if not _is_among(word, _STORAGE_WORDS)]
 
 
 def is_storage_name(name: str) -> bool:
     """Whether a folder's name says only that it stores images, as images, train_images and HAM_images_part_1 do."""
     words = words_of(name)
-    if {"images", "imgs", "jpegs"} & set(words) and (words[-1].isdigit() or split_in(name)):
+    if _PLURAL_IMAGE_WORDS.intersection(words) and (words[-1].isdigit() or split_in(name)):
         return True
-    words = list(found.affix) if (found := split_in(name)) else words
-    return any(not word.isdigit() for word in words) and are_storage_words(words)
+    other_words = _words_except_split(name)
+    return any(not word.isdigit() for word in other_words) and are_storage_words(other_words)
 
 
 def is_split_name(name: str) -> bool:
     """Whether a folder's name is a split's, perhaps with storage words or numbers, as in test_set and val2017."""
-    return (found := split_in(name)) is not None and are_storage_words(found.affix)
-
-
-def _says_only(name: str, vocabulary: str) -> bool:
-    """Whether a name has one of these words, and otherwise none that could name a class or a data set."""
-    words = found.affix if (found := split_in(name)) else words_of(name)
-    others = [word for word in words if not _is_among(word, vocabulary)]
-    return len(others) < len(words) and are_storage_words(others)
+    mention = split_in(name)
+    return mention is not None and are_storage_words(mention.affix)
 
 
 def is_mask_name(name: str) -> bool:
-    return _says_only(name, _MASKS)
+    return _is_named_only_with(name, _MASK_WORDS)
 
 
 def is_illustration_name(name: str) -> bool:
     """Whether a folder's name says that it holds pictures about the data, as figures and sample_images do."""
-    return _says_only(name, _ILLUSTRATIONS)
-
-
-def are_numbered_names(names: list[str]) -> bool:
-    """Whether folders are one word and a number or a letter, as site1 and site2 are, and that word means no class."""
-    words = [words_of(name) for name in names]
-    if not all(len(one) == 2 and (one[1].isdigit() or len(one[1]) == 1) for one in words):
-        return False
-    return len({one[0] for one in words}) == 1 and not _is_among(words[0][0], _CLASS_STEMS)
+    return _is_named_only_with(name, _ILLUSTRATION_WORDS)
 
 
 def is_annotation_name(name: str) -> bool:
-    return _says_only(name, f"{_ANNOTATIONS} {_MASKS}") or words_of(name) == ["image", "sets"]
+    """Whether a folder's name says that it holds labels or masks, as meta and Pascal VOC's ImageSets do."""
+    return _is_named_only_with(name, _ANNOTATION_WORDS) or words_of(name) == ["image", "sets"]
 
 
 def is_class_name(name: str) -> bool:
-    """Whether nothing in a folder's name says that it is anything but a class."""
+    """Whether a folder may be a class, since it is not named like a split, a storage folder or annotations."""
     return not (is_split_name(name) or is_storage_name(name) or is_annotation_name(name))
 
 
 def is_label_file_name(name: str) -> bool:
-    """Whether a table's name says that it holds labels."""
-    vocabulary = "label class classe annotation annot truth groundtruth gt target"
-    return split_in(name) is not None or any(_is_among(word, vocabulary) for word in words_of(name))
+    """Whether a table's name mentions labels or a split."""
+    return split_in(name) is not None or any(_is_among(word, _LABEL_FILE_WORDS) for word in words_of(name))
 
 
-def split_folders(origin: str, folders: Iterable[str]) -> dict[str, str]:
-    """The folder of each split among `folders`."""
-    found: dict[str, str] = {}
-    for folder in sorted(folders):
-        split = split_named(folder)
-        if split and found.setdefault(split, folder) != folder:
-            raise DataError(
-                f"{origin} has two folders for the {split} split: {found[split]!r} and {folder!r}. "
-                f"Remove one, or name it with {split}=..."
-            )
-    return found
+def are_numbered_names(names: list[str]) -> bool:
+    """Whether folders are one word and a number or a letter, like site1 and site2, but not class1 and class2."""
+    prefixes = set()
+    for name in names:
+        words = words_of(name)
+        if len(words) != 2:
+            return False
+        prefix, counter = words
+        if not counter.isdigit() and len(counter) != 1:
+            return False
+        prefixes.add(prefix)
+    return len(prefixes) == 1 and not _is_among(prefixes.pop(), _CLASS_PREFIXES)
+
+
+def _is_among(word: str, vocabulary: frozenset[str]) -> bool:
+    return word in vocabulary or word.removesuffix("s") in vocabulary
+
+
+def _words_except_split(name: str) -> Sequence[str]:
+    mention = split_in(name)
+    return mention.affix if mention else words_of(name)
+
+
+def _is_named_only_with(name: str, vocabulary: frozenset[str]) -> bool:
+    """Whether a name has a word of the vocabulary, and otherwise only a split, storage words and numbers."""
+    words = _words_except_split(name)
+    other_words = [word for word in words if not _is_among(word, vocabulary)]
+    return len(other_words) < len(words) and are_storage_words(other_words)
