@@ -1,1 +1,1 @@
-"""From what the user passed to the samples of each split, under one class map."""
+"""Turns the user's data into the samples of each split, with one numbering of the classes. Start at `catalog.py`."""

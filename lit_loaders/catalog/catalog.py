@@ -1,6 +1,5 @@
-"""The samples of each split, worked out on first use."""
+"""The Catalog, which finds the samples of each split on first use."""
 
-import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -10,21 +9,17 @@ import numpy as np
 from torch.utils.data import IterableDataset
 
 from lit_loaders import _compat
-from lit_loaders._base.errors import DataError, UsageError, UsageTypeError
+from lit_loaders._base.errors import DataError, UsageError
 from lit_loaders._base.notices import Notice, Notifier
 from lit_loaders._base.splits import SPLITS
 from lit_loaders._base.text import listing
 from lit_loaders.catalog.class_map import ClassMap
 from lit_loaders.catalog.holdout import HoldOut
+from lit_loaders.catalog.parts import PartChecker, PartOpener
 from lit_loaders.catalog.selection import Selection
-from lit_loaders.catalog.store import OpenedData, SourceStore
+from lit_loaders.catalog.store import SourceStore
 from lit_loaders.discovery import suspicions
-from lit_loaders.discovery.candidates import ChoiceError
-from lit_loaders.discovery.layouts.readings import Place
-from lit_loaders.labels.cells import SPARSE_INDICES
-from lit_loaders.labels.targets import UNLABELLED, TargetKind
-from lit_loaders.sources.calls import Part
-from lit_loaders.sources.dataset_files import DatasetFiles, OpaqueError
+from lit_loaders.discovery.layouts.layout import PathRole
 from lit_loaders.sources.datasets import is_hugging_face
 from lit_loaders.sources.samples import ConcatSource, SourceSubset
 
@@ -34,18 +29,32 @@ Stream = IterableDataset[Any]
 
 @dataclasses.dataclass(frozen=True)
 class Opened:
-    """Samples that another Catalog has opened, checked and numbered, to be given as any split."""
+    """Samples that another Catalog has opened, checked and numbered. They can be passed as the data of any split."""
 
     samples: ConcatSource
 
 
 class Catalog:
-    """The samples of every split, with one numbering of the classes and the hold-out made.
+    """The samples of every split, with one numbering of the classes, after the hold-out and the selection.
 
-    A split has a list of sets: none, one, or several where the user gave a mapping of names to data. `spec_of(split)`
-    gives the user's data. A `fixed` class map outranks the data's own. Unless `needs_labels`, training data may lack
-    labels. `trained_on` is the fingerprint of the training samples in a checkpoint that was loaded. `has_reader`
-    says that files of any format can be decoded.
+    A split has a list of sets, one for each loader: none, one, or several if the user passed a mapping of names to
+    data. A set is a Stream, or consists of parts, one for each source that it concatenates. The data goes through
+    these steps, each on first use:
+
+        spec_of(split)    the user's paths and objects
+        given(split)      opened and checked, with each source's own class numbers
+        sets(split)       renumbered, divided by the hold-out, and narrowed by the selection
+
+    Args:
+        spec_of: Returns the user's data for a split, or None.
+        store: Opens the sources, and keeps them from one Catalog to the next.
+        notifier: Shows the warnings.
+        hold_out: The rule that takes validation samples out of the training data.
+        fixed: Classes from the user or from a checkpoint, which outrank the data's own.
+        needs_labels: If False, the data may lack labels, and suspicious labels cause no warning.
+        selection: The `select` argument.
+        trained_on: The fingerprint of the training samples in a checkpoint that was loaded.
+        has_reader: True if the user's reader decodes the files, so that they may have any format.
     """
 
     def __init__(
@@ -60,228 +69,242 @@ class Catalog:
         trained_on: str | None = None,
         has_reader: bool = False,
     ) -> None:
-        self._has_reader = has_reader
-        self._selection = selection or Selection()
-        self._trained_on = trained_on
         self._spec_of = spec_of
-        self._store = store
         self._notifier = notifier
+        self._opener = PartOpener(store, has_reader)
+        self._checker = PartChecker(notifier, needs_labels, has_fixed_classes=fixed is not None)
+
+        self._fixed_classes = fixed
         self._hold_out = hold_out
-        self._fixed = fixed
-        self._needs_labels = needs_labels
+        self._selection = selection or Selection()
+        self._checkpoint_fingerprint = trained_on
+
+        # The result of each step, by split.
         self._specs: dict[str, Any] = {}
         self._given: dict[str, list[list[SourceSubset] | Stream]] = {}
         self._sets: dict[str, list[ConcatSource | Stream]] = {}
-        self._opened: dict[tuple[int, str], list[tuple[OpenedData, Part | None]]] = {}
 
-    @cached_property
-    def class_map(self) -> ClassMap:
-        return self._selection.class_map(self._all_classes)
-
-    @cached_property
-    def _all_classes(self) -> ClassMap:
-        if self._fixed and not self.given("train"):
-            return self._fixed
-        found = (ClassMap.of(data) for split in SPLITS[:3] for data in self.given(split) if isinstance(data, list))
-        selected = self._selection.classes
-        own = next(found, ClassMap(None if selected is None else list(map(str, selected)), "the data"))
-        return own.renamed(self._fixed) if self._fixed else own
+    # Opening
 
     def given(self, split: str) -> list[list[SourceSubset] | Stream]:
         """Each set as the user gave it: its labels are not renumbered, and nothing is held out."""
         if split not in self._given:
             spec = self._spec(split)
-            several = split != "train" and isinstance(spec, Mapping) and not is_hugging_face(spec)
-            sets = [self._open(member, split) for member in (spec.values() if several else [spec])]
-            self._given[split] = [data for data in sets if isinstance(data, IterableDataset) or data]
+            has_named_sets = split != "train" and isinstance(spec, Mapping) and not is_hugging_face(spec)
+            set_specs = spec.values() if has_named_sets else [spec]
+            sets = [self._open_set(set_spec, split) for set_spec in set_specs]
+            self._given[split] = [data for data in sets if isinstance(data, IterableDataset) or len(data) > 0]
         return self._given[split]
-
-    def sets(self, split: str) -> list[ConcatSource | Stream]:
-        """Each set as it is loaded."""
-        if split not in self._sets:
-            sets = [self._aligned(data, split) for data in self.given(split)]
-            train = self.whole_train if split != "predict" else None
-            if split == "train" and train is not None:
-                sets = [train if self.trained is None else train.select(self.trained)]
-            elif split == "valid" and train is not None and self.held_out is not None:
-                sets = [train.select(self.held_out)]
-            elif train is not None:
-                for samples in sets:
-                    if isinstance(samples, ConcatSource):
-                        self._hold_out.check_apart(train, samples, split)
-            self._sets[split] = [self._selected(data, split) for data in sets]
-            for suspicion in self.suspicions(split) if self._needs_labels else ():
-                self._notifier.show(suspicion)
-        return self._sets[split]
-
-    def suspicions(self, split: str) -> list[Notice]:
-        """What is odd about a split's labels. The split that gives the classes also answers for those."""
-        found: list[Notice] = []
-        if split == "predict":
-            return found
-        for number, data in enumerate(self.given(split)):
-            if isinstance(data, list):
-                gives_classes = not number and not any(map(self.given, SPLITS[: SPLITS.index(split)]))
-                classes = self._all_classes
-                if gives_classes and classes.names and not self._fixed and not classes.multi_hot:
-                    found += suspicions.of_classes(data, classes.names, classes.numbers_in_use, split)
-                for part in data:
-                    found += suspicions.of_targets(part, classes.names, split)
-        if split == "valid" and self.held_out is not None:
-            found += suspicions.of_hold_out(self.samples("train")[0], self.samples("valid")[0], self.class_map.names)
-        return found
-
-    def label_notices(self, part: SourceSubset) -> list[Notice]:
-        """A source's warnings about its labels, but for the doubt that a given list of classes settles."""
-        return [notice for notice in part.traits.notices if not (self._fixed and notice.code == SPARSE_INDICES)]
-
-    def samples(self, split: str) -> list[ConcatSource]:
-        """The split's sets that have random access."""
-        return [data for data in self.sets(split) if isinstance(data, ConcatSource)]
-
-    @cached_property
-    def whole_train(self) -> ConcatSource | None:
-        """The training samples before the hold-out."""
-        sets = (self._aligned(data, "train") for data in self.given("train"))
-        return next((data for data in sets if isinstance(data, ConcatSource)), None)
-
-    @property
-    def holds_out(self) -> bool:
-        """Whether validation is to come out of the training data."""
-        is_wanted = self._hold_out.holds_out and not self.given("valid")
-        return is_wanted and any(isinstance(data, list) for data in self.given("train"))
-
-    @property
-    def has_earlier_hold_out(self) -> bool:
-        """Whether the training data has been opened, and the first release held out other samples of it."""
-        parts = [part for data in self._given.get("train", []) if isinstance(data, list) for part in data]
-        return _compat.first_release_held_out_others(parts, self._hold_out.fold)
-
-    @cached_property
-    def trained(self) -> np.ndarray | None:
-        """Which of `whole_train` are left after the hold-out and the selection. None if neither is asked for."""
-        kept = None if self.held_out is None else ~self.held_out
-        if self.whole_train is None or self._selection.is_empty:
-            return kept
-        chosen = self._selection.of_classes(self.whole_train, self._all_classes, "train")
-        kept = chosen if kept is None else kept & chosen
-        if kept.any():
-            kept[kept] = self._selection.of_training(self.whole_train.select(kept), self._hold_out.split_seed)
-        return kept
-
-    @cached_property
-    def held_out(self) -> np.ndarray | None:
-        if self.given("valid") and self._hold_out.fold is not None:
-            raise UsageError("fold makes the valid split out of train, but there is one already. Pass train=... alone.")
-        if (train := self.whole_train) is None or not self.holds_out:
-            return None
-        mask = self._hold_out.mask(train)
-        if self.has_earlier_hold_out and self._trained_on not in (None, train.select(~mask).fingerprint):
-            earlier = self._hold_out.drawn_mask(train.as_given)  # a run that is resumed keeps its hold-out
-            mask = earlier if train.select(~earlier).fingerprint == self._trained_on else mask
-        message = "There is no valid split: each class has too few samples or groups to spare one."
-        if not mask.any():
-            self._notifier.show(Notice.warning("empty-hold-out", message))
-        return mask if mask.any() else None
 
     def _spec(self, split: str) -> Any:
         if split not in self._specs:
             self._specs[split] = self._spec_of(split)
         return self._specs[split]
 
-    def _open(self, spec: object, split: str) -> list[SourceSubset] | Stream:
+    def _open_set(self, spec: object, split: str) -> list[SourceSubset] | Stream:
         if isinstance(spec, IterableDataset):
             return spec
         if isinstance(spec, Opened):
             return spec.samples.parts
-        # A split that has no data of its own may be marked within the training data.
-        marked_only, spec = spec is None, self._spec("train") if spec is None else spec
-        if spec is None or isinstance(spec, IterableDataset | Opened):
+        if spec is None:
+            parts = self._parts_within_train(split)
+        else:
+            parts = self._opener.open(spec, self._role(split), split, marked_only=False)
+        return [self._checker.check(part, split, self._spec(split)) for part in parts]
+
+    def _parts_within_train(self, split: str) -> list[SourceSubset]:
+        """The rows and shards of the training data that are marked for a split that has no data of its own."""
+        train_spec = self._spec("train")
+        if train_spec is None or isinstance(train_spec, IterableDataset | Opened):
             return []
-        key = id(spec), "train" if marked_only else split
-        if key not in self._opened:
-            try:
-                self._opened[key] = self._store.open(spec, self._place(key[1]), self._has_reader)
-            except ChoiceError as error:
-                raise error.for_split(key[1]) from None
-        parts = [(data.subset(split, marked_only), layout) for data, layout in self._opened[key]]
-        return [
-            self._checked(dataclasses.replace(part, layout=layout), split) for part, layout in parts if part is not None
-        ]
+        return self._opener.open(train_spec, self._role("train"), split, marked_only=True)
 
-    def _place(self, split: str) -> Place:
-        classes = self._fixed and self._fixed.names
-        if not classes and split in ("valid", "test"):
-            trained = [part for data in self.given("train") if isinstance(data, list) for part in data]
-            classes = [name for part in trained for name in part.source_classes or ()]
-        return Place(split, classes=tuple(classes or ()))
+    def _role(self, split: str) -> PathRole:
+        """The role of a split's paths, with the known classes, which layout detection must not take for wrappers."""
+        classes: list[str] = []
+        if self._fixed_classes and self._fixed_classes.names:
+            classes = self._fixed_classes.names
+        elif split in ("valid", "test"):
+            for part in self._train_parts():
+                classes += part.source_classes or []
+        return PathRole(split, classes=tuple(classes))
 
-    def _checked(self, part: SourceSubset, split: str) -> SourceSubset:
-        source, traits = part.source, part.traits
-        if isinstance(source, IterableDataset) or not hasattr(source, "__len__"):
-            raise UsageTypeError(
-                f"{part.origin} has no length, so it cannot be shuffled or concatenated. Give it a __len__."
-            )
-        if not len(part):
-            raise DataError(f"The {split} data ({part.origin}) is empty.")
-        if traits.is_opaque:
-            with contextlib.suppress(OpaqueError):
-                return dataclasses.replace(part, files=DatasetFiles(source))
-        if not traits.reads_labels:
-            return part
-        targets = part.source_targets
-        loose = np.asarray(targets.array == UNLABELLED if targets.kind is TargetKind.CLASSES else [False])
-        if (
-            part.has_no_labels
-            and split in ("train", "valid")
-            and self._needs_labels
-            and not self._is_deliberate(part, split)
-        ):
-            raise DataError(
-                f"{part.origin} has {len(part)} images and no labels for the {split} split. Expected a folder per "
-                "class, or a table that lists the images with their labels. To train without labels, or if 'train' is "
-                "one of your classes, pass train=FolderSource(FOLDER)."
-            )
-        drops = (
-            traits.has_class_folders and loose.any() and not loose.all() and split != "predict" and self._needs_labels
-        )
-        left_out = [traits.left_out, f"{loose.sum()} image(s) outside the class folders" if drops else ""]
-        if any(left_out):
-            text = f"{part.origin}: left out {' and '.join(filter(None, left_out))}."
-            self._notifier.show(Notice.logged("files-left-out", text))
-        if split != "predict":
-            for notice in self.label_notices(part):
-                self._notifier.show(notice)
-        if part.layout:
-            for notice in part.layout.notices:
-                self._notifier.show(notice)
-        if part.layout and part.layout.left_out:
-            text = f"Left out, since it lies beside the data that is read: {listing(part.layout.left_out)}."
-            self._notifier.show(Notice.logged("folders-left-out", text))
-        return part.select(~loose) if drops else part
+    def _train_parts(self) -> list[SourceSubset]:
+        """The parts of the one training set. There are none if it is missing, or is a Stream."""
+        for data in self.given("train"):
+            if isinstance(data, list):
+                return data
+        return []
 
-    def _is_deliberate(self, part: SourceSubset, split: str) -> bool:
-        """Whether data without labels is meant to be so, as bare arrays and a Source that the user made are."""
-        spec = self._spec(split)
-        members = spec.values() if isinstance(spec, Mapping) else spec if isinstance(spec, list | tuple) else [spec]
-        return part.traits.may_lack_labels or any(member is part.source for member in members)
+    # Classes
 
-    def _aligned(self, data: list[SourceSubset] | Stream, split: str) -> ConcatSource | Stream:
-        if not isinstance(data, list):
-            return data
-        is_numbered = isinstance(self._spec(split), Opened)
-        return ConcatSource(
-            data if is_numbered else [self._all_classes.align(one, split, self._notifier) for one in data]
-        )
+    @cached_property
+    def class_map(self) -> ClassMap:
+        """The classes that the loaders deliver."""
+        return self._selection.class_map(self._all_classes)
 
-    def _selected(self, data: ConcatSource | Stream, split: str) -> ConcatSource | Stream:
+    @cached_property
+    def _all_classes(self) -> ClassMap:
+        """The classes before the selection."""
+        if self._fixed_classes is None:
+            return self._classes_in_data()
+        if not self.given("train"):
+            return self._fixed_classes
+        return self._classes_in_data().with_names_of(self._fixed_classes)
+
+    def _classes_in_data(self) -> ClassMap:
+        """The classes of the first set that has random access. Without one, they are the selected classes."""
+        for split in ("train", "valid", "test"):
+            for data in self.given(split):
+                if isinstance(data, list):
+                    return ClassMap.of(data)
+        if self._selection.classes is None:
+            return ClassMap(None, "the data")
+        return ClassMap([str(name) for name in self._selection.classes], "the data")
+
+    def _renumbered(self, parts: list[SourceSubset], split: str) -> ConcatSource:
+        if isinstance(self._spec(split), Opened):
+            return ConcatSource(parts)
+        return ConcatSource([self._all_classes.align(part, split, self._notifier) for part in parts])
+
+    # The hold-out
+
+    @cached_property
+    def whole_train(self) -> ConcatSource | None:
+        """The training samples before the hold-out and the selection. None unless they have random access."""
+        parts = self._train_parts()
+        return self._renumbered(parts, "train") if parts else None
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether the validation samples are to be taken out of the training data."""
+        return self._hold_out.holds_out and not self.given("valid") and bool(self._train_parts())
+
+    @cached_property
+    def held_out(self) -> np.ndarray | None:
+        """A mask of the samples in `whole_train` that go to validation. None if there are none."""
+        if self.given("valid") and self._hold_out.fold is not None:
+            raise UsageError("fold makes the valid split out of train, but there is one already. Pass train=... alone.")
+        train = self.whole_train
+        if train is None or not self.holds_out:
+            return None
+        mask = self._hold_out.mask(train)
+        if self.has_earlier_hold_out:
+            mask = self._hold_out_of_checkpoint(train, mask)
+        if not mask.any():
+            text = "There is no valid split: each class has too few samples or groups to spare one."
+            self._notifier.show(Notice.warning("empty-hold-out", text))
+            return None
+        return mask
+
+    @property
+    def has_earlier_hold_out(self) -> bool:
+        """Whether the training data has been opened, and the first release held out other samples of it."""
+        parts = self._train_parts() if "train" in self._given else []
+        return _compat.first_release_held_out_others(parts, self._hold_out.fold)
+
+    def _hold_out_of_checkpoint(self, train: ConcatSource, mask: np.ndarray) -> np.ndarray:
+        """The first release's hold-out if the checkpoint was trained with it, and else `mask`."""
+        trained_on = self._checkpoint_fingerprint
+        if trained_on is None or train.select(~mask).fingerprint == trained_on:
+            return mask
+        earlier_mask = self._hold_out.random_mask(train.as_given)
+        if train.select(~earlier_mask).fingerprint == trained_on:
+            return earlier_mask
+        return mask
+
+    @cached_property
+    def trained(self) -> np.ndarray | None:
+        """A mask of the samples in `whole_train` that the hold-out and the selection leave. None without either."""
+        not_held_out = None if self.held_out is None else ~self.held_out
+        train = self.whole_train
+        if train is None or self._selection.is_empty:
+            return not_held_out
+        kept = self._selection.class_mask(train, self._all_classes, "train")
+        if not_held_out is not None:
+            kept &= not_held_out
+        if kept.any():
+            kept[kept] = self._selection.subsample_mask(train.select(kept), self._hold_out.split_seed)
+        return kept
+
+    # The sets that are loaded
+
+    def sets(self, split: str) -> list[ConcatSource | Stream]:
+        """Each set as it is loaded."""
+        if split not in self._sets:
+            self._sets[split] = [self._with_selected_classes(data, split) for data in self._divided_sets(split)]
+            if self._checker.needs_labels:
+                for notice in self.suspicions(split):
+                    self._notifier.show(notice)
+        return self._sets[split]
+
+    def samples(self, split: str) -> list[ConcatSource]:
+        """The split's sets that have random access."""
+        return [data for data in self.sets(split) if isinstance(data, ConcatSource)]
+
+    def _divided_sets(self, split: str) -> list[ConcatSource | Stream]:
+        """The split's renumbered sets, after the training data has been divided into train and valid."""
+        sets: list[ConcatSource | Stream] = []
+        for data in self.given(split):
+            if isinstance(data, list):
+                sets.append(self._renumbered(data, split))
+            else:
+                sets.append(data)
+        if split == "predict" or self.whole_train is None:
+            return sets
+
+        train = self.whole_train
+        if split == "train":
+            return [train] if self.trained is None else [train.select(self.trained)]
+        if split == "valid" and self.held_out is not None:
+            return [train.select(self.held_out)]
+        for samples in sets:
+            if isinstance(samples, ConcatSource):
+                self._hold_out.check_no_group_leaks(train, samples, split)
+        return sets
+
+    def _with_selected_classes(self, data: ConcatSource | Stream, split: str) -> ConcatSource | Stream:
         selection = self._selection
         if selection.is_empty or (selection.classes is None and split != "train"):
             return data
         if not isinstance(data, ConcatSource):
             raise UsageError(f"select needs random access, and the {split} data is an IterableDataset.")
-        if not (kept := selection.of_classes(data, self._all_classes, split)).any():
-            raise DataError(
-                f"The {split} split has no sample of the classes in select: {listing(selection.classes or ())}."
-            )
+        kept = selection.class_mask(data, self._all_classes, split)
+        if not kept.any():
+            classes = listing(selection.classes or ())
+            raise DataError(f"The {split} split has no sample of the classes in select: {classes}.")
         return selection.renumbered(data.select(kept), self._all_classes)
+
+    # Warnings
+
+    def suspicions(self, split: str) -> list[Notice]:
+        """Warnings about a split's labels, and about the classes if they come from this split."""
+        if split == "predict":
+            return []
+        notices = []
+        for position, data in enumerate(self.given(split)):
+            if not isinstance(data, list):
+                continue
+            if position == 0 and self._is_first_split(split):
+                notices += self._class_notices(data, split)
+            for part in data:
+                notices.extend(suspicions.target_notices(part, self._all_classes.names, split))
+        if split == "valid" and self.held_out is not None:
+            train = self.samples("train")[0]
+            valid = self.samples("valid")[0]
+            notices.extend(suspicions.hold_out_notices(train, valid, self.class_map.names))
+        return notices
+
+    def label_notices(self, part: SourceSubset) -> list[Notice]:
+        """A source's own warnings about its labels."""
+        return self._checker.label_notices(part)
+
+    def _is_first_split(self, split: str) -> bool:
+        earlier_splits = SPLITS[: SPLITS.index(split)]
+        return not any(self.given(earlier) for earlier in earlier_splits)
+
+    def _class_notices(self, parts: list[SourceSubset], split: str) -> list[Notice]:
+        classes = self._all_classes
+        if not classes.names or self._fixed_classes or classes.multi_hot:
+            return []
+        return suspicions.class_notices(parts, classes.names, classes.numbers_in_use, split)

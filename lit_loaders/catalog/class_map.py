@@ -1,4 +1,4 @@
-"""One numbering of the classes for every split."""
+"""The numbering of the classes that all splits share, and the renumbering of each source to it."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -13,173 +13,251 @@ from lit_loaders.labels.limits import MOST_CLASSES
 from lit_loaders.labels.targets import TargetKind, Targets
 from lit_loaders.sources.samples import LabelMap, SourceSubset
 
+# In a table that renumbers a source's classes, the entry of a class that the ClassMap lacks.
+_UNKNOWN_CLASS = -1
+
 
 @dataclass(frozen=True)
 class ClassMap:
     """The numbering of the classes that all splits share.
 
-    `owner` says where the names came from, for messages. With `heads`, each target column has names of its own.
+    Attributes:
+        names: The class names, in the order of their indices. Labels that are bare numbers have the names "0", "1"
+            and so on. None if the classes are not known, or if there are `heads`.
+        owner: The origin of the names, for messages.
+        multi_hot: Whether a sample's label has a value for each class.
+        heads: The class names of each target column, if there are several.
+        by_index: Whether training's labels are indices into `names`, so that numbers in the other splits are too.
+        numbers_in_use: The labels that occur as bare numbers, as text.
+        has_float_labels: Whether the labels are floats, as in regression.
     """
 
     names: list[str] | None
     owner: str
     multi_hot: bool = False
     heads: dict[str, list[str] | None] | None = None
-    # Training's labels are bare indices, so those of the other splits are too.
     by_index: bool = False
     numbers_in_use: frozenset[str] = frozenset()
-    fractional: bool = False
+    has_float_labels: bool = False
 
     @classmethod
     def of(cls, parts: Sequence[SourceSubset]) -> "ClassMap":
-        owner = parts[0].origin
-        if heads := parts[0].traits.heads:
-            merged = {head: _merge([_head_names(part, head) for part in parts]) for head in heads}
-            return cls(None, owner, heads=merged)
-        multi_hot = any(part.source_targets.kind is TargetKind.MULTI_LABEL for part in parts)
-        named = [_names_of(part, part.source_classes, part.source_targets) for part in parts if part.source_classes]
-        counted = [_names_of(part, None, part.source_targets) for part in parts if not part.source_classes]
-        names = _merge(named) or max(filter(None, counted), key=len, default=None)
-        in_use = {
-            str(number)
-            for part in parts
-            if not part.source_classes
-            for number in _used(part.source_targets, None) or ()
-        }
+        """The classes of a set of samples, usually the training set."""
+        first = parts[0]
+        if first.traits.heads:
+            heads = {head: _names_of_head(parts, head) for head in first.traits.heads}
+            return cls(None, first.origin, heads=heads)
+
+        named_parts = [part for part in parts if part.source_classes]
+        numbered_parts = [part for part in parts if not part.source_classes]
+        name_lists = [_class_names(part, part.source_classes, part.source_targets) for part in named_parts]
+        number_lists = [_class_names(part, None, part.source_targets) for part in numbered_parts]
+        numbers_in_use: set[str] = set()
+        for part in numbered_parts:
+            numbers_in_use.update(map(str, part.source_targets.used_classes() or ()))
         return cls(
-            names, owner, multi_hot, numbers_in_use=frozenset(in_use), fractional=any(map(_is_fractional, parts))
+            names=_merge(name_lists) or _merge(number_lists),
+            owner=first.origin,
+            multi_hot=any(part.source_targets.kind is TargetKind.MULTI_LABEL for part in parts),
+            numbers_in_use=frozenset(numbers_in_use),
+            has_float_labels=any(_has_float_labels(part) for part in parts),
         )
 
-    def renamed(self, fixed: "ClassMap") -> "ClassMap":
-        """This map, under the names of the user or a checkpoint."""
+    def with_names_of(self, fixed: "ClassMap") -> "ClassMap":
+        """This map with the class names that the user or a checkpoint gave."""
         by_index = not self.numbers_in_use.issubset(fixed.names or ())
         return dataclasses.replace(self, names=fixed.names, owner=fixed.owner, by_index=by_index)
 
     def align(self, part: SourceSubset, split: str, notifier: Notifier) -> SourceSubset:
+        """The part, set up to deliver its labels in this numbering."""
         try:
             return self._align(part, split, notifier)
         except DataError:
             if split != "predict":
                 raise
-            return dataclasses.replace(part, unlabelled=True)  # a table of images to predict may hold any other facts
+            # A table of images to predict may have columns that are not labels at all.
+            return dataclasses.replace(part, unlabelled=True)
 
     def _align(self, part: SourceSubset, split: str, notifier: Notifier) -> SourceSubset:
-        own, targets = part.source_classes, part.source_targets
         if self.heads or part.traits.heads:
-            return self._align_heads(part, split)
-        if part.traits.reads_labels and targets.is_known and not targets.are_all_unlabelled():
-            if self.fractional and not _is_fractional(part) and own is None and targets.kind is TargetKind.CLASSES:
-                return dataclasses.replace(part, as_floats=True)
-            if self.fractional != _is_fractional(part):
-                raise DataError(
-                    f"The labels of one of {part.origin} and {self.owner} are fractions, and the other's are classes. "
-                    "If they all name classes, pass as_names=True to both sources."
-                )
-        if self.names is None or (own is None and not targets.is_known):
+            return self._align_heads(part)
+        if self.has_float_labels != _has_float_labels(part) and _has_labels(part):
+            return self._convert_to_floats(part)
+        if self.names is None or _has_nothing_to_renumber(part):
             return part
-        if own is None and part.has_no_labels:
+        if _cannot_be_renumbered(part):
+            self._warn_if_numbered_differently(part, self.names, split, notifier)
             return part
-        if part.traits.is_opaque or (own is None and not part.traits.returns_pairs):
-            if own and own != self.names[: len(own)] and set(own) & set(self.names):
-                notifier.show(
-                    Notice.warning(
-                        "dataset-numbers-differ",
-                        f"The {split} Dataset {part.origin} numbers its classes {listing(own)}, unlike {self.owner}: "
-                        f"{listing(self.names)}. A Dataset's labels are not renumbered; pass its folder instead.",
-                    )
-                )
-            return part
-        may_be_no_classes = split == "predict" or (split == "test" and part.traits.labels_are_guessed)
-        if may_be_no_classes and not set(map(composed, own or self.names)).issubset(self.names):
-            return dataclasses.replace(part, unlabelled=True)  # folders of images to predict need not be classes
-        return dataclasses.replace(part, label_map=self._label_map(part, own, targets, self.names))
+        if _has_other_folders_than_classes(part, self.names, split):
+            return dataclasses.replace(part, unlabelled=True)
+        label_map = self._label_map(part, part.source_classes, part.source_targets, self.names)
+        return dataclasses.replace(part, label_map=label_map)
 
-    def _align_heads(self, part: SourceSubset, split: str) -> SourceSubset:
-        own, targets = part.traits.heads, part.source_targets
+    def _align_heads(self, part: SourceSubset) -> SourceSubset:
+        """Renumbers each target column by the class names of its head."""
+        source_heads = part.traits.heads
+        targets = part.source_targets
         if not targets.is_known or (not self.heads and self.names is None):
             return part
-        if not self.heads or not own or own.keys() != self.heads.keys():
+        if not self.heads or not source_heads or source_heads.keys() != self.heads.keys():
             raise DataError(
                 f"{part.origin} has other target columns than {self.owner}. Pass the same label=[...] to both."
             )
-        changes = {
-            head: self._label_map(part, own[head], targets.head(head), names)
-            for head, names in self.heads.items()
-            if names
-        }
-        return dataclasses.replace(part, label_map={head: change for head, change in changes.items() if change})
+        label_maps = {}
+        for head, names in self.heads.items():
+            if not names:
+                continue
+            label_map = self._label_map(part, source_heads[head], targets.head(head), names)
+            if label_map is not None:
+                label_maps[head] = label_map
+        return dataclasses.replace(part, label_map=label_maps)
+
+    def _convert_to_floats(self, part: SourceSubset) -> SourceSubset:
+        """Handles a part of which only it or this map has floats. Whole numbers can be regression targets too."""
+        has_whole_numbers = part.source_classes is None and part.source_targets.kind is TargetKind.CLASSES
+        if self.has_float_labels and has_whole_numbers:
+            return dataclasses.replace(part, as_floats=True)
+        raise DataError(
+            f"The labels of one of {part.origin} and {self.owner} are fractions, and the other's are classes. "
+            "If they all name classes, pass as_names=True to both sources."
+        )
+
+    def _warn_if_numbered_differently(
+        self, part: SourceSubset, names: list[str], split: str, notifier: Notifier
+    ) -> None:
+        dataset_classes = part.source_classes
+        if not dataset_classes or dataset_classes == names[: len(dataset_classes)]:
+            return
+        if set(dataset_classes).isdisjoint(names):  # it may number the same classes alike, under other names
+            return
+        text = (
+            f"The {split} Dataset {part.origin} numbers its classes {listing(dataset_classes)}, unlike {self.owner}: "
+            f"{listing(names)}. A Dataset's labels are not renumbered; pass its folder instead."
+        )
+        notifier.show(Notice.warning("dataset-numbers-differ", text))
 
     def _label_map(
-        self, part: SourceSubset, own: list[str] | None, targets: Targets, names: list[str]
+        self, part: SourceSubset, source_names: list[str] | None, targets: Targets, names: list[str]
     ) -> LabelMap | None:
-        numbers = {name: number for number, name in enumerate(names)}
-        used = _used(targets, own)
-        if own is None:
+        """The map from the source's classes to `names`, or None if its labels need no change."""
+        index_of_name = {name: index for index, name in enumerate(names)}
+        used = _used_classes(targets, source_names)
+        if source_names is None:
             if used is None:
                 return None
-            own = _counting_names(part, targets)
+            source_names = _numbers_as_names(part, targets)
             # Numbers are indices, unless they are the very names of the classes, as with folders named 1, 2, 10.
-            if self.by_index or not all(own[number] in numbers for number in used):
-                numbers = {str(number): number for number in range(len(names))}
-        table = np.array([numbers.get(composed(name), -1) for name in own], np.int64)
-        if unknown := [own[number] for number in (range(len(own)) if used is None else used) if table[number] < 0]:
-            raise DataError(
-                f"{part.origin} has the class{'es' * (len(unknown) > 1)} {listing(unknown)}, which {self.owner} "
-                "lacks. Move it, pass classes=[...] to fix the list, or leave it out with select={'classes': [...]}."
-                + (" If cells hold several labels, pass separator=... to both." if self.multi_hot else "")
-            )
-        wide = self.multi_hot or targets.kind is TargetKind.MULTI_LABEL
-        unchanged = np.array_equal(table, np.arange(len(own))) and (
-            not targets.is_known or targets.rows.shape[1:] == ((len(names),) if wide else ())
-        )
-        may_give_names = targets.kind is TargetKind.NAMES if targets.is_known else part.traits.returns_pairs
-        if unchanged and not may_give_names:
+            if self.by_index or not all(source_names[label] in index_of_name for label in used):
+                index_of_name = {str(index): index for index in range(len(names))}
+
+        table = np.array([index_of_name.get(composed(name), _UNKNOWN_CLASS) for name in source_names], np.int64)
+        possible_labels = range(len(source_names)) if used is None else used
+        unknown = [source_names[label] for label in possible_labels if table[label] == _UNKNOWN_CLASS]
+        if unknown:
+            raise self._unknown_classes_error(part, unknown)
+
+        is_multi_hot = self.multi_hot or targets.kind is TargetKind.MULTI_LABEL
+        width = len(names) if is_multi_hot else None
+        if np.array_equal(table, np.arange(len(table))) and _has_label_format(part, targets, width):
             return None
-        by_name = {name: int(number) for name, number in zip(own, table, strict=True)}
-        return LabelMap(table, by_name, len(names) if wide else None)
+        return LabelMap(table, dict(zip(source_names, table.tolist(), strict=True)), width)
+
+    def _unknown_classes_error(self, part: SourceSubset, unknown: list[str]) -> DataError:
+        noun = "classes" if len(unknown) > 1 else "class"
+        text = (
+            f"{part.origin} has the {noun} {listing(unknown)}, which {self.owner} lacks. Move it, pass classes=[...] "
+            "to fix the list, or leave it out with select={'classes': [...]}."
+        )
+        if self.multi_hot:
+            text += " If cells hold several labels, pass separator=... to both."
+        return DataError(text)
 
 
-def _is_fractional(part: SourceSubset) -> bool:
+def _has_labels(part: SourceSubset) -> bool:
+    targets = part.source_targets
+    return part.traits.reads_labels and targets.is_known and not targets.are_all_unlabelled()
+
+
+def _has_float_labels(part: SourceSubset) -> bool:
     return part.traits.reads_labels and part.source_targets.kind is TargetKind.FLOATS
 
 
-def _used(targets: Targets, own: list[str] | None) -> list[int] | None:
-    """The class numbers that occur, or None where the targets do not tell."""
+def _has_nothing_to_renumber(part: SourceSubset) -> bool:
+    return part.source_classes is None and (not part.source_targets.is_known or part.has_no_labels)
+
+
+def _cannot_be_renumbered(part: SourceSubset) -> bool:
+    """Whether the part is a Dataset, or another source whose items need not be (image, label) pairs."""
+    return part.traits.is_opaque or (part.source_classes is None and not part.traits.returns_pairs)
+
+
+def _has_other_folders_than_classes(part: SourceSubset, names: list[str], split: str) -> bool:
+    """Whether the labels are not classes, in a split that may lack them. Images to predict may be in monday/."""
+    may_be_unlabelled = split == "predict" or (split == "test" and part.traits.labels_are_guessed)
+    return may_be_unlabelled and not set(map(composed, part.source_classes or names)).issubset(names)
+
+
+def _has_label_format(part: SourceSubset, targets: Targets, width: int | None) -> bool:
+    """Whether the source surely gives class indices, or with a `width` multi-hot labels of that width."""
+    if not targets.is_known:
+        return not part.traits.returns_pairs  # the label in a pair may be a class name
+    label_shape = () if width is None else (width,)
+    return targets.kind is not TargetKind.NAMES and targets.rows.shape[1:] == label_shape
+
+
+def _used_classes(targets: Targets, source_names: list[str] | None) -> list[int] | None:
+    """The class indices that occur, each of which must have a name. None if the targets have no class indices."""
     used = targets.used_classes()
-    if own is not None and used and used[-1] >= len(own):
-        raise DataError(f"A source has the label {used[-1]}, but only {len(own)} classes: {listing(own)}.")
+    if source_names is not None and used and used[-1] >= len(source_names):
+        raise DataError(
+            f"A source has the label {used[-1]}, but only {len(source_names)} classes: {listing(source_names)}."
+        )
     return used
 
 
-def _counting_names(part: SourceSubset, targets: Targets) -> list[str]:
-    count = targets.width if targets.kind is TargetKind.MULTI_LABEL else int(targets.array.max(initial=-1)) + 1
-    if count > MOST_CLASSES:
+def _numbers_as_names(part: SourceSubset, targets: Targets) -> list[str]:
+    """The class names "0", "1" and so on, up to the largest label."""
+    num_classes = _count_classes(targets)
+    if num_classes > MOST_CLASSES:
         raise DataError(
-            f"{part.origin} has the label {count - 1}, and the limit is {MOST_CLASSES:,} classes. "
+            f"{part.origin} has the label {num_classes - 1}, and the limit is {MOST_CLASSES:,} classes. "
             "If it is an id, pass as_names=True."
         )
-    return list(map(str, range(count)))
+    return list(map(str, range(num_classes)))
 
 
-def _names_of(part: SourceSubset, own: list[str] | None, targets: Targets) -> list[str] | None:
-    if own is None:
+def _count_classes(targets: Targets) -> int:
+    if targets.kind is TargetKind.MULTI_LABEL:
+        return targets.width
+    return int(targets.array.max(initial=-1)) + 1
+
+
+def _class_names(part: SourceSubset, source_names: list[str] | None, targets: Targets) -> list[str]:
+    """The names that a part contributes to a ClassMap. There are none if its targets are not classes."""
+    if source_names is None:
         if targets.kind not in (TargetKind.CLASSES, TargetKind.MULTI_LABEL):
-            return None
-        return _counting_names(part, targets) or None
-    # One table for all splits names every split's classes, and only those in training count.
-    derived = part.traits.reads_labels and not part.traits.has_fixed_classes
-    if part.rows is not None and derived and targets.kind is TargetKind.CLASSES:
-        own = [own[number] for number in _used(targets, own) or []]
-    return list(map(composed, own))
+            return []
+        return _numbers_as_names(part, targets)
+    # One table for all splits names every split's classes, and only those in this part's rows count.
+    names_come_from_rows = part.traits.reads_labels and not part.traits.has_fixed_classes
+    if part.rows is not None and names_come_from_rows and targets.kind is TargetKind.CLASSES:
+        source_names = [source_names[label] for label in _used_classes(targets, source_names) or []]
+    return list(map(composed, source_names))
 
 
-def _head_names(part: SourceSubset, head: str) -> list[str] | None:
-    heads, targets = part.traits.heads or {}, part.source_targets
-    return _names_of(part, heads[head], targets.head(head)) if head in heads and targets.is_known else None
+def _names_of_head(parts: Sequence[SourceSubset], head: str) -> list[str] | None:
+    name_lists = []
+    for part in parts:
+        source_heads = part.traits.heads or {}
+        if head in source_heads and part.source_targets.is_known:
+            name_lists.append(_class_names(part, source_heads[head], part.source_targets.head(head)))
+    return _merge(name_lists)
 
 
-def _merge(lists: Sequence[list[str] | None]) -> list[str] | None:
-    """The longest list if it holds the others; else all names, sorted."""
-    present = [names for names in lists if names]
-    longest, everything = max(present, key=len, default=None), {name for names in present for name in names}
-    return longest if longest is None or everything.issubset(longest) else sorted(everything)
+def _merge(name_lists: Sequence[list[str]]) -> list[str] | None:
+    """The longest list if it has all the names, and else all names, sorted. None if there are no names."""
+    all_names = set().union(*name_lists)
+    if not all_names:
+        return None
+    longest = max(name_lists, key=len)
+    return longest if all_names.issubset(longest) else sorted(all_names)

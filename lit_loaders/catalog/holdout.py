@@ -1,4 +1,4 @@
-"""Divides training samples into train and valid, and keeps groups on one side."""
+"""Divides the training samples into train and valid, and keeps each group of samples on one side."""
 
 import re
 import weakref
@@ -13,17 +13,27 @@ from lit_loaders.samplers.holdout import held_out
 from lit_loaders.sources.base import Indexable
 from lit_loaders.sources.samples import ConcatSource, SourceSubset
 
+# A `groups` string of any other form can only be a regular expression.
 _COLUMN_NAME = re.compile(r"[\w .-]+")
-# Reading a table again takes seconds for a million rows, and every split and Trainer call asks.
-_COLUMNS: weakref.WeakKeyDictionary[object, dict[str, np.ndarray | None]] = weakref.WeakKeyDictionary()
+# A sample without a group is alone in one, whose name starts with this character.
+_NO_GROUP_PREFIX = "\x01"
+_MAX_FOLDS_SHOWN = 20
+# The group columns of each source, by name. Reading a table again takes seconds for a million rows, and every split
+# and Trainer call needs the groups.
+_GROUP_COLUMNS: weakref.WeakKeyDictionary[object, dict[str, np.ndarray | None]] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
 class HoldOut:
     """The rule by which training samples are held out for validation.
 
-    `groups` is a value for each training sample, the name of a column, or a regular expression that finds one in a
-    sample's name.
+    Attributes:
+        valid_fraction: The share of the samples to hold out.
+        split_seed: The seed of the random choice.
+        fold: The fold to hold out, in place of a fraction.
+        num_folds: The number of folds, unless the data has a fold column.
+        groups: A value for each training sample, the name of a column, or a regular expression that finds the group
+            in a sample's name. If None, the sources' own groups are used.
     """
 
     valid_fraction: float = 0.0
@@ -33,6 +43,10 @@ class HoldOut:
     groups: str | Indexable | None = None
 
     @property
+    def holds_out(self) -> bool:
+        return self.fold is not None or self.valid_fraction > 0
+
+    @property
     def is_fold_in_range(self) -> bool:
         return self.fold is None or self.fold < self.num_folds
 
@@ -40,97 +54,128 @@ class HoldOut:
         if not self.is_fold_in_range:
             raise UsageError(f"fold counts from 0, so with num_folds={self.num_folds} it cannot be {self.fold}.")
 
-    @property
-    def holds_out(self) -> bool:
-        return self.fold is not None or self.valid_fraction > 0
-
     def mask(self, samples: ConcatSource) -> np.ndarray:
-        """True for the samples that go to validation: by a fold column if there is one, and else as drawn."""
-        columns = [found for part in samples.parts if (found := part.of_rows(part.traits.folds)) is not None]
-        if self.fold is None or not columns:
-            return self.drawn_mask(samples)
-        if len(columns) < len(samples.parts):
-            raise DataError("Only some of the training data has a fold column. Pass ManifestSource(..., fold=False).")
-        folds = np.concatenate(columns)
+        """A mask of the samples that go to validation: by the fold column if there is one, and else at random."""
+        folds = None if self.fold is None else _fold_column(samples)
+        if folds is None:
+            return self.random_mask(samples)
         mask: np.ndarray = folds == self.fold
         if mask.all() or not mask.any():
-            present = listing(np.unique(folds).tolist(), 20)
+            present = listing(np.unique(folds).tolist(), _MAX_FOLDS_SHOWN)
             raise DataError(
                 f"fold={self.fold} cannot be held out: the fold column of {samples.parts[0].origin} has {present}."
             )
-        if (groups := self.groups_of(samples, training=True)) is not None:
-            _check_no_shared(groups[~mask], groups[mask], f"fold {self.fold}")
+        groups = self._groups_of(samples, training=True)
+        if groups is not None:
+            _check_disjoint(groups[~mask], groups[mask], f"fold {self.fold}")
         return mask
 
-    def drawn_mask(self, samples: ConcatSource) -> np.ndarray:
+    def random_mask(self, samples: ConcatSource) -> np.ndarray:
+        """A mask of a seeded random fraction or fold, which is stratified by class and keeps groups together."""
         self.check_fold()
         fold = None if self.fold is None else (self.fold, self.num_folds)
-        strata, groups = samples.stored_targets.strata(), self.groups_of(samples, training=True)
+        strata = samples.stored_targets.strata()
+        groups = self._groups_of(samples, training=True)
         mask = held_out(len(samples), strata, groups, self.valid_fraction, fold, self.split_seed)
-        if fold and (mask.all() or not mask.any()):
+        if fold is not None and (mask.all() or not mask.any()):
             raise DataError(f"There are too few samples or groups for {self.num_folds} folds.")
         return mask
 
-    def groups_of(self, samples: ConcatSource, training: bool) -> np.ndarray | None:
+    def check_no_group_leaks(self, train: ConcatSource, samples: ConcatSource, split: str) -> None:
+        """Raises a DataError if a group has samples both in `train` and in the `samples` of another split."""
+        split_groups = self._groups_of(samples, training=False)
+        if split_groups is None:
+            return
+        train_groups = self._groups_of(train, training=True)
+        if train_groups is not None:
+            _check_disjoint(train_groups, split_groups, split)
+
+    def _groups_of(self, samples: ConcatSource, training: bool) -> np.ndarray | None:
+        """The group of each sample, as text. None if the samples have no groups."""
         if isinstance(self.groups, str):
-            columns = [found for part in samples.parts if (found := _column_of(part, self.groups)) is not None]
-            if len(columns) == len(samples.parts):
-                return np.concatenate(columns)
-            if not training and _COLUMN_NAME.fullmatch(self.groups):  # a test set need not have the column
-                return None
-            pattern = re.compile(self.groups)
-            return np.array([_group_in(pattern, samples.name(index)) for index in range(len(samples))])
+            return _groups_by_column_or_pattern(samples, self.groups, training)
         if self.groups is not None and training:
             if len(self.groups) != len(samples):
                 raise UsageError(f"groups has {len(self.groups)} values, for {len(samples)} training samples.")
             return np.asarray(self.groups).astype(str)
-        own = [part.of_rows(getattr(part.source, "groups", None)) for part in samples.parts]
-        if all(groups is None for groups in own):
-            return None
-        # A sample without a group is alone in one.
-        prefixes = [f"\x01{id(part.source)}/" for part in samples.parts]
-        return np.concatenate(
-            [
-                np.char.add(prefix, np.array(part.of_rows(np.arange(len(part.source))), str))
-                if groups is None
-                else groups.astype(str)
-                for part, groups, prefix in zip(samples.parts, own, prefixes, strict=True)
-            ]
-        )
-
-    def check_apart(self, train: ConcatSource, other: ConcatSource, split: str) -> None:
-        theirs = self.groups_of(other, training=False)
-        ours = None if theirs is None else self.groups_of(train, training=True)
-        if ours is not None and theirs is not None:
-            _check_no_shared(ours, theirs, split)
+        return _groups_of_sources(samples)
 
 
-def _check_no_shared(trained: np.ndarray, others: np.ndarray, split: str) -> None:
-    if shared := [group for group in np.intersect1d(trained, others).tolist() if not group.startswith("\x01")]:
+def _fold_column(samples: ConcatSource) -> np.ndarray | None:
+    """The fold of each sample, or None if no source has a fold column."""
+    columns = [part.of_rows(part.traits.folds) for part in samples.parts]
+    present = [column for column in columns if column is not None]
+    if not present:
+        return None
+    if len(present) < len(columns):
+        raise DataError("Only some of the training data has a fold column. Pass ManifestSource(..., fold=False).")
+    return np.concatenate(present)
+
+
+def _check_disjoint(train_groups: np.ndarray, split_groups: np.ndarray, split: str) -> None:
+    in_both = np.intersect1d(train_groups, split_groups).tolist()
+    shared = [group for group in in_both if not group.startswith(_NO_GROUP_PREFIX)]
+    if shared:
         raise DataError(
             f"The group(s) {listing(shared)} have samples in both train and {split}, so {split} would leak into "
             "training. Move them to one side, or pass ManifestSource(..., group=False) if that is intended."
         )
 
 
-def _column_of(part: SourceSubset, name: str) -> np.ndarray | None:
-    """The groups in the column of this name, or None if there is no such column."""
-    if not _COLUMN_NAME.fullmatch(name) or not part.traits.reads_labels:
+def _groups_of_sources(samples: ConcatSource) -> np.ndarray | None:
+    """The groups from the `groups` attribute of the sources, or None if none of them has it."""
+    groups_per_part = [part.of_rows(getattr(part.source, "groups", None)) for part in samples.parts]
+    if all(groups is None for groups in groups_per_part):
         return None
-    known = _COLUMNS.setdefault(part.traits, {})
-    if name not in known:
-        try:
-            cells = part.traits.read_columns([name])
-        except DataChangedError:
-            raise
-        except DataError:
-            cells = None
-        known[name] = group_values(cells[name], name, lambda row: f"{part.origin}, sample {row}") if cells else None
-    return part.of_rows(known[name])
+    pieces = []
+    for part, groups in zip(samples.parts, groups_per_part, strict=True):
+        if groups is None:
+            indices = np.array(part.of_rows(np.arange(len(part.source))), str)
+            pieces.append(np.char.add(f"{_NO_GROUP_PREFIX}{id(part.source)}/", indices))
+        else:
+            pieces.append(groups.astype(str))
+    return np.concatenate(pieces)
 
 
-def _group_in(pattern: re.Pattern[str], name: str) -> str:
-    found = list(pattern.finditer(name))
-    if not found:
+def _groups_by_column_or_pattern(samples: ConcatSource, groups: str, training: bool) -> np.ndarray | None:
+    """The column named `groups` if every part has it, and else the match of that pattern in each sample's name."""
+    if _COLUMN_NAME.fullmatch(groups):
+        columns = [_group_column(part, groups) for part in samples.parts]
+        present = [column for column in columns if column is not None]
+        if len(present) == len(columns):
+            return np.concatenate(present)
+        if not training:  # a test set need not have the column
+            return None
+    pattern = re.compile(groups)
+    return np.array([_group_in_name(pattern, samples.name(index)) for index in range(len(samples))])
+
+
+def _group_column(part: SourceSubset, name: str) -> np.ndarray | None:
+    """The groups in the column of this name, or None if there is no such column."""
+    if not part.traits.reads_labels:
+        return None
+    cached_columns = _GROUP_COLUMNS.setdefault(part.traits, {})
+    if name not in cached_columns:
+        cached_columns[name] = _read_group_column(part, name)
+    return part.of_rows(cached_columns[name])
+
+
+def _read_group_column(part: SourceSubset, name: str) -> np.ndarray | None:
+    try:
+        columns = part.traits.read_columns([name])
+    except DataChangedError:
+        raise
+    except DataError:  # the table has no such column
+        return None
+    if not columns:
+        return None
+    return group_values(columns[name], name, lambda row: f"{part.origin}, sample {row}")
+
+
+def _group_in_name(pattern: re.Pattern[str], name: str) -> str:
+    """The last match of the pattern in a sample's name, or its first capture group if it has one."""
+    matches = list(pattern.finditer(name))
+    if not matches:
         raise DataError(f"groups={pattern.pattern!r} is no column of the data, and finds nothing in the name {name}.")
-    return found[-1][1 if pattern.groups else 0]
+    capture = 1 if pattern.groups else 0
+    return matches[-1][capture]

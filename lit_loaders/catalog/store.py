@@ -1,6 +1,5 @@
-"""The sources that have been opened, kept so that unchanged data is never scanned twice."""
+"""A cache of opened sources and detected layouts, so that unchanged data is never scanned twice."""
 
-import contextlib
 import dataclasses
 import os
 import pickle
@@ -8,7 +7,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import xxhash
@@ -17,8 +16,8 @@ from lit_loaders._base.errors import DataError
 from lit_loaders._base.splits import SPLITS
 from lit_loaders._base.text import listing
 from lit_loaders.discovery import resolve
-from lit_loaders.discovery.layouts.decide import Layout, decide
-from lit_loaders.discovery.layouts.readings import Place
+from lit_loaders.discovery.layouts.detect import SavedLayout, detect_layout
+from lit_loaders.discovery.layouts.layout import Layout, PathRole
 from lit_loaders.sources.base import Indexable, traits_of
 from lit_loaders.sources.calls import Part, SourceCall
 from lit_loaders.sources.datasets import is_hugging_face
@@ -30,11 +29,12 @@ from lit_loaders.storage.stamps import Stamp, settled_stamp
 
 T = TypeVar("T")
 # A hook may name other data in every epoch, and each source holds descriptors, so only the latest are kept.
-_KEPT_REQUESTS, _KEPT_LAYOUTS = 16, 256
+_KEPT_REQUESTS = 16
+_KEPT_LAYOUTS = 256
 
 
 class SplitPath(str):
-    """The path of a split within a root, which remembers how it is to be read. To a subclass it is a plain path."""
+    """The path of a split within a root, with the `part` of the layout that opens it. Users see a plain string."""
 
     part: Part
 
@@ -47,36 +47,77 @@ class SplitPath(str):
 
 @dataclass(frozen=True, eq=False)
 class OpenedData:
-    """One path or object that the user gave, and the source (or the source for each split) that it opened as."""
+    """One path or object of the user's, opened.
 
-    given: Any
+    Attributes:
+        spec: The path or the object.
+        opened: Its source, or a source for each split if the names of its shards give the splits.
+        stamp: The stamp of the path before it was opened.
+        is_cached: Whether the store can recognise the same data again.
+    """
+
+    spec: Any
     opened: Indexable | resolve.SourcesBySplit
     stamp: Stamp
     is_cached: bool
 
     def is_outdated(self) -> bool:
-        sources = self.opened.sources.values() if isinstance(self.opened, resolve.SourcesBySplit) else [self.opened]
-        return any(traits_of(source).is_outdated() for source in sources)
+        if isinstance(self.opened, resolve.SourcesBySplit):
+            return any(traits_of(source).is_outdated() for source in self.opened.sources.values())
+        return traits_of(self.opened).is_outdated()
 
     def subset(self, split: str, marked_only: bool) -> SourceSubset | None:
-        """The split's part of the data. With `marked_only`, just rows or shards that say that they belong to it."""
+        """The samples of a split, which the names of shards or a split column may mark.
+
+        Data without such marks belongs wholly to the split that it was passed as. `marked_only` is True if it was not
+        passed as `split`. Then, and for training, a missing split gives None. Otherwise it is an error.
+        """
+        may_be_missing = marked_only or split == "train"
         if isinstance(self.opened, resolve.SourcesBySplit):
-            source, present = self.opened.sources.get(split), list(self.opened.sources)
-        else:
-            source, present = self.opened, []
-        codes = None if source is None else traits_of(source).split_codes
-        if source is not None and codes is None:
-            return None if marked_only and not present else SourceSubset(source)
-        if source is not None and codes is not None:
-            if len(rows := np.flatnonzero(codes == SPLITS.index(split))):
-                return SourceSubset(source, rows)
-            present = [SPLITS[code] for code in np.unique(codes)]
-        if marked_only or split == "train":
+            sources = self.opened.sources
+            if split in sources:
+                return self._rows_of_split(sources[split], split, may_be_missing)
+            if may_be_missing:
+                return None
+            raise self._missing_split_error(split, list(sources))
+
+        has_split_column = traits_of(self.opened).split_codes is not None
+        if marked_only and not has_split_column:
             return None
-        if source is not None and len(present) == 1:
+        return self._rows_of_split(self.opened, split, may_be_missing)
+
+    def _rows_of_split(self, source: Indexable, split: str, may_be_missing: bool) -> SourceSubset | None:
+        """The rows that a source's split column marks for a split, or all rows if it has no such column."""
+        split_codes = traits_of(source).split_codes
+        if split_codes is None:
             return SourceSubset(source)
-        name = self.given if resolve.is_path(self.given) else "The source"
-        raise DataError(f"{name} has the splits {listing(present)}, and no {split}.")
+        rows = np.flatnonzero(split_codes == SPLITS.index(split))
+        if len(rows) > 0:
+            return SourceSubset(source, rows)
+        if may_be_missing:
+            return None
+        present = [SPLITS[code] for code in np.unique(split_codes)]
+        if len(present) == 1:  # such as a table of test rows that is passed as valid=...
+            return SourceSubset(source)
+        raise self._missing_split_error(split, present)
+
+    def _missing_split_error(self, split: str, present: list[str]) -> DataError:
+        name = self.spec if resolve.is_path(self.spec) else "The source"
+        return DataError(f"{name} has the splits {listing(present)}, and no {split}.")
+
+
+class OpenedMember(NamedTuple):
+    """One member of a list of data, opened. If it is a path, `layout` says how it was read."""
+
+    data: OpenedData
+    layout: Part | None
+
+
+class _Remembered(NamedTuple):
+    """A result of `SourceStore.remembered`, and the stamps that its paths had."""
+
+    stamps: list[tuple[str, Stamp]]
+    value: Any
 
 
 class SourceStore:
@@ -87,70 +128,102 @@ class SourceStore:
 
     def __init__(self, storage_options: Mapping[str, Any] | None = None) -> None:
         self._storage = Storage(storage_options)
+        # An entry of `_opened` lasts while `_recent` or a Catalog refers to it.
         self._opened: weakref.WeakValueDictionary[Hashable, OpenedData] = weakref.WeakValueDictionary()
         self._recent: deque[list[OpenedData]] = deque(maxlen=_KEPT_REQUESTS)
-        self._results: dict[Hashable, tuple[object, Any]] = {}
-        self._layouts: dict[Hashable, Layout] = {}
+        self._results: dict[Hashable, _Remembered] = {}
+        self._layouts: dict[Hashable, SavedLayout] = {}
 
     def in_root(self, root: Any, split: str, classes: Sequence[str] | None = None, has_reader: bool = False) -> Any:
-        """What `root` holds for a split: a folder or a label file in it, or for training the root itself."""
+        """A split's data within `root`: the path of a folder or a label file, or None. An object is training data."""
         if not resolve.is_path(root):
             return root if split == "train" else None
-        part = self._layout(as_location(root), Place("train", True, tuple(classes or ())), has_reader).get(split)
-        return part and SplitPath.of(part)
+        role = PathRole("train", is_root=True, classes=tuple(classes or ()))
+        layout = self._layout(as_location(root), role, has_reader)
+        if split not in layout:
+            return None
+        return SplitPath.of(layout[split])
 
     def remembered(self, name: Hashable, paths: list[str], make: Callable[[], T]) -> T:
-        """The result of `make`, which is called again only when `paths` are others or have changed."""
+        """The result of `make()`, cached under `name`. It is made again if `paths` differ, or their files changed."""
         stamps = [(path, settled_stamp(path)) for path in paths]
-        if name not in self._results or self._results[name][0] != stamps:
-            self._results[name] = stamps, make()
-        result: T = self._results[name][1]
-        return result
+        if name not in self._results or self._results[name].stamps != stamps:
+            self._results[name] = _Remembered(stamps, make())
+        value: T = self._results[name].value
+        return value
 
-    def open(self, given: object, place: Place, has_reader: bool) -> list[tuple[OpenedData, Part | None]]:
-        """Opens a path or an object, or each member of a list of these. A path comes with how it was read."""
-        members = resolve.concatenated(given)
-        place = dataclasses.replace(place, is_listed=len(members) > 1)
-        parts = [self._part(member, place, has_reader) for member in members]
-        opened = [self._open_one(member, part, place) for member, part in zip(members, parts, strict=True)]
-        self._recent.append([data for data in opened if data.is_cached])
-        return list(zip(opened, parts, strict=True))
+    def open(self, spec: object, role: PathRole, has_reader: bool) -> list[OpenedMember]:
+        """Opens a path or an object, or each member of a list of these."""
+        members = resolve.concatenated(spec)
+        role = dataclasses.replace(role, is_in_list=len(members) > 1)
+        parts = [self._part_for(member, role, has_reader) for member in members]
+        opened = []
+        for member, part in zip(members, parts, strict=True):
+            data = self._open_object(member) if part is None else self._open_path(member, part, role)
+            opened.append(OpenedMember(data, part))
+        self._recent.append([member.data for member in opened if member.data.is_cached])
+        return opened
 
-    def _part(self, given: Any, place: Place, has_reader: bool) -> Part | None:
-        if isinstance(given, SplitPath):
-            return given.part
-        return self._layout(as_location(given), place, has_reader)[place.split] if resolve.is_path(given) else None
+    def _part_for(self, spec: Any, role: PathRole, has_reader: bool) -> Part | None:
+        """The Part that opens a path. None for an object."""
+        if isinstance(spec, SplitPath):
+            return spec.part
+        if not resolve.is_path(spec):
+            return None
+        return self._layout(as_location(spec), role, has_reader)[role.split]
 
-    def _layout(self, path: str, place: Place, has_reader: bool) -> dict[str, Part]:
-        key = path, place, has_reader
-        if key not in self._layouts or self._layouts[key].is_outdated():
-            is_one = not resolve.is_pattern(path) or os.path.exists(path)
-            is_archive = is_one and is_archive_name(path) and self._storage.exists(path)
-            if not (is_archive or (is_one and ArchiveStorage(self._storage.options).is_folder(path))):
-                return {place.split: Part(SourceCall("", path))}
-            self._layouts = dict(list(self._layouts.items())[-_KEPT_LAYOUTS:])
-            self._layouts[key] = decide(path, place, self._storage.options, has_reader)
-        return self._layouts[key].parts
+    def _layout(self, path: str, role: PathRole, has_reader: bool) -> Layout:
+        key = (path, role, has_reader)
+        if key in self._layouts and not self._layouts[key].is_outdated():
+            return self._layouts[key].layout
+        if not self._is_folder_or_archive(path):
+            return {role.split: Part(SourceCall("", path))}
+        latest = list(self._layouts.items())[-_KEPT_LAYOUTS:]
+        self._layouts = dict(latest)
+        self._layouts[key] = detect_layout(path, role, self._storage.options, has_reader)
+        return self._layouts[key].layout
 
-    def _open_one(self, given: Any, part: Part | None, place: Place) -> OpenedData:
-        key: Hashable = None
-        stamp = None if part is None else settled_stamp(str(part.call.path))
-        if part is not None:
-            # A local pattern may match other files by now.
-            key = (repr(part.call), place.split == "predict") if stamp or is_url(str(part.call.path)) else None
-        elif resolve.is_table(given):
-            with contextlib.suppress(Exception):  # a table with cells that cannot be pickled is read each time
-                key = xxhash.xxh3_128_digest(pickle.dumps(given)), as_location(".")
-        elif is_hugging_face(given):
-            key = id(given), str(getattr(given, "format", None))  # its rows cannot be changed in place
-        known = self._opened.get(key)
-        if known is not None and known.stamp == stamp and not known.is_outdated():
-            return known
-        if part is None:
-            opened = resolve.open_object(given, self._storage)
-        else:
-            opened = resolve.open_call(part.call, self._storage, may_lack_labels=place.split == "predict")
-        data = OpenedData(given, opened, stamp, key is not None)
-        if key is not None:
+    def _is_folder_or_archive(self, path: str) -> bool:
+        if resolve.is_pattern(path) and not os.path.exists(path):
+            return False
+        if is_archive_name(path) and self._storage.exists(path):
+            return True
+        return ArchiveStorage(self._storage.options).is_folder(path)
+
+    def _open_path(self, spec: Any, part: Part, role: PathRole) -> OpenedData:
+        path = str(part.call.path)
+        stamp = settled_stamp(path)
+        may_lack_labels = role.split == "predict"
+        # A local pattern has no stamp, and is not cached, since it may match other files next time.
+        key = (repr(part.call), may_lack_labels) if stamp or is_url(path) else None
+        return self._cached(
+            spec, key, stamp, lambda: resolve.open_call(part.call, self._storage, may_lack_labels=may_lack_labels)
+        )
+
+    def _open_object(self, spec: Any) -> OpenedData:
+        return self._cached(spec, _object_key(spec), None, lambda: resolve.open_object(spec, self._storage))
+
+    def _cached(
+        self, spec: Any, key: Hashable, stamp: Stamp, open_spec: Callable[[], Indexable | resolve.SourcesBySplit]
+    ) -> OpenedData:
+        """The data that is cached under `key` if it is up to date, and else opened anew. A key of None never caches."""
+        cached = self._opened.get(key)
+        if cached is not None and cached.stamp == stamp and not cached.is_outdated():
+            return cached
+        data = OpenedData(spec, open_spec(), stamp, is_cached=key is not None)
+        if data.is_cached:
             self._opened[key] = data
         return data
+
+
+def _object_key(spec: Any) -> Hashable:
+    """The cache key of a table or a Hugging Face dataset. None for other objects, which are opened each time."""
+    if resolve.is_table(spec):
+        try:
+            # The table's relative paths depend on the working directory.
+            return xxhash.xxh3_128_digest(pickle.dumps(spec)), as_location(".")
+        except Exception:  # some of its cells cannot be pickled
+            return None
+    if is_hugging_face(spec):
+        return id(spec), str(getattr(spec, "format", None))  # its rows cannot be changed in place
+    return None

@@ -1,4 +1,4 @@
-"""Class counts, and the ordering that a `sampling` setting asks for."""
+"""Class counts, and the order of the training samples that the `sampling` argument asks for."""
 
 from collections.abc import Iterable
 
@@ -14,6 +14,7 @@ from lit_loaders.sources.samples import ConcatSource
 
 
 def class_counts(samples: ConcatSource, classes: int, purpose: str) -> np.ndarray:
+    """The number of samples in each of at least `classes` classes. `purpose` names the caller in the error."""
     counts = samples.stored_targets.class_counts(classes)
     if counts is None:
         raise UsageError(
@@ -23,9 +24,9 @@ def class_counts(samples: ConcatSource, classes: int, purpose: str) -> np.ndarra
     return counts
 
 
-def class_numbers(samples: ConcatSource, purpose: str) -> np.ndarray:
-    """The one class of each sample."""
-    class_counts(samples, 0, purpose)
+def class_indices(samples: ConcatSource, purpose: str) -> np.ndarray:
+    """The class index of each sample. It is an error if a sample has several classes or none."""
+    class_counts(samples, 0, purpose)  # raises if the classes are not known
     targets = samples.stored_targets
     if targets.kind is TargetKind.MULTI_LABEL or targets.array.min() < 0:
         raise UsageError(f"{purpose} needs one class for every training sample, and some have several or none.")
@@ -35,40 +36,61 @@ def class_numbers(samples: ConcatSource, purpose: str) -> np.ndarray:
 def ordering_for(
     sampling: Sampling | Iterable[int], samples: ConcatSource, kept: np.ndarray | None, batch_size: int
 ) -> Ordering:
-    """The order of the training `samples`. `kept` marks them among those that the user gave, unless they are all."""
+    """The Ordering of the training `samples`, for a Sampling or for the user's own Sampler.
+
+    `kept` is a mask of the `samples` among those before the hold-out and the selection, or None if all were kept.
+    """
     if not isinstance(sampling, Sampling):
         return SamplerOrdering(sampling, len(samples))
     if sampling.per_class is not None:
-        return PerClassOrdering(class_numbers(samples, "sampling's per_class"), sampling, batch_size)
+        return PerClassOrdering(class_indices(samples, "sampling's per_class"), sampling, batch_size)
     if not sampling.balanced and sampling.weights is None and sampling.source_weights is None:
         return SeededOrdering(len(samples), sampling)
-    weights = _balancing(samples) if sampling.balanced else np.ones(len(samples))
+    return SeededOrdering(len(samples), sampling, _sample_weights(sampling, samples, kept))
+
+
+def _sample_weights(sampling: Sampling, samples: ConcatSource, kept: np.ndarray | None) -> np.ndarray:
+    """The product of the balancing weights and the user's weights, scaled so that each source has its share."""
+    weights = _balancing_weights(samples) if sampling.balanced else np.ones(len(samples))
+
     if sampling.weights is not None:
         count = len(samples) if kept is None else len(kept)
-        given = checked_weights("weights", sampling.weights, count, "training samples (before any hold-out or select)")
-        weights *= given if kept is None else given[kept]
+        counted = "training samples (before any hold-out or select)"
+        user_weights = checked_weights("weights", sampling.weights, count, counted)
+        if kept is not None:
+            user_weights = user_weights[kept]
+        weights *= user_weights
+
     if sampling.source_weights is not None:
         shares = checked_weights("source_weights", sampling.source_weights, len(samples.parts), "sources")
-        ends = np.cumsum([len(part) for part in samples.parts])
-        for piece, share in zip(np.split(weights, ends[:-1]), shares, strict=True):
-            piece *= share / (piece.sum() or 1)
+        start = 0
+        for part, share in zip(samples.parts, shares, strict=True):
+            part_weights = weights[start : start + len(part)]  # a view, which is scaled in place
+            part_weights *= share / (part_weights.sum() or 1)
+            start += len(part)
+
     if not weights.any():
         raise UsageError("Together, the sampling weights are zero for every training sample.")
-    return SeededOrdering(len(samples), sampling, weights)
+    return weights
 
 
-def _balancing(samples: ConcatSource) -> np.ndarray:
-    counts, targets = class_counts(samples, 0, "Balanced sampling"), samples.stored_targets
-    shares = np.divide(1, counts, out=np.zeros(len(counts)), where=counts > 0)
+def _balancing_weights(samples: ConcatSource) -> np.ndarray:
+    """The weight of each sample that makes all classes equally likely."""
+    counts = class_counts(samples, 0, "Balanced sampling")
+    class_weights = np.divide(1, counts, out=np.zeros(len(counts)), where=counts > 0)
+    targets = samples.stored_targets
     if targets.kind is not TargetKind.MULTI_LABEL:
         if targets.array.min() < 0:
             raise UsageError("Balanced sampling needs a label for every training sample, and some have none.")
-        return np.take(shares, targets.array)
-    # With several labels a sample weighs as its rarest, and those with none are a class of their own.
-    weights: np.ndarray = (
-        targets.values.largest(shares)[0]
-        if isinstance(targets.values, MultiHot)
-        else (targets.array * shares).max(axis=1)
-    )
-    weights[weights <= 0] = 1 / max(1, int((weights <= 0).sum()))
+        return np.take(class_weights, targets.array)
+
+    # A sample with several labels has the weight of its rarest.
+    weights: np.ndarray
+    if isinstance(targets.values, MultiHot):
+        weights, _ = targets.values.largest(class_weights)
+    else:
+        weights = (targets.array * class_weights).max(axis=1)
+    # The samples with no label count as one more class.
+    has_no_label = weights <= 0
+    weights[has_no_label] = 1 / max(1, int(has_no_label.sum()))
     return weights

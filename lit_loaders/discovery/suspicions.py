@@ -1,4 +1,4 @@
-"""Results that are valid, but that more often come from a misread than from the data."""
+"""Warnings about classes and labels that are valid, but that more often mean that the data was read wrongly."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -6,117 +6,164 @@ import numpy as np
 
 from lit_loaders._base.notices import Level, Notice
 from lit_loaders._base.text import listing
-from lit_loaders.discovery.vocabulary import is_class_name, is_split_name, is_storage_name, split_in
+from lit_loaders.discovery.vocabulary import NON_CLASS_FOLDERS, is_class_name, is_split_name, is_storage_name, split_in
 from lit_loaders.labels.targets import UNLABELLED, TargetKind
 from lit_loaders.sources.samples import ConcatSource, SourceSubset
 
-_FEWEST_TO_JUDGE = 8
-_NAMES_TO_TRY = 100
-_LONGEST_LIST = 30
-_CONFIRM = "If these are the classes that you mean, pass them as classes=[...], or as 'data.classes=[...]'."
+_MIN_SAMPLES_TO_JUDGE = 8
+_PATHS_TO_SAMPLE = 100
+_NEARLY_ALL = 0.8
+# With more classes than this, any word may be a class, and a message does not list them all.
+_MANY_CLASSES = 30
+_HOW_TO_CONFIRM = "If these are the classes that you mean, pass them as classes=[...], or as 'data.classes=[...]'."
 
 
-def of_classes(
+def class_notices(
     parts: Sequence[SourceSubset], names: list[str], numbers_in_use: Collection[str], split: str
-) -> Iterator[Notice]:
-    """What is odd about the classes that these parts gave."""
-    first = parts[0]
+) -> list[Notice]:
+    """Notices about the class `names` of these parts. Where labels are bare numbers, only `numbers_in_use` count."""
     if not all(part.traits.reads_labels for part in parts):
-        return
-    by_folders = first.traits.labels_are_folders
-    count, used = sum(map(len, parts)), [name for name in names if name in numbers_in_use] or names
-    if len(used) == 1 and split == "train":
-        text = f"{first.origin} gives a single class, {used[0]!r}, so a classifier has nothing to learn. {_CONFIRM}"
-        yield Notice.fault("single-class", text)
-    elif by_folders and (suspicion := _of_folder_names(names, first.origin)):
-        yield suspicion
-    elif count >= _FEWEST_TO_JUDGE and len(used) >= 0.8 * count:
-        is_fault = len(used) == count and not by_folders and not first.traits.has_fixed_classes
-        yield Notice(
-            "class-per-sample",
-            Level.FAULT if is_fault else Level.WARNING,
-            f"{first.origin} has {len(used):,} classes for {count:,} samples, so the labels {listing(used, 3)} may "
-            f"name single samples. {_CONFIRM}",
-        )
-    if by_folders and first.layout and (example := _nested_example(first)):
-        yield Notice.warning(
-            "nested-class-folders",
-            f"The classes of {first.origin} are its top folders, {listing(names)}, though its images lie deeper, as in "
-            f"{example}. If the deeper folders are the classes, pass the top folders as a list. {_CONFIRM}",
-        )
-    if by_folders and all(name.isdecimal() for name in names) and names != sorted(names, key=int):
-        yield _of_numbered_folders(names, first.origin)
+        return []
+    first = parts[0]
+    used = [name for name in names if name in numbers_in_use] or names
+    num_samples = sum(len(part) for part in parts)
+    # Each of these three explains the ones after it, so only the first is given.
+    notices = [
+        _single_class(first, used, split)
+        or _folders_are_no_classes(first, names)
+        or _class_per_sample(first, used, num_samples)
+    ]
+    if first.traits.labels_are_folders:
+        notices.append(_nested_class_folders(first, names))
+        notices.append(_numbered_folders(first, names))
+    return [notice for notice in notices if notice is not None]
 
 
-def _of_folder_names(names: list[str], origin: str) -> Notice | None:
-    """Class folders that are named like splits or storage. That is a fault if all of them are."""
-    is_fault = all(not is_class_name(name) or split_in(name) for name in names) and (
-        len({found.split for name in names if (found := split_in(name))}) > 1
-        or any(is_storage_name(name) or is_split_name(name) for name in names)
-    )
-    odd = names if is_fault else [name for name in names if name != "train" and _is_surely_no_class(name, len(names))]
+def _single_class(part: SourceSubset, used: list[str], split: str) -> Notice | None:
+    if len(used) != 1 or split != "train":
+        return None
+    text = f"{part.origin} gives a single class, {used[0]!r}, so a classifier has nothing to learn. {_HOW_TO_CONFIRM}"
+    return Notice.fault("single-class", text)
+
+
+def _folders_are_no_classes(part: SourceSubset, names: list[str]) -> Notice | None:
+    """Finds class folders that are named like splits or storage. That is a fault if all of them are."""
+    if not part.traits.labels_are_folders:
+        return None
+    if _are_all_splits_or_storage(names):
+        level = Level.FAULT
+        suspects = names
+    else:
+        level = Level.WARNING
+        suspects = [name for name in names if _is_unlikely_class(name, len(names))]
+    if not suspects:
+        return None
     text = (
-        f"The classes {listing(odd)} of {origin} look like splits or storage folders. Pass the folder that holds the "
-        f"class folders, or the label file. {_CONFIRM}"
+        f"The classes {listing(suspects)} of {part.origin} look like splits or storage folders. Pass the folder that "
+        f"holds the class folders, or the label file. {_HOW_TO_CONFIRM}"
     )
-    return Notice("folders-are-no-classes", Level.FAULT if is_fault else Level.WARNING, text) if odd else None
+    return Notice("folders-are-no-classes", level, text)
 
 
-def _of_numbered_folders(names: list[str], origin: str) -> Notice:
-    ordered = sorted(names, key=int)
-    wrong = next(number for number, name in enumerate(names) if name != ordered[number])
-    start, stop = int(ordered[0]), int(ordered[-1]) + 1
-    has_no_gaps = stop - start == len(names) and ordered == list(map(str, range(start, stop)))
-    short = f"list(range({start}, {stop}))" if has_no_gaps else "sorted(data.classes, key=int)"
-    return Notice.warning(
-        "numbered-folders",
-        f"The class folders of {origin} are sorted as text, as in torchvision, so the folder {names[wrong]!r} is "
-        f"label {wrong}. To go by their numbers, pass classes={ordered if len(names) <= _LONGEST_LIST else short}.",
+def _are_all_splits_or_storage(names: list[str]) -> bool:
+    """True for part_1 and part_2, or for train_cat and test_cat."""
+    if any(is_class_name(name) and not split_in(name) for name in names):
+        return False
+    splits = {mention.split for mention in map(split_in, names) if mention}
+    return len(splits) > 1 or any(is_storage_name(name) or is_split_name(name) for name in names)
+
+
+def _is_unlikely_class(name: str, num_classes: int) -> bool:
+    if name == "train" or num_classes > _MANY_CLASSES:  # a train is also a vehicle
+        return False
+    return is_split_name(name) or name.lower() in NON_CLASS_FOLDERS
+
+
+def _class_per_sample(part: SourceSubset, used: list[str], num_samples: int) -> Notice | None:
+    if num_samples < _MIN_SAMPLES_TO_JUDGE or len(used) < _NEARLY_ALL * num_samples:
+        return None
+    are_ids = len(used) == num_samples and not part.traits.labels_are_folders and not part.traits.has_fixed_classes
+    level = Level.FAULT if are_ids else Level.WARNING
+    text = (
+        f"{part.origin} has {len(used):,} classes for {num_samples:,} samples, so the labels {listing(used, 3)} may "
+        f"be the ids of samples. {_HOW_TO_CONFIRM}"
     )
+    return Notice("class-per-sample", level, text)
 
 
-def _is_surely_no_class(name: str, classes: int) -> bool:
-    """Among many classes, any word may be one."""
-    return classes <= _LONGEST_LIST and (
-        is_split_name(name) or name.lower() in ("images", "imgs", "annotations", "masks")
-    )
-
-
-def _nested_example(part: SourceSubset) -> str | None:
-    """The path of an image, if nearly all lie in folders of their own names below the class folders."""
-    classes, examples = set(part.source_classes or ()), []
-    is_divided = bool(part.layout and part.layout.call.options.get("ignore"))
-    rows = range(0, len(part), max(1, len(part) // _NAMES_TO_TRY))
+def _nested_class_folders(part: SourceSubset, names: list[str]) -> Notice | None:
+    """Finds a detected layout in which nearly all images are in named subfolders of the class folders."""
+    # A layout that ignores some subfolders, such as masks or other splits, has accounted for them already.
+    if part.layout is None or part.layout.call.options.get("ignore"):
+        return None
+    classes = set(part.source_classes or ())
+    rows = range(0, len(part), max(1, len(part) // _PATHS_TO_SAMPLE))
+    nested_paths = []
     for row in rows:
         folders = part.source.names[part.source_index(row)].split("/")[:-1]
-        below = folders[next((depth for depth, name in enumerate(folders) if name in classes), len(folders)) :]
-        if not all(is_storage_name(name) for name in below[1:]) and not is_divided:
-            examples.append("/".join(below))
-    return examples[0] if len(examples) > 0.8 * len(rows) else None
+        while folders and folders[0] not in classes:
+            del folders[0]
+        if not all(is_storage_name(name) for name in folders[1:]):
+            nested_paths.append("/".join(folders))
+    if len(nested_paths) <= _NEARLY_ALL * len(rows):
+        return None
+    return Notice.warning(
+        "nested-class-folders",
+        f"The classes of {part.origin} are its top folders, {listing(names)}, though its images lie deeper, as in "
+        f"{nested_paths[0]}. If the deeper folders are the classes, pass the top folders as a list. {_HOW_TO_CONFIRM}",
+    )
 
 
-def of_targets(part: SourceSubset, classes: list[str] | None, split: str) -> Iterator[Notice]:
+def _numbered_folders(part: SourceSubset, names: list[str]) -> Notice | None:
+    """Finds class folders whose names are numbers, and sort differently as text: 1, 10, 2."""
+    if not all(name.isdecimal() for name in names):
+        return None
+    by_number = sorted(names, key=int)
+    misplaced = [label for label, name in enumerate(names) if name != by_number[label]]
+    if not misplaced:
+        return None
+    label = misplaced[0]
+    return Notice.warning(
+        "numbered-folders",
+        f"The class folders of {part.origin} are sorted as text, as in torchvision, so the folder {names[label]!r} is "
+        f"label {label}. To sort them by number, pass classes={_as_expression(by_number)}.",
+    )
+
+
+def _as_expression(numbers: list[str]) -> str:
+    """A short Python expression for a sorted list of numbers."""
+    if len(numbers) <= _MANY_CLASSES:
+        return str(numbers)
+    start = int(numbers[0])
+    stop = int(numbers[-1]) + 1
+    if stop - start == len(numbers) and numbers == [str(number) for number in range(start, stop)]:
+        return f"list(range({start}, {stop}))"
+    return "sorted(data.classes, key=int)"
+
+
+def target_notices(part: SourceSubset, classes: list[str] | None, split: str) -> Iterator[Notice]:
     """Notices about samples without labels, and about targets that are out of range."""
-    missing = part.source_targets.count_unlabelled()
+    num_unlabelled = part.source_targets.count_unlabelled()
     if part.has_no_labels and split == "train" and not part.traits.may_lack_labels:
         yield Notice.warning("no-labels", f"{part.origin} has no labels, so every label in training is -1.")
-    elif 0 < missing < len(part) and part.traits.reads_labels and not part.traits.has_class_folders:
+    elif 0 < num_unlabelled < len(part) and part.traits.reads_labels and not part.traits.has_class_folders:
         yield Notice.warning(
             "some-unlabelled",
-            f"{missing:,} of the {split} samples in {part.origin} have no label, and are delivered with -1. "
+            f"{num_unlabelled:,} of the {split} samples in {part.origin} have no label, and are delivered with -1. "
             "Give the loss ignore_index=-1, or remove them.",
         )
-    notice = _of_value_range(part, classes)
+    notice = _targets_out_of_range(part, classes)
     if notice is not None:
         yield notice
 
 
-def _of_value_range(part: SourceSubset, classes: list[str] | None) -> Notice | None:
+def _targets_out_of_range(part: SourceSubset, classes: list[str] | None) -> Notice | None:
     targets = part.source_targets
     if not targets.is_known or targets.is_sparse:
         return None
     values = targets.array
-    if not values.size or values.dtype.kind not in "iuf":
+    is_numeric = np.issubdtype(values.dtype, np.integer) or np.issubdtype(values.dtype, np.floating)
+    if not values.size or not is_numeric:
         return None
     low = values.min()
     high = values.max()
@@ -133,27 +180,33 @@ def _of_value_range(part: SourceSubset, classes: list[str] | None) -> Notice | N
         )
         if (values % 1 == 0).all():
             return Notice.fault("targets-out-of-range", text)
+        # Fractions that are mostly outside the range are taken for regression targets.
         if np.mean((values >= 0) & (values <= 1)) >= 0.5:
             return Notice.warning("targets-out-of-range", text)
     return None
 
 
-def of_hold_out(train: ConcatSource, valid: ConcatSource, classes: list[str] | None) -> Iterator[Notice]:
-    """Classes that one side of the hold-out lacks."""
+def hold_out_notices(train: ConcatSource, valid: ConcatSource, classes: list[str] | None) -> Iterator[Notice]:
+    """Notices about classes that one side of the hold-out lacks."""
     used_in_train = train.stored_targets.used_classes()
     used_in_valid = valid.stored_targets.used_classes()
     if not classes or used_in_train is None or used_in_valid is None:
         return
-    trained = set(used_in_train)
-    held = set(used_in_valid)
-    for numbers, effect in (
-        (
-            trained - held,
-            "in the hold-out, so validation says nothing about them. Raise valid_fraction, or pass valid=...",
-        ),
-        (held - trained, "left in training beside the hold-out. Choose other folds or groups."),
-    ):
-        if names := [classes[number] for number in sorted(numbers) if 0 <= number < len(classes)]:
-            yield Notice.warning(
-                "class-missing-from-hold-out", f"The class(es) {listing(names)} have no sample {effect}"
-            )
+    only_in_train = _class_names(set(used_in_train) - set(used_in_valid), classes)
+    if only_in_train:
+        yield Notice.warning(
+            "class-missing-from-hold-out",
+            f"The class(es) {listing(only_in_train)} have no sample in the hold-out, so validation says nothing about "
+            "them. Raise valid_fraction, or pass valid=...",
+        )
+    only_in_valid = _class_names(set(used_in_valid) - set(used_in_train), classes)
+    if only_in_valid:
+        yield Notice.warning(
+            "class-missing-from-hold-out",
+            f"The class(es) {listing(only_in_valid)} have no sample left in training after the hold-out. "
+            "Choose other folds or groups.",
+        )
+
+
+def _class_names(indices: set[int], classes: list[str]) -> list[str]:
+    return [classes[index] for index in sorted(indices) if 0 <= index < len(classes)]

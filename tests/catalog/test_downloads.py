@@ -13,6 +13,10 @@ import pytest
 
 import lit_loaders
 from lit_loaders import ArchiveSource, DataError, FolderSource, ImageDataModule
+from lit_loaders._base.notices import Notifier
+from lit_loaders.catalog.catalog import Catalog
+from lit_loaders.catalog.holdout import HoldOut
+from lit_loaders.catalog.store import SourceStore
 from lit_loaders.cli.config import instantiate
 from lit_loaders.cli.opening import data_config
 from lit_loaders.discovery.layouts.rules import RULES
@@ -402,6 +406,17 @@ def test_splits_given_as_train_are_refused_with_the_call_for_root(tmp_path):
     check_labels(instantiate(data_config([f"data.train={root}", *overrides]), "data"), "train test")
 
 
+def test_ambiguous_training_data_is_offered_as_train_even_if_valid_is_opened_first(tmp_path):
+    specs = {
+        "train": unpacked(tmp_path / "sizes", build(REFUSED["two sizes"][0])),
+        "valid": unpacked(tmp_path / "valid", build({"{c}/{i}.png": "valid"})),
+    }
+    catalog = Catalog(specs.get, SourceStore(), Notifier(), HoldOut())
+    with pytest.raises(DataError, match=r"ImageDataModule\(train=") as caught:
+        catalog.given("valid")
+    assert "valid=" not in str(caught.value)
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_wrapping_renaming_and_clutter_give_the_same_samples_or_a_refusal(seed, tmp_path):
     dice = random.Random(seed)
@@ -451,5 +466,5 @@ def test_a_new_label_file_is_noticed(tmp_path):
 
 
 def test_the_manual_shows_the_rules():
-    rows = [f"| {rule.holds} | {rule.result} |" for rule in RULES]
+    rows = [f"| {rule.contents} | {rule.result} |" for rule in RULES]
     assert "\n".join(rows) in (PROJECT / "docs/downloads.md").read_text()

@@ -1,1 +1,1 @@
-"""Finds the splits, images and labels in a folder or an archive. `rules.py` has the rules."""
+"""Finds the splits, images and labels in a folder or an archive. Start at `detect.py`, then read `rules.py`."""

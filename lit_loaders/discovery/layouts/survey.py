@@ -1,4 +1,4 @@
-"""The folders of a download, each listed only when a rule asks about it."""
+"""A data set's tree of folders. Each is listed only when a rule asks about it, which keeps the start fast."""
 
 import itertools
 from collections import Counter
@@ -15,38 +15,74 @@ from lit_loaders.storage.paths import join
 from lit_loaders.storage.saved_index import Index
 
 ARCHIVE_SUFFIXES = (".tar", ".zip", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
-SHARD_SUFFIXES = (*ARCHIVE_SUFFIXES, ".parquet", ".pq")
-# More folders than this side by side are classes or parts, and are not looked into one by one.
-FEW = 12
-_DEEPEST = 8
-_ENOUGH_PHOTOS, _ENOUGH_FILES = 3, 1000
-_DOCUMENTS = {*table.SUFFIXES, ".xml", ".md", ".yaml", ".yml", ".pdf", ".html", ".py", ".ipynb", *SHARD_SUFFIXES}
+PARQUET_SUFFIXES = (".parquet", ".pq")
+SHARD_SUFFIXES = (*ARCHIVE_SUFFIXES, *PARQUET_SUFFIXES)
+_DOCUMENT_SUFFIXES = (".xml", ".md", ".yaml", ".yml", ".pdf", ".html", ".py", ".ipynb")
+_NON_SAMPLE_SUFFIXES = {*table.SUFFIXES, *_DOCUMENT_SUFFIXES, *SHARD_SUFFIXES}
+
+# More folders than this side by side are classes or parts, and are not inspected one by one.
+MAX_FOLDERS_TO_INSPECT = 12
+# Deeper folders count as empty, since symbolic links may form a loop.
+_MAX_DEPTH = 8
+# The search for the samples' format ends after this many photos, or this many files.
+_ENOUGH_PHOTOS = 3
+_ENOUGH_FILES = 1000
 
 
-class Survey:
-    """What has been seen while deciding one path. `index` watches all of it, and `suffixes` tell the images."""
+class Scanner:
+    """Lists the folders of one data set.
+
+    Attributes:
+        storage: The file system, in which archives count as folders.
+        index: Records each folder that is listed, so that a change to it outdates the saved layout.
+        suffixes: The extensions of the samples, or None for the usual image formats.
+        is_image: Tests whether a file's name is a sample's.
+    """
 
     def __init__(self, storage: ArchiveStorage, index: Index, suffixes: list[str] | None = None) -> None:
-        self.storage, self.index, self.suffixes = storage, index, suffixes
+        self.storage = storage
+        self.index = index
+        self.suffixes = suffixes
         self.is_image = image_test(suffixes)
 
     def entries(self, path: str) -> Entries:
         self.index.watch(path)
         try:
             return self.storage.entries(path, keep=True)
-        except (FileNotFoundError, NotADirectoryError, PermissionError):  # opening it will say so, if it is needed
-            return Entries()
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return Entries()  # if the folder is needed, the source that opens it reports the error
 
 
 class Folder:
-    """A folder, or an archive that stands for one."""
+    """A folder, or an archive that is treated as one. Hidden files and other clutter are ignored."""
 
-    def __init__(self, survey: Survey, path: str, name: str, depth: int = 0) -> None:
-        self.survey, self.path, self.name, self._depth = survey, path, composed(name), depth
+    def __init__(self, scanner: Scanner, path: str, name: str, depth: int = 0) -> None:
+        self.scanner = scanner
+        self.path = path
+        self.name = composed(name)
+        self._depth = depth
+
+    def child(self, name: str) -> "Folder":
+        return Folder(self.scanner, join(self.path, name), name, self._depth + 1)
+
+    @property
+    def is_in_archive(self) -> bool:
+        """Whether this is an archive, or a folder inside one."""
+        return self.scanner.storage.within(self.path) is not None
+
+    @property
+    def is_archive(self) -> bool:
+        location = self.scanner.storage.within(self.path)
+        if location is None:
+            return False
+        _, inner_path = location
+        return not inner_path
 
     @cached_property
     def entries(self) -> Entries:
-        return self.survey.entries(self.path) if self._depth < _DEEPEST else Entries()  # links may form a loop
+        if self._depth >= _MAX_DEPTH:
+            return Entries()
+        return self.scanner.entries(self.path)
 
     @cached_property
     def files(self) -> list[str]:
@@ -57,74 +93,103 @@ class Folder:
         names = sorted(name for name, is_folder in self.entries.items() if is_folder and not is_clutter(name))
         return [self.child(name) for name in names]
 
-    def child(self, name: str) -> "Folder":
-        return Folder(self.survey, join(self.path, name), name, self._depth + 1)
+    @property
+    def subfolder_names(self) -> list[str]:
+        return [subfolder.name for subfolder in self.subfolders]
+
+    @property
+    def has_many_subfolders(self) -> bool:
+        return len(self.subfolders) > MAX_FOLDERS_TO_INSPECT
 
     @cached_property
     def has_images(self) -> bool:
-        is_image = self.survey.is_image
+        """Whether there is an image directly in this folder."""
+        is_image = self.scanner.is_image
         return any(
             not is_folder and is_image(name) and not is_clutter(name) for name, is_folder in self.entries.items()
         )
 
+    @property
+    def is_flat(self) -> bool:
+        """Whether this folder has images, and none of its subfolders holds data."""
+        return self.has_images and not self.has_data_subfolders
+
     @cached_property
     def is_database(self) -> bool:
-        """Whether it is an LMDB, or a Hugging Face dataset that was saved to disk."""
+        """Whether this is an LMDB, or a Hugging Face dataset that was saved to disk."""
         return "data.mdb" in self.entries or {"state.json", "dataset_info.json"} <= self.entries.keys()
 
     @cached_property
     def shards(self) -> list[str]:
-        """The archives and Parquet files, if there are no images in it or below it."""
-        if self.has_images or self.survey.storage.within(self.path):
+        """The names of the archives and Parquet files, if there is no other data in this folder or below it."""
+        if self.has_images or self.is_in_archive:
             return []
         names = sorted(name for name in self.files if name.lower().endswith(SHARD_SUFFIXES))
-        return names if names and not any(self.with_data()) else []
+        if names and self.has_data_subfolders:
+            return []
+        return names
 
     @cached_property
     def archives(self) -> list["Folder"]:
         """The shards as folders, if each is a zip or tar file that holds a whole split, or all of the data."""
-        splits = [found and found.split for found in map(split_in, self.shards)]
-        are_whole = len(splits) == 1 or (all(splits) and len(set(splits)) == len(splits))
-        if not (are_whole and all(map(is_archive_name, self.shards))):
+        splits = {mention.split for mention in map(split_in, self.shards) if mention}
+        are_whole = len(self.shards) == 1 or len(splits) == len(self.shards)
+        if not are_whole or not all(map(is_archive_name, self.shards)):
             return []
-        return [Folder(self.survey, join(self.path, name), name[:-4], self._depth + 1) for name in self.shards]
+        suffix_length = len(".zip")  # and of ".tar"
+        return [
+            Folder(self.scanner, join(self.path, name), name[:-suffix_length], self._depth + 1) for name in self.shards
+        ]
 
     @cached_property
     def holds_data(self) -> bool:
-        return self.has_images or self.is_database or any(self.with_data()) or bool(self.shards)
+        """Whether there are images, a database or shards in this folder, at any depth."""
+        return self.has_images or self.is_database or self.has_data_subfolders or bool(self.shards)
 
-    def with_data(self) -> Iterator["Folder"]:
-        """The subfolders that hold images at any depth, or a store of them."""
-        return (folder for folder in self.subfolders if folder.holds_data)
-
-    @cached_property
-    def only_subfolder(self) -> "Folder | None":
-        """The subfolder that holds data, if just one does."""
-        found = list(itertools.islice(self.with_data(), 2))
-        return found[0] if len(found) == 1 else None
+    def data_subfolders(self) -> Iterator["Folder"]:
+        """The subfolders that hold data. Each is listed only when the iteration reaches it."""
+        return (subfolder for subfolder in self.subfolders if subfolder.holds_data)
 
     @property
-    def is_flat(self) -> bool:
-        return self.has_images and not any(self.with_data())
+    def has_data_subfolders(self) -> bool:
+        return self.first_data_subfolder is not None
+
+    @property
+    def first_data_subfolder(self) -> "Folder | None":
+        return next(self.data_subfolders(), None)
+
+    @cached_property
+    def only_data_subfolder(self) -> "Folder | None":
+        """The subfolder that holds data, if just one does."""
+        first_two = list(itertools.islice(self.data_subfolders(), 2))
+        return first_two[0] if len(first_two) == 1 else None
 
     def unusual_suffixes(self, has_reader: bool) -> list[str] | None:
-        """The extensions of the samples, where these are no photos: arrays, DICOM, or with a reader anything."""
-        counts: Counter[str] = Counter()
-        photos = 0
-        for name in self._all_files():
+        """The extensions of the samples, unless they are photos: arrays, DICOM, or with a reader any format."""
+        suffix_counts: Counter[str] = Counter()
+        num_photos = 0
+        for name in self._walk_files():
             if is_image_name(name):
-                photos += 1
-            elif (suffix := suffix_of(name)) in ARRAY_SUFFIXES or (has_reader and suffix not in _DOCUMENTS):
-                counts[suffix] += 1
-            if photos + counts.total() >= _ENOUGH_FILES or (photos >= _ENOUGH_PHOTOS and not has_reader):
+                num_photos += 1
+            else:
+                suffix = suffix_of(name)
+                if suffix in ARRAY_SUFFIXES or (has_reader and suffix not in _NON_SAMPLE_SUFFIXES):
+                    suffix_counts[suffix] += 1
+            if num_photos >= _ENOUGH_PHOTOS and not has_reader:
+                return None
+            if num_photos + suffix_counts.total() >= _ENOUGH_FILES:
                 break
-        if not counts or (photos >= _ENOUGH_PHOTOS and not has_reader):
+        if not suffix_counts:
             return None
-        suffix, count = counts.most_common(1)[0]
-        return None if count <= photos else list(ARRAY_SUFFIXES) if suffix in ARRAY_SUFFIXES else [suffix]
+        commonest, count = suffix_counts.most_common(1)[0]
+        if count <= num_photos:
+            return None
+        return list(ARRAY_SUFFIXES) if commonest in ARRAY_SUFFIXES else [commonest]
 
-    def _all_files(self) -> Iterator[str]:
-        if not self.is_database:
-            for folder in self.subfolders:
-                yield from folder._all_files()
-            yield from (name for name, is_folder in self.entries.items() if not is_folder and not is_clutter(name))
+    def _walk_files(self) -> Iterator[str]:
+        """The names of the files at any depth, deepest first, except those of databases."""
+        if self.is_database:
+            return
+        for subfolder in self.subfolders:
+            yield from subfolder._walk_files()
+        yield from (name for name, is_folder in self.entries.items() if not is_folder and not is_clutter(name))

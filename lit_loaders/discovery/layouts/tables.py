@@ -1,210 +1,227 @@
-"""The readings of a folder that has label files: which table goes with which split, and whether folders outrank it."""
+"""The rule for a folder that has label files: the split of each table, and whether the folders outrank it.
 
-import itertools
+Throughout, `folder_layout` is the layout that the other rules find if the tables are ignored. It is empty if they
+find several.
+"""
+
 import os
-from collections import defaultdict
+from typing import NamedTuple
 
 from lit_loaders._base.notices import Notice
 from lit_loaders._base.splits import SPLITS
 from lit_loaders._base.text import listing
-from lit_loaders.discovery.candidates import MOST_CHOICES
+from lit_loaders.discovery.candidates import ChoiceError
 from lit_loaders.discovery.layouts.label_files import LabelFile
-from lit_loaders.discovery.layouts.readings import Place, Reading, refusal, with_guess, with_left_out, with_notice
-from lit_loaders.discovery.layouts.survey import FEW, Folder
+from lit_loaders.discovery.layouts.layout import FindLayouts, Layout, PathRole, ambiguity_error, with_guess, with_notice
+from lit_loaders.discovery.layouts.survey import Folder
+from lit_loaders.discovery.layouts.table_matching import has_labels_without_table, match_tables
+from lit_loaders.discovery.layouts.table_search import find_label_files, table_paths
 from lit_loaders.discovery.manifests.folders import folder_splits
 from lit_loaders.discovery.manifests.joins import JoinError
-from lit_loaders.discovery.vocabulary import are_numbered_names, is_class_name, split_in
-from lit_loaders.sources.calls import Part
-from lit_loaders.storage.paths import inside, join, parent
+from lit_loaders.discovery.vocabulary import are_numbered_names, split_in, splits_in
+from lit_loaders.storage.paths import inside, join
 
-# What a split is read from: a table, or what its folders alone give.
-Option = LabelFile | Part
+_SPLITS_THAT_MAY_LACK_LABELS = ("test", "predict")
 
 
-def table_readings(folder: Folder, place: Place, tables: list[LabelFile], by_folders: Reading) -> list[Reading]:
-    """The readings that use any of the `tables`, or else `by_folders`, which is the reading that ignores them all."""
-    assigned = [_assigned(table, place, by_folders) for table in _with_split_lists(tables, place)]
-    placed = [(table, split) for table, split in assigned if split]
-    is_stored = _is_stored(folder, by_folders, [table for table, _ in placed])
-    candidates: dict[str, list[LabelFile]] = defaultdict(list)
-    for table, split in placed:
-        if is_stored and isinstance(table.error, JoinError):
-            reason = str(table.error).partition("\n")[0]
-            raise refusal(folder, f"{reason} Or take the classes from the folders, and ignore the lists.", [by_folders])
-        if (is_stored and table.divides and table.has_labels) or _is_wanted(table, split, tables, by_folders):
-            candidates[split].append(table)
-    if not candidates:
-        return [_without_tables(by_folders, tables)] if by_folders else []
-    if is_stored and any(table.divides for table in candidates["train"]):
-        by_folders = {}
-    elif renaming := _renaming(placed, candidates, by_folders):
-        candidates["train"], by_folders = (
-            renaming,
-            {split: by_folders[split] for split in by_folders.keys() - {"train"}},
-        )
-    options: dict[str, list[Option]] = {}
-    for split in SPLITS:
-        own = by_folders.get(split)
-        candidates[split].sort(key=lambda table: table.named_split is None)
-        options[split] = [*candidates[split], *([own] if own and (_has_classes(own) or not candidates[split]) else [])]
-    readings = []
-    firsts: list[Option | None] = [*options["train"]] or [None]
-    for first in firsts:
-        others = {split: _going_with(first, split, options) for split in SPLITS[1:]}
-        others = {split: found for split, found in others.items() if found}
-        for chosen in itertools.islice(itertools.product(*others.values()), MOST_CHOICES):
-            reading = ({"train": first} if first else {}) | dict(zip(others, chosen, strict=True))
-            readings.append(_reading(folder, reading))
-    return list({repr([part.call for part in one.values()]): one for one in readings}.values())
+class SplitTable(NamedTuple):
+    """A table, and the split that it is for. A table of several splits is for "train"."""
+
+    split: str
+    table: LabelFile
 
 
-def _without_tables(by_folders: Reading, tables: list[LabelFile]) -> Reading:
-    unused = ", ".join(dict.fromkeys(table.name for table in tables))
-    reading = with_guess(by_folders, f"the folders are read, and not {unused}")
-    for table in tables if "train" in reading and "valid" not in reading else []:
-        if table.sample and (
-            roles := [role for role in ("folds", "groups") if getattr(table.sample, role) is not None]
-        ):
-            return with_notice(
-                reading,
-                "train",
-                Notice.warning(
-                    "table-groups-unused",
-                    f"{table.name} gives {' and '.join(roles)}, which the hold-out does not use, since the folders are "
-                    f"read. To use them, pass train={table.part.call.python(False)}.",
-                ),
-            )
-    return reading
-
-
-def _with_split_lists(tables: list[LabelFile], place: Place) -> list[LabelFile]:
-    """The tables, where one that has labels for all images takes its splits from lists that have no labels."""
-    lists = [table for table in tables if table.divides and not table.has_labels]
-    splits = [split for table in lists for split in table.splits]
-    if not place.is_root or "train" not in splits or len(splits) < 2 or len(set(splits)) < len(splits):
-        return tables
-    options = {"split": [table.request.manifest for table in lists]}
-    whole = [table for table in tables if table.sample and table.has_labels and not table.divides]
-    return [one for table in tables for one in (table.with_options(options) if table in whole else [table])]
-
-
-def _assigned(table: LabelFile, place: Place, by_folders: Reading) -> tuple[LabelFile, str | None]:
-    """A table and its split: by its name, or else by the split folders that its files are in."""
-    if not place.is_root:
-        return table, place.split if table.named_split in (None, place.split) else None
-    in_splits = set(folder_splits(table.files, ""))
-    if table.named_split or table.marked_splits:
-        split = "train" if table.marked_splits[1:] else table.named_split or table.marked_splits[0]
-    elif len(in_splits) > 1 and None not in in_splits:
-        return table.with_options({"split": True})[0], "train"
-    else:
-        split = str(next(iter(in_splits))) if len(in_splits) == 1 and in_splits <= by_folders.keys() else "train"
-    if split in ("test", "predict") and table.is_placeholder:
-        return (table.with_options({"label": False})[0], split) if table.named_split else (table, None)
-    return table, split
-
-
-def _renaming(
-    placed: list[tuple[LabelFile, str]], candidates: dict[str, list[LabelFile]], by_folders: Reading
-) -> list[LabelFile]:
-    """Training tables that agree with the folders, but in other names or numbers, as another split's may."""
-    own = by_folders.get("train")
-    if own is None or candidates["train"] or not any(one.has_labels for found in candidates.values() for one in found):
+def table_layouts(folder: Folder, role: PathRole, find_folder_layouts: FindLayouts) -> list[Layout]:
+    """The rule for train.csv beside train_images/, or for annotations/train.txt beside images/."""
+    if role.split == "predict":
         return []
-    agreeing = [table for table, split in placed if split == "train" and table.agrees_with([str(own.call.path)])]
-    return agreeing if all(table.renames(own) for table in agreeing) else []
+    tables = find_label_files(folder)
+    names = [os.path.basename(path) for path in table_paths(folder)]
+    named_splits = {split for name in names for split in splits_in(name)}
+    has_split_lists = role.is_root and _has_train_and_more(named_splits)
+    if not tables and not has_split_lists:
+        return []
+
+    try:
+        layouts = find_folder_layouts(folder, role)
+    except ChoiceError:
+        layouts = []  # the tables may settle the ambiguity
+    if tables:
+        folder_layout = layouts[0] if len(layouts) == 1 else {}
+        layouts = _layouts_with_tables(folder, role, tables, folder_layout)
+
+    if has_split_lists and len(layouts) == 1 and _is_one_folder_source(layouts[0]):
+        split_lists = listing(name for name in names if splits_in(name))
+        text = (
+            f"All images of {folder.path} are training data, since {split_lists} could not be read as lists of files. "
+            "If those give the splits, read them into a DataFrame of paths, labels and splits, and pass that."
+        )
+        return [with_notice(layouts[0], "train", Notice.warning("split-lists-unused", text))]
+    return layouts
 
 
-def _has_classes(part: Part) -> bool:
-    """Whether a part has labels without any table: it has its own, or most of its folders are named like classes."""
-    if part.call.kind == "ManifestSource":
-        return True
-    return len(part.classes) > 1 and 2 * sum(map(is_class_name, part.classes)) > len(part.classes)
-
-
-def _is_stored(folder: Folder, by_folders: Reading, tables: list[LabelFile]) -> bool:
-    """Whether the class folders hold all splits, for the lists beside them to divide, as Food-101's do."""
-    train = by_folders.get("train")
-    if train is None or len(by_folders) > 1 or train.call.kind != "FolderSource" or not _has_classes(train):
-        return False
-    if path := inside(folder.path, str(train.call.path)):
-        return not any(map(split_in, path.split("/")))
-    splits = {split for one in tables if one.divides and one.has_labels for split in one.splits}
+def _has_train_and_more(splits: set[str]) -> bool:
     return "train" in splits and len(splits) > 1
 
 
-def _is_wanted(table: LabelFile, split: str, tables: list[LabelFile], by_folders: Reading) -> bool:
-    """Whether a table tells something that the folders do not."""
-    # Where the folders give training data alone, a list for another split can only name a part of that.
-    own = by_folders.get(split) or (by_folders.get("train") if not _has_own_folder(table, by_folders) else None)
-    if own is None:
-        return table.has_labels or split in ("test", "predict")
-    if not table.has_labels:
-        return split in ("test", "predict") and not _has_classes(own)
-    roots = [str(part.call.path) for part in by_folders.values() if part.call.kind == "FolderSource"]
-    if any(other.agrees_with(roots) for other in tables if other.request.manifest == table.request.manifest):
+def _is_one_folder_source(layout: Layout) -> bool:
+    return [part.call.kind for part in layout.values()] == ["FolderSource"]
+
+
+def _layouts_with_tables(
+    folder: Folder, role: PathRole, tables: list[LabelFile], folder_layout: Layout
+) -> list[Layout]:
+    """The layouts that use any of the tables, or else the folder layout."""
+    assignments = [_assign_split(table, role, folder_layout) for table in _with_split_lists(tables, role)]
+    split_tables = [assignment for assignment in assignments if assignment is not None]
+    folders_hold_all_splits = _folders_hold_all_splits(folder, folder_layout, split_tables)
+
+    useful: dict[str, list[LabelFile]] = {split: [] for split in SPLITS}
+    for split, table in split_tables:
+        if folders_hold_all_splits and isinstance(table.error, JoinError):
+            reason = str(table.error).partition("\n")[0]
+            advice = "Or take the classes from the folders, and ignore the lists."
+            raise ambiguity_error(folder, f"{reason} {advice}", [folder_layout])
+        divides_folders = folders_hold_all_splits and table.assigns_splits and table.has_labels
+        if divides_folders or _adds_to_folders(table, split, tables, folder_layout):
+            useful[split].append(table)
+    if not any(useful.values()):
+        return [_with_unused_tables(folder_layout, tables)] if folder_layout else []
+
+    if folders_hold_all_splits and any(table.assigns_splits for table in useful["train"]):
+        return match_tables(folder, useful, {})
+    renaming = _renaming_tables(split_tables, useful, folder_layout)
+    if renaming:
+        useful["train"] = renaming
+        folder_layout = {split: part for split, part in folder_layout.items() if split != "train"}
+    return match_tables(folder, useful, folder_layout)
+
+
+def _with_split_lists(tables: list[LabelFile], role: PathRole) -> list[LabelFile]:
+    """The tables, of which one such as labels.csv takes its splits from lists of names: train.txt and test.txt."""
+    split_lists = [table for table in tables if table.assigns_splits and not table.has_labels]
+    splits = [split for table in split_lists for split in table.splits]
+    has_one_list_per_split = len(set(splits)) == len(splits)
+    if not (role.is_root and _has_train_and_more(set(splits)) and has_one_list_per_split):
+        return tables
+    options = {"split": [table.request.manifest for table in split_lists]}
+    updated = []
+    for table in tables:
+        if table.sample is not None and table.has_labels and not table.assigns_splits:
+            updated += table.with_options(options)
+        else:
+            updated.append(table)
+    return updated
+
+
+def _assign_split(table: LabelFile, role: PathRole, folder_layout: Layout) -> SplitTable | None:
+    """A table's split: by its name, its split column, or the folders of its images. None if it is of no use."""
+    if not role.is_root:
+        if table.split_in_name not in (None, role.split):
+            return None
+        return SplitTable(role.split, table)
+
+    if len(table.splits_in_column) > 1:
+        split = "train"
+    elif table.splits:
+        split = table.split_in_name or table.splits_in_column[0]
+    else:
+        image_splits = set(folder_splits(table.files, ""))
+        if len(image_splits) > 1 and None not in image_splits:  # labels.csv for both train/ and val/
+            return SplitTable("train", table.with_options({"split": True})[0])
+        is_in_one_split_folder = len(image_splits) == 1 and image_splits <= folder_layout.keys()
+        split = str(image_splits.pop()) if is_in_one_split_folder else "train"
+
+    if split in _SPLITS_THAT_MAY_LACK_LABELS and table.has_placeholder_labels:
+        # test.csv still lists the split's images, but sample.csv is only an example.
+        if not table.split_in_name:
+            return None
+        return SplitTable(split, table.with_options({"label": False})[0])
+    return SplitTable(split, table)
+
+
+def _folders_hold_all_splits(folder: Folder, folder_layout: Layout, split_tables: list[SplitTable]) -> bool:
+    """Whether one set of class folders holds all images, for lists to divide: Food-101's images/ and meta/test.txt."""
+    train = folder_layout.get("train")
+    if train is None or not _is_one_folder_source(folder_layout) or not has_labels_without_table(train):
         return False
-    if not _has_classes(own):
+    subfolder = inside(folder.path, str(train.call.path))
+    if subfolder:
+        return not any(map(split_in, subfolder.split("/")))
+    splits: set[str] = set()
+    for _, table in split_tables:
+        if table.assigns_splits and table.has_labels:
+            splits.update(table.splits)
+    return _has_train_and_more(splits)
+
+
+def _adds_to_folders(table: LabelFile, split: str, tables: list[LabelFile], folder_layout: Layout) -> bool:
+    """Whether a table has images or labels for its split that the folders alone do not give."""
+    is_in_train_folder = _is_in_train_folder(table, folder_layout)
+    folder_part = folder_layout.get(split)
+    # If the folders give training data alone, a list for another split can only name a part of that.
+    if folder_part is None and is_in_train_folder:
+        folder_part = folder_layout["train"]
+    if folder_part is None:
+        return table.has_labels or split in _SPLITS_THAT_MAY_LACK_LABELS
+    if not table.has_labels:
+        return split in _SPLITS_THAT_MAY_LACK_LABELS and not has_labels_without_table(folder_part)
+
+    roots = [str(part.call.path) for part in folder_layout.values() if part.call.kind == "FolderSource"]
+    variants = [variant for variant in tables if variant.request.manifest == table.request.manifest]
+    if any(variant.agrees_with_folders(roots) for variant in variants):
+        return False
+    if not has_labels_without_table(folder_part):
         return True
-    is_about_others = split == "train" and not table.divides and table.files and _has_own_folder(table, by_folders)
-    return not is_about_others and (
-        table.says_it_has_labels or (bool(table.label_columns) and are_numbered_names(own.classes))
-    )
+    # A table such as meta.csv, for the icons in meta/ beside train/, is about other images.
+    if split == "train" and not table.assigns_splits and table.files and not is_in_train_folder:
+        return False
+    # The table contradicts the class folders. That matters if it claims to have labels, or they are site1/ and site2/.
+    return table.is_named_as_labels or (bool(table.label_columns) and are_numbered_names(folder_part.classes))
 
 
-def _has_own_folder(table: LabelFile, by_folders: Reading) -> bool:
-    """Whether a table's files lie outside the folder that is read for training."""
-    train = str(by_folders["train"].call.path) if "train" in by_folders else None
-    return not (train and table.files and inside(train, join(table.folder.path, table.files[0])))
+def _is_in_train_folder(table: LabelFile, folder_layout: Layout) -> bool:
+    """Whether a table's first image is in the folder that the folder layout reads for training."""
+    if "train" not in folder_layout or not table.files:
+        return False
+    first_image = join(table.folder.path, table.files[0])
+    return bool(inside(str(folder_layout["train"].call.path), first_image))
 
 
-def _going_with(first: Option | None, split: str, options: dict[str, list[Option]]) -> list[Option]:
-    """The options for a split that fit the one for training best."""
-    found = options[split]
-    if not isinstance(first, LabelFile):
-        return [one for one in found if isinstance(one, Part) and first and _has_classes(one)] or found
-    if split in first.marked_splits:
+def _renaming_tables(
+    split_tables: list[SplitTable], useful: dict[str, list[LabelFile]], folder_layout: Layout
+) -> list[LabelFile]:
+    """Training tables that agree with the class folders, but give the classes other names or numbers.
+
+    They replace the folders if another split takes its labels from a table, which presumably has the same names.
+    """
+    class_folders = folder_layout.get("train")
+    if class_folders is None or useful["train"]:
         return []
-    if first.named_split is None and any(isinstance(one, LabelFile) and one.named_split for one in options["train"]):
-        found = [one for one in found if isinstance(one, Part)]  # a list of everything, beside those of each split
-    tables = [like for one in found if isinstance(one, LabelFile) for like in one.like(first)]
-    best = max((_likeness(first, table) for table in tables), default=0)
-    distinct = {repr(table.part.call): table for table in tables if _likeness(first, table) == best}
-    return list(distinct.values()) or found
+    if not any(table.has_labels for tables in useful.values() for table in tables):
+        return []
+    roots = [str(class_folders.call.path)]
+    agreeing = [table for split, table in split_tables if split == "train" and table.agrees_with_folders(roots)]
+    if not all(table.renames_classes(class_folders) for table in agreeing):
+        return []
+    return agreeing
 
 
-def _likeness(first: LabelFile, other: LabelFile) -> int:
-    def traits(table: LabelFile) -> list[object]:
-        names = [table.name, str(table.request.options.get("images", "")).removeprefix(table.folder.path)]
-        affixes = [found.affix if (found := split_in(name)) else name for name in names]
-        return [*affixes, os.path.splitext(table.name)[1], parent(table.request.manifest)]
-
-    return sum(ours == theirs for ours, theirs in zip(traits(first), traits(other), strict=True))
-
-
-def _reading(folder: Folder, chosen: dict[str, Option]) -> Reading:
-    tables = [one for one in chosen.values() if isinstance(one, LabelFile)]
-    reading = {split: one.part if isinstance(one, LabelFile) else one for split, one in chosen.items()}
-    reading = _with_numbering_notes(reading, chosen)
-    if not tables or any(table.error for table in tables) or len(folder.subfolders) > FEW:
-        return reading
-    used = set().union(*(table.top_folders for table in tables))
-    used |= {(inside(folder.path, str(part.call.path)) or "").partition("/")[0] for part in reading.values()}
-    return with_left_out(
-        reading, [one for one in folder.subfolders if os.path.basename(one.path) not in used and one.holds_data]
-    )
-
-
-def _with_numbering_notes(reading: Reading, chosen: dict[str, Option]) -> Reading:
-    """Says so where a table's numbers have to stand for the names of the training data's class folders."""
-    train = chosen.get("train")
-    if not isinstance(train, Part) or not train.classes or all(name.isdigit() for name in train.classes):
-        return reading
-    for split, one in chosen.items():
-        if isinstance(one, LabelFile) and one.sample and one.has_labels and not one.sample.classes:
-            note = (
-                f"{one.name} has numbers for labels. They are taken to count the class folders from 0, in the order "
-                f"{listing(train.classes)}. If they count in another order, pass that as classes=[...]."
+def _with_unused_tables(folder_layout: Layout, tables: list[LabelFile]) -> Layout:
+    """The folder layout, with a note of the unused tables, and a warning if the hold-out misses their groups."""
+    names = ", ".join(dict.fromkeys(table.name for table in tables))
+    layout = with_guess(folder_layout, f"the folders are read, and not {names}")
+    if "train" not in layout or "valid" in layout:
+        return layout
+    for table in tables:
+        if table.sample is None:
+            continue
+        columns = {"folds": table.sample.folds, "groups": table.sample.groups}
+        unused = [name for name, values in columns.items() if values is not None]
+        if unused:
+            text = (
+                f"{table.name} gives {' and '.join(unused)}, which the hold-out does not use, since the folders are "
+                f"read. To use them, pass train={table.part.call.python(False)}."
             )
-            reading = with_notice(reading, split, Notice.warning("numbers-count-folders", note))
-    return reading
+            return with_notice(layout, "train", Notice.warning("table-groups-unused", text))
+    return layout
