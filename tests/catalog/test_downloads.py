@@ -345,6 +345,11 @@ def test_splits_and_folds_that_are_not_used_are_named(tables, message, tmp_path)
         module(unpacked(tmp_path / "root", build({"{c}/{i}.png": "train"} | tables))).setup()
 
 
+def test_unreadable_split_lists_beside_only_a_test_folder_are_ignored(tmp_path):
+    files = build({"test/{c}/{i}.png": "test", "train_test_split.txt": ("train", "x{n} {h}")})
+    assert len(module(unpacked(tmp_path / "root", files)).sample_names("test")) == 12
+
+
 def test_splits_that_are_numbered_may_stand_in_a_list_of_their_own(tmp_path):
     layout = {f"images/{{i}}.{split}.png": split for split in ("train", "valid", "test")}
     files = build(layout | {"labels.csv": ("train valid test", "file,label", "{i}.{s}.png,{c}")})

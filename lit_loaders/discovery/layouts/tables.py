@@ -50,7 +50,7 @@ def table_layouts(folder: Folder, role: PathRole, find_folder_layouts: FindLayou
         folder_layout = layouts[0] if len(layouts) == 1 else {}
         layouts = _layouts_with_tables(folder, role, tables, folder_layout)
 
-    if has_split_lists and len(layouts) == 1 and _is_one_folder_source(layouts[0]):
+    if has_split_lists and len(layouts) == 1 and _is_only_train_folder(layouts[0]):
         split_lists = listing(name for name in names if splits_in(name))
         text = (
             f"All images of {folder.path} are training data, since {split_lists} could not be read as lists of files. "
@@ -64,8 +64,8 @@ def _has_train_and_more(splits: set[str]) -> bool:
     return "train" in splits and len(splits) > 1
 
 
-def _is_one_folder_source(layout: Layout) -> bool:
-    return [part.call.kind for part in layout.values()] == ["FolderSource"]
+def _is_only_train_folder(layout: Layout) -> bool:
+    return layout.keys() == {"train"} and layout["train"].call.kind == "FolderSource"
 
 
 def _layouts_with_tables(
@@ -142,10 +142,9 @@ def _assign_split(table: LabelFile, role: PathRole, folder_layout: Layout) -> Sp
 
 def _folders_hold_all_splits(folder: Folder, folder_layout: Layout, split_tables: list[SplitTable]) -> bool:
     """Whether one set of class folders holds all images, for lists to divide: Food-101's images/ and meta/test.txt."""
-    train = folder_layout.get("train")
-    if train is None or not _is_one_folder_source(folder_layout) or not has_labels_without_table(train):
+    if not _is_only_train_folder(folder_layout) or not has_labels_without_table(folder_layout["train"]):
         return False
-    subfolder = inside(folder.path, str(train.call.path))
+    subfolder = inside(folder.path, str(folder_layout["train"].call.path))
     if subfolder:
         return not any(map(split_in, subfolder.split("/")))
     splits: set[str] = set()
