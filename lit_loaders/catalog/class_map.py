@@ -113,7 +113,7 @@ class ClassMap:
         return dataclasses.replace(part, label_map=label_maps)
 
     def _convert_to_floats(self, part: SourceSubset) -> SourceSubset:
-        """Handles a part of which only it or this map has floats. Whole numbers can be regression targets too."""
+        """Reads whole numbers as floats, if this map has floats. Any other mix of floats and classes is an error."""
         has_whole_numbers = part.source_classes is None and part.source_targets.kind is TargetKind.CLASSES
         if self.has_float_labels and has_whole_numbers:
             return dataclasses.replace(part, as_floats=True)

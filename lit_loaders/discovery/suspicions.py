@@ -27,7 +27,7 @@ def class_notices(
     first = parts[0]
     used = [name for name in names if name in numbers_in_use] or names
     num_samples = sum(len(part) for part in parts)
-    # Each of these three explains the ones after it, so only the first is given.
+    # These three overlap, so only the first that applies is given.
     notices = [
         _single_class(first, used, split)
         or _folders_are_no_classes(first, names)

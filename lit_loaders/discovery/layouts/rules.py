@@ -2,7 +2,7 @@
 
 Each rule returns the candidate layouts, or an empty list if it does not match. A rule that looks into subfolders gets
 the function that applies the rules to them, as `find_layouts`. Asking a Folder about its contents lists it, so the
-order of a rule's conditions matters: those that list the fewest folders come first.
+order of a rule's conditions decides how many folders are listed, and with that the start-up time.
 """
 
 from functools import partial
