@@ -13,7 +13,7 @@ SECONDS_BETWEEN_LINES = 60
 _BAR_SECONDS = 0.5
 
 
-def is_watched() -> bool:
+def is_interactive() -> bool:
     """Whether output goes to a terminal or a notebook, where a bar can be redrawn in place."""
     if "ipykernel" in sys.modules:
         return True
@@ -39,7 +39,7 @@ class ProgressLines:
 
 def with_progress(images: Iterable[T], task: str, total: int, done: int = 0) -> Generator[T, None, None]:
     """Yields the `images`, and shows their count, which starts at `done`. A task that ends at once shows nothing."""
-    if is_watched() or _is_terminal(sys.stderr):
+    if is_interactive() or _is_terminal(sys.stderr):
         bar = tqdm(
             images, desc=task, total=total, initial=done, unit="image", delay=_BAR_SECONDS, mininterval=_BAR_SECONDS
         )

@@ -17,7 +17,7 @@ _SPLITMIX_FIRST_MULTIPLIER = np.uint64(0xBF58476D1CE4E5B9)
 _SPLITMIX_SECOND_MULTIPLIER = np.uint64(0x94D049BB133111EB)
 
 
-def derive(*parts: int | str) -> int:
+def derive_seed(*parts: int | str) -> int:
     """Hashes some numbers and labels into a 64-bit seed.
 
     It must be the same in every process and release, so a caller's labels must never change.
@@ -37,9 +37,9 @@ def seeds_at(base: int, positions: npt.ArrayLike) -> Seeds:
 
 
 def generator(*parts: int | str) -> np.random.RandomState:
-    """A numpy random generator that is seeded with `derive(*parts)`."""
+    """A numpy random generator that is seeded with `derive_seed(*parts)`."""
     # numpy freezes RandomState's streams but not Generator's, and a resume must survive an upgrade.
-    return np.random.RandomState(np.random.PCG64(derive(*parts)))
+    return np.random.RandomState(np.random.PCG64(derive_seed(*parts)))
 
 
 def seed_globals(seed: int) -> None:

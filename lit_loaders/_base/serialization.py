@@ -23,7 +23,7 @@ ARGUMENTS = "_args_"
 SECRET_ARGUMENT = "storage_options"
 
 # Anything larger is data and not a setting.
-_MOST_MEMBERS = 10_000
+_MAX_MEMBERS = 10_000
 _ARRAY_BYTES_LIMIT = 1 << 20
 # Shorter storage options, such as "r" or "s3v4", would be found in any text.
 _SHORTEST_SECRET = 6
@@ -77,10 +77,10 @@ def to_plain(value: object, sequence: type | None = None, whole_setting: bool = 
     # A subclass of these types, such as an enum or a named tuple, is not plain.
     if value is None or type(value) in (bool, int, float, str):
         return value
-    if type(value) in (list, tuple) and len(value) <= _MOST_MEMBERS:
+    if type(value) in (list, tuple) and len(value) <= _MAX_MEMBERS:
         sequence_type = sequence or type(value)
         return sequence_type(to_plain(member, sequence, whole_setting=False) for member in value)
-    if isinstance(value, dict) and len(value) <= _MOST_MEMBERS:
+    if isinstance(value, dict) and len(value) <= _MAX_MEMBERS:
         entries = _without_storage_options(value).items()
         return {to_plain(key): to_plain(member, sequence, whole_setting) for key, member in entries}
     if _is_savable(value):

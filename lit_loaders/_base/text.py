@@ -4,7 +4,7 @@ import difflib
 import unicodedata
 from collections.abc import Iterable
 
-_MOST_LISTED_CHOICES = 30
+_MAX_LISTED_CHOICES = 30
 
 
 def suggestion(word: object, choices: Iterable[str]) -> str:
@@ -13,10 +13,10 @@ def suggestion(word: object, choices: Iterable[str]) -> str:
     matches = difflib.get_close_matches(str(word), candidates, n=1)
     if matches:
         return f"Did you mean {matches[0]!r}?"
-    return f"Choose from {listing(candidates, most=_MOST_LISTED_CHOICES)}."
+    return f"Choose from {format_list(candidates, most=_MAX_LISTED_CHOICES)}."
 
 
-def listing(items: Iterable[object], most: int = 5) -> str:
+def format_list(items: Iterable[object], most: int = 5) -> str:
     """The reprs of the first `most` items and a count of the rest, as in "'ant', 'bee' and 3 more"."""
     texts = [repr(item) for item in items]
     listed = ", ".join(texts[:most])

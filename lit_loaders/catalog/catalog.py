@@ -12,23 +12,24 @@ from lit_loaders import _compat
 from lit_loaders._base.errors import DataError, UsageError
 from lit_loaders._base.notices import Notice, Notifier
 from lit_loaders._base.splits import SPLITS
-from lit_loaders._base.text import listing
+from lit_loaders._base.text import format_list
 from lit_loaders.catalog.class_map import ClassMap
 from lit_loaders.catalog.holdout import HoldOut
 from lit_loaders.catalog.parts import PartChecker, PartOpener
 from lit_loaders.catalog.selection import Selection
 from lit_loaders.catalog.store import SourceStore
-from lit_loaders.discovery import suspicions
+from lit_loaders.discovery import label_checks
 from lit_loaders.discovery.layouts.layout import PathRole
 from lit_loaders.sources.datasets import is_hugging_face
-from lit_loaders.sources.samples import ConcatSource, SourceSubset
+from lit_loaders.sources.samples import ConcatSource
+from lit_loaders.sources.subset import SourceSubset
 
 # An IterableDataset has no random access, so it is passed on as it is.
 Stream = IterableDataset[Any]
 
 
 @dataclasses.dataclass(frozen=True)
-class Opened:
+class OpenedSamples:
     """Samples that another Catalog has opened, checked and numbered. They can be passed as the data of any split."""
 
     samples: ConcatSource
@@ -86,7 +87,7 @@ class Catalog:
 
     # Opening
 
-    def given(self, split: str) -> list[list[SourceSubset] | Stream]:
+    def given_sets(self, split: str) -> list[list[SourceSubset] | Stream]:
         """Each set as the user gave it: its labels are not renumbered, and nothing is held out."""
         if split not in self._given:
             spec = self._spec(split)
@@ -104,7 +105,7 @@ class Catalog:
     def _open_set(self, spec: object, split: str) -> list[SourceSubset] | Stream:
         if isinstance(spec, IterableDataset):
             return spec
-        if isinstance(spec, Opened):
+        if isinstance(spec, OpenedSamples):
             return spec.samples.parts
         if spec is None:
             parts = self._parts_within_train(split)
@@ -115,7 +116,7 @@ class Catalog:
     def _parts_within_train(self, split: str) -> list[SourceSubset]:
         """The rows and shards of the training data that are marked for a split that has no data of its own."""
         train_spec = self._spec("train")
-        if train_spec is None or isinstance(train_spec, IterableDataset | Opened):
+        if train_spec is None or isinstance(train_spec, IterableDataset | OpenedSamples):
             return []
         return self._opener.open(train_spec, self._role("train"), split, marked_only=True)
 
@@ -131,7 +132,7 @@ class Catalog:
 
     def _train_parts(self) -> list[SourceSubset]:
         """The parts of the one training set. There are none if it is missing, or is a Stream."""
-        for data in self.given("train"):
+        for data in self.given_sets("train"):
             if isinstance(data, list):
                 return data
         return []
@@ -148,14 +149,14 @@ class Catalog:
         """The classes before the selection."""
         if self._fixed_classes is None:
             return self._classes_in_data()
-        if not self.given("train"):
+        if not self.given_sets("train"):
             return self._fixed_classes
         return self._classes_in_data().with_names_of(self._fixed_classes)
 
     def _classes_in_data(self) -> ClassMap:
         """The classes of the first set that has random access. Without one, they are the selected classes."""
         for split in ("train", "valid", "test"):
-            for data in self.given(split):
+            for data in self.given_sets(split):
                 if isinstance(data, list):
                     return ClassMap.of(data)
         if self._selection.classes is None:
@@ -163,7 +164,7 @@ class Catalog:
         return ClassMap([str(name) for name in self._selection.classes], "the data")
 
     def _renumbered(self, parts: list[SourceSubset], split: str) -> ConcatSource:
-        if isinstance(self._spec(split), Opened):
+        if isinstance(self._spec(split), OpenedSamples):
             return ConcatSource(parts)
         return ConcatSource([self._all_classes.align(part, split, self._notifier) for part in parts])
 
@@ -178,12 +179,12 @@ class Catalog:
     @property
     def holds_out(self) -> bool:
         """Whether the validation samples are to be taken out of the training data."""
-        return self._hold_out.holds_out and not self.given("valid") and bool(self._train_parts())
+        return self._hold_out.holds_out and not self.given_sets("valid") and bool(self._train_parts())
 
     @cached_property
-    def held_out(self) -> np.ndarray | None:
+    def hold_out_mask(self) -> np.ndarray | None:
         """A mask of the samples in `whole_train` that go to validation. None if there are none."""
-        if self.given("valid") and self._hold_out.fold is not None:
+        if self.given_sets("valid") and self._hold_out.fold is not None:
             raise UsageError("fold makes the valid split out of train, but there is one already. Pass train=... alone.")
         train = self.whole_train
         if train is None or not self.holds_out:
@@ -214,9 +215,9 @@ class Catalog:
         return mask
 
     @cached_property
-    def trained(self) -> np.ndarray | None:
+    def train_mask(self) -> np.ndarray | None:
         """A mask of the samples in `whole_train` that the hold-out and the selection leave. None without either."""
-        not_held_out = None if self.held_out is None else ~self.held_out
+        not_held_out = None if self.hold_out_mask is None else ~self.hold_out_mask
         train = self.whole_train
         if train is None or self._selection.is_empty:
             return not_held_out
@@ -234,7 +235,7 @@ class Catalog:
         if split not in self._sets:
             self._sets[split] = [self._with_selected_classes(data, split) for data in self._divided_sets(split)]
             if self._checker.needs_labels:
-                for notice in self.suspicions(split):
+                for notice in self.label_notices(split):
                     self._notifier.show(notice)
         return self._sets[split]
 
@@ -245,7 +246,7 @@ class Catalog:
     def _divided_sets(self, split: str) -> list[ConcatSource | Stream]:
         """The split's renumbered sets, after the training data has been divided into train and valid."""
         sets: list[ConcatSource | Stream] = []
-        for data in self.given(split):
+        for data in self.given_sets(split):
             if isinstance(data, list):
                 sets.append(self._renumbered(data, split))
             else:
@@ -255,9 +256,9 @@ class Catalog:
 
         train = self.whole_train
         if split == "train":
-            return [train] if self.trained is None else [train.select(self.trained)]
-        if split == "valid" and self.held_out is not None:
-            return [train.select(self.held_out)]
+            return [train] if self.train_mask is None else [train.select(self.train_mask)]
+        if split == "valid" and self.hold_out_mask is not None:
+            return [train.select(self.hold_out_mask)]
         for samples in sets:
             if isinstance(samples, ConcatSource):
                 self._hold_out.check_no_group_leaks(train, samples, split)
@@ -271,40 +272,40 @@ class Catalog:
             raise UsageError(f"select needs random access, and the {split} data is an IterableDataset.")
         kept = selection.class_mask(data, self._all_classes, split)
         if not kept.any():
-            classes = listing(selection.classes or ())
+            classes = format_list(selection.classes or ())
             raise DataError(f"The {split} split has no sample of the classes in select: {classes}.")
         return selection.renumbered(data.select(kept), self._all_classes)
 
     # Warnings
 
-    def suspicions(self, split: str) -> list[Notice]:
+    def label_notices(self, split: str) -> list[Notice]:
         """Warnings about a split's labels, and about the classes if they come from this split."""
         if split == "predict":
             return []
         notices = []
-        for position, data in enumerate(self.given(split)):
+        for position, data in enumerate(self.given_sets(split)):
             if not isinstance(data, list):
                 continue
             if position == 0 and self._is_first_split(split):
                 notices += self._class_notices(data, split)
             for part in data:
-                notices.extend(suspicions.target_notices(part, self._all_classes.names, split))
-        if split == "valid" and self.held_out is not None:
+                notices.extend(label_checks.target_notices(part, self._all_classes.names, split))
+        if split == "valid" and self.hold_out_mask is not None:
             train = self.samples("train")[0]
             valid = self.samples("valid")[0]
-            notices.extend(suspicions.hold_out_notices(train, valid, self.class_map.names))
+            notices.extend(label_checks.hold_out_notices(train, valid, self.class_map.names))
         return notices
 
-    def label_notices(self, part: SourceSubset) -> list[Notice]:
+    def source_notices(self, part: SourceSubset) -> list[Notice]:
         """A source's own warnings about its labels."""
-        return self._checker.label_notices(part)
+        return self._checker.source_notices(part)
 
     def _is_first_split(self, split: str) -> bool:
         earlier_splits = SPLITS[: SPLITS.index(split)]
-        return not any(self.given(earlier) for earlier in earlier_splits)
+        return not any(self.given_sets(earlier) for earlier in earlier_splits)
 
     def _class_notices(self, parts: list[SourceSubset], split: str) -> list[Notice]:
         classes = self._all_classes
         if not classes.names or self._fixed_classes or classes.multi_hot:
             return []
-        return suspicions.class_notices(parts, classes.names, classes.numbers_in_use, split)
+        return label_checks.class_notices(parts, classes.names, classes.numbers_in_use, split)

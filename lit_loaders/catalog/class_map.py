@@ -8,10 +8,11 @@ import numpy as np
 
 from lit_loaders._base.errors import DataError
 from lit_loaders._base.notices import Notice, Notifier
-from lit_loaders._base.text import composed, listing
-from lit_loaders.labels.limits import MOST_CLASSES
+from lit_loaders._base.text import composed, format_list
+from lit_loaders.labels.limits import MAX_CLASSES
 from lit_loaders.labels.targets import TargetKind, Targets
-from lit_loaders.sources.samples import LabelMap, SourceSubset
+from lit_loaders.sources.label_map import LabelMap
+from lit_loaders.sources.subset import SourceSubset
 
 # In a table that renumbers a source's classes, the entry of a class that the ClassMap lacks.
 _UNKNOWN_CLASS = -1
@@ -131,8 +132,9 @@ class ClassMap:
         if set(dataset_classes).isdisjoint(names):  # it may number the same classes alike, under other names
             return
         text = (
-            f"The {split} Dataset {part.origin} numbers its classes {listing(dataset_classes)}, unlike {self.owner}: "
-            f"{listing(names)}. A Dataset's labels are not renumbered; pass its folder instead."
+            f"The {split} Dataset {part.origin} numbers its classes {format_list(dataset_classes)}, "
+            f"unlike {self.owner}: {format_list(names)}. A Dataset's labels are not renumbered; "
+            "pass its folder instead."
         )
         notifier.show(Notice.warning("dataset-numbers-differ", text))
 
@@ -165,8 +167,8 @@ class ClassMap:
     def _unknown_classes_error(self, part: SourceSubset, unknown: list[str]) -> DataError:
         noun = "classes" if len(unknown) > 1 else "class"
         text = (
-            f"{part.origin} has the {noun} {listing(unknown)}, which {self.owner} lacks. Move it, pass classes=[...] "
-            "to fix the list, or leave it out with select={'classes': [...]}."
+            f"{part.origin} has the {noun} {format_list(unknown)}, which {self.owner} lacks. Move it, "
+            "pass classes=[...] to fix the list, or leave it out with select={'classes': [...]}."
         )
         if self.multi_hot:
             text += " If cells hold several labels, pass separator=... to both."
@@ -210,7 +212,7 @@ def _used_classes(targets: Targets, source_names: list[str] | None) -> list[int]
     used = targets.used_classes()
     if source_names is not None and used and used[-1] >= len(source_names):
         raise DataError(
-            f"A source has the label {used[-1]}, but only {len(source_names)} classes: {listing(source_names)}."
+            f"A source has the label {used[-1]}, but only {len(source_names)} classes: {format_list(source_names)}."
         )
     return used
 
@@ -218,9 +220,9 @@ def _used_classes(targets: Targets, source_names: list[str] | None) -> list[int]
 def _numbers_as_names(part: SourceSubset, targets: Targets) -> list[str]:
     """The class names "0", "1" and so on, up to the largest label."""
     num_classes = _count_classes(targets)
-    if num_classes > MOST_CLASSES:
+    if num_classes > MAX_CLASSES:
         raise DataError(
-            f"{part.origin} has the label {num_classes - 1}, and the limit is {MOST_CLASSES:,} classes. "
+            f"{part.origin} has the label {num_classes - 1}, and the limit is {MAX_CLASSES:,} classes. "
             "If it is an id, pass as_names=True."
         )
     return list(map(str, range(num_classes)))

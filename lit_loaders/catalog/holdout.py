@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lit_loaders._base.checks import regular_expression
 from lit_loaders._base.errors import DataChangedError, DataError, UsageError
-from lit_loaders._base.text import listing
+from lit_loaders._base.text import format_list
 from lit_loaders.discovery.manifests.columns import group_values
-from lit_loaders.samplers.holdout import held_out
+from lit_loaders.samplers.holdout import holdout_mask
 from lit_loaders.sources.base import Indexable
-from lit_loaders.sources.samples import ConcatSource, SourceSubset
+from lit_loaders.sources.samples import ConcatSource
+from lit_loaders.sources.subset import SourceSubset
 
 # A `groups` string of any other form can only be a regular expression.
 _COLUMN_NAME = re.compile(r"[\w .-]+")
@@ -61,7 +63,7 @@ class HoldOut:
             return self.random_mask(samples)
         mask: np.ndarray = folds == self.fold
         if mask.all() or not mask.any():
-            present = listing(np.unique(folds).tolist(), _MAX_FOLDS_SHOWN)
+            present = format_list(np.unique(folds).tolist(), _MAX_FOLDS_SHOWN)
             raise DataError(
                 f"fold={self.fold} cannot be held out: the fold column of {samples.parts[0].origin} has {present}."
             )
@@ -76,7 +78,7 @@ class HoldOut:
         fold = None if self.fold is None else (self.fold, self.num_folds)
         strata = samples.stored_targets.strata()
         groups = self._groups_of(samples, training=True)
-        mask = held_out(len(samples), strata, groups, self.valid_fraction, fold, self.split_seed)
+        mask = holdout_mask(len(samples), strata, groups, self.valid_fraction, fold, self.split_seed)
         if fold is not None and (mask.all() or not mask.any()):
             raise DataError(f"There are too few samples or groups for {self.num_folds} folds.")
         return mask
@@ -117,7 +119,7 @@ def _check_disjoint(train_groups: np.ndarray, split_groups: np.ndarray, split: s
     shared = [group for group in in_both if not group.startswith(_NO_GROUP_PREFIX)]
     if shared:
         raise DataError(
-            f"The group(s) {listing(shared)} have samples in both train and {split}, so {split} would leak into "
+            f"The group(s) {format_list(shared)} have samples in both train and {split}, so {split} would leak into "
             "training. Move them to one side, or pass ManifestSource(..., group=False) if that is intended."
         )
 
@@ -146,7 +148,7 @@ def _groups_by_column_or_pattern(samples: ConcatSource, groups: str, training: b
             return np.concatenate(present)
         if not training:  # a test set need not have the column
             return None
-    pattern = re.compile(groups)
+    pattern = regular_expression("groups", groups)
     return np.array([_group_in_name(pattern, samples.name(index)) for index in range(len(samples))])
 
 

@@ -9,14 +9,14 @@ from torch.utils.data import IterableDataset
 
 from lit_loaders._base.errors import DataError, UsageTypeError
 from lit_loaders._base.notices import Notice, Notifier
-from lit_loaders._base.text import listing
+from lit_loaders._base.text import format_list
 from lit_loaders.catalog.store import OpenedMember, SourceStore
-from lit_loaders.discovery.candidates import ChoiceError
+from lit_loaders.discovery.candidates import AmbiguousLayoutError
 from lit_loaders.discovery.layouts.layout import PathRole
-from lit_loaders.labels.cells import SPARSE_INDICES
+from lit_loaders.labels.column import SPARSE_INDICES
 from lit_loaders.labels.targets import UNLABELLED
 from lit_loaders.sources.dataset_files import DatasetFiles, OpaqueError
-from lit_loaders.sources.samples import SourceSubset
+from lit_loaders.sources.subset import SourceSubset
 
 
 class PartOpener:
@@ -36,7 +36,7 @@ class PartOpener:
         if key not in self._members:
             try:
                 self._members[key] = self._store.open(spec, role, self._has_reader)
-            except ChoiceError as error:
+            except AmbiguousLayoutError as error:
                 raise error.for_split(role.split) from None
         parts = []
         for member in self._members[key]:
@@ -79,7 +79,7 @@ class PartChecker:
             return part.select(part.source_targets.array != UNLABELLED)
         return part
 
-    def label_notices(self, part: SourceSubset) -> list[Notice]:
+    def source_notices(self, part: SourceSubset) -> list[Notice]:
         """A source's warnings about its labels. A list of the classes settles the one about unused class indices."""
         if self.has_fixed_classes:
             return [notice for notice in part.traits.notices if notice.code != SPARSE_INDICES]
@@ -117,11 +117,11 @@ class PartChecker:
             notices.append(Notice.logged("files-left-out", f"{part.origin}: left out {' and '.join(left_out)}."))
 
         if split != "predict":
-            notices += self.label_notices(part)
+            notices += self.source_notices(part)
         if part.layout is not None:
             notices += part.layout.notices
             if part.layout.left_out:
-                text = f"Left out, since the detected layout does not use them: {listing(part.layout.left_out)}."
+                text = f"Left out, since the detected layout does not use them: {format_list(part.layout.left_out)}."
                 notices.append(Notice.logged("folders-left-out", text))
         return notices
 

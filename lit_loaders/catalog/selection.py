@@ -15,7 +15,9 @@ from lit_loaders.catalog.class_map import ClassMap
 from lit_loaders.catalog.weighting import class_indices
 from lit_loaders.labels.targets import UNLABELLED, TargetKind
 from lit_loaders.sources import datasets
-from lit_loaders.sources.samples import ConcatSource, LabelMap, SourceSubset
+from lit_loaders.sources.label_map import LabelMap
+from lit_loaders.sources.samples import ConcatSource
+from lit_loaders.sources.subset import SourceSubset
 
 _SMALLEST_FRACTION = 1e-12
 

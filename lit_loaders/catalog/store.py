@@ -14,14 +14,14 @@ import xxhash
 
 from lit_loaders._base.errors import DataError
 from lit_loaders._base.splits import SPLITS
-from lit_loaders._base.text import listing
+from lit_loaders._base.text import format_list
 from lit_loaders.discovery import resolve
 from lit_loaders.discovery.layouts.detect import SavedLayout, detect_layout
 from lit_loaders.discovery.layouts.layout import Layout, PathRole
 from lit_loaders.sources.base import Indexable, traits_of
 from lit_loaders.sources.calls import Part, SourceCall
 from lit_loaders.sources.datasets import is_hugging_face
-from lit_loaders.sources.samples import SourceSubset
+from lit_loaders.sources.subset import SourceSubset
 from lit_loaders.storage.archives import ArchiveStorage, is_archive_name
 from lit_loaders.storage.files import Storage
 from lit_loaders.storage.paths import as_location, is_url
@@ -103,7 +103,7 @@ class OpenedData:
 
     def _missing_split_error(self, split: str, present: list[str]) -> DataError:
         name = self.spec if resolve.is_path(self.spec) else "The source"
-        return DataError(f"{name} has the splits {listing(present)}, and no {split}.")
+        return DataError(f"{name} has the splits {format_list(present)}, and no {split}.")
 
 
 class OpenedMember(NamedTuple):
@@ -114,7 +114,7 @@ class OpenedMember(NamedTuple):
 
 
 class _Remembered(NamedTuple):
-    """A result of `SourceStore.remembered`, and the stamps that its paths had."""
+    """A result of `SourceStore.cached`, and the stamps that its paths had."""
 
     stamps: list[tuple[str, Stamp]]
     value: Any
@@ -144,7 +144,7 @@ class SourceStore:
             return None
         return SplitPath.of(layout[split])
 
-    def remembered(self, name: Hashable, paths: list[str], make: Callable[[], T]) -> T:
+    def cached(self, name: Hashable, paths: list[str], make: Callable[[], T]) -> T:
         """The result of `make()`, cached under `name`. It is made again if `paths` differ, or their files changed."""
         stamps = [(path, settled_stamp(path)) for path in paths]
         if name not in self._results or self._results[name].stamps != stamps:
@@ -154,7 +154,7 @@ class SourceStore:
 
     def open(self, spec: object, role: PathRole, has_reader: bool) -> list[OpenedMember]:
         """Opens a path or an object, or each member of a list of these."""
-        members = resolve.concatenated(spec)
+        members = resolve.flatten_data_sets(spec)
         role = dataclasses.replace(role, is_in_list=len(members) > 1)
         parts = [self._part_for(member, role, has_reader) for member in members]
         opened = []

@@ -20,7 +20,7 @@ from lit_loaders.tools.library_errors import UserSettings
 
 TIMM_PREFIX = "timm/"
 # A run with fewer steps keeps a constant learning rate.
-_FEWEST_SCHEDULED_STEPS = 10
+_MIN_SCHEDULED_STEPS = 10
 _WARM_UP_SHARE = 0.25
 
 
@@ -149,7 +149,7 @@ class Classifier(LightningModule):
         optimizer = torch.optim.AdamW(self.parameters(), lr, weight_decay=self.hparams["weight_decay"], fused=fused)
         with checking_trainer_flags():  # Lightning sets up the training loader to count its steps
             total_steps = self.trainer.estimated_stepping_batches
-        if not _FEWEST_SCHEDULED_STEPS <= total_steps < math.inf:
+        if not _MIN_SCHEDULED_STEPS <= total_steps < math.inf:
             return optimizer
         scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, lr, int(total_steps), pct_start=_WARM_UP_SHARE)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}

@@ -13,7 +13,7 @@ from lit_loaders.tools.findings import Findings
 from lit_loaders.tools.notices import describe_without_warnings
 from lit_loaders.tools.whole_data import whole_catalog
 
-_MOST_ENTRIES_SHOWN = 20
+_MAX_ENTRIES_SHOWN = 20
 _FAULTS_STATUS = 1
 
 
@@ -76,7 +76,7 @@ def _problem_lines(findings: Findings) -> Iterator[str]:
 
 def _entry_lines(entries: list[str]) -> Iterator[str]:
     """An indented line for each of the first entries, and the count of the rest."""
-    for entry in entries[:_MOST_ENTRIES_SHOWN]:
+    for entry in entries[:_MAX_ENTRIES_SHOWN]:
         yield f"  {entry}"
-    if len(entries) > _MOST_ENTRIES_SHOWN:
-        yield f"  ... and {len(entries) - _MOST_ENTRIES_SHOWN} more, which --json lists"
+    if len(entries) > _MAX_ENTRIES_SHOWN:
+        yield f"  ... and {len(entries) - _MAX_ENTRIES_SHOWN} more, which --json lists"

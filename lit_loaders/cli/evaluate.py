@@ -13,7 +13,7 @@ from lit_loaders.cli.inference import data_request
 from lit_loaders.cli.output import console_reporting, quiet_lightning
 from lit_loaders.diagnostics.columns import aligned
 
-_MOST_CLASSES_SHOWN = 20
+_MAX_CLASSES_SHOWN = 20
 _LONGEST_CLASS_NAME = 40
 _TITLES = {"top5_accuracy": "top-5 accuracy"}
 
@@ -52,10 +52,10 @@ def _class_table(by_class: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
     # A class without samples has an F1 of 0 if it was predicted, and otherwise none.
     occurring = [name for name, metrics in by_class.items() if metrics["samples"] or metrics["f1"] == 0]
     shown = occurring
-    if len(occurring) > _MOST_CLASSES_SHOWN:
+    if len(occurring) > _MAX_CLASSES_SHOWN:
         with_samples = [name for name in occurring if by_class[name]["samples"]]
         worst_first = sorted(with_samples, key=lambda name: by_class[name][metric_names[-1]])
-        shown = worst_first[:_MOST_CLASSES_SHOWN]
+        shown = worst_first[:_MAX_CLASSES_SHOWN]
 
     rows = [["class", *map(_title, metric_names)]]
     for name in shown:

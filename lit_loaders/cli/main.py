@@ -7,6 +7,7 @@ import sys
 import warnings
 
 import lit_loaders
+from lit_loaders._base.errors import USER_ERRORS
 from lit_loaders._base.notices import LoaderWarning
 from lit_loaders._base.startup import long_lived_imports
 from lit_loaders.cli import failures
@@ -27,7 +28,7 @@ def main() -> int:
         with long_lived_imports():
             command = importlib.import_module(f"lit_loaders.cli.{arguments.command}")
         status: int = command.run(arguments)
-    except failures.MISTAKES as error:
+    except USER_ERRORS as error:
         if failures.wants_tracebacks():
             raise
         failures.print_mistake(error)

@@ -8,7 +8,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from lit_loaders._base.progress import ProgressLines, is_watched
+from lit_loaders._base.progress import ProgressLines, is_interactive
 from lit_loaders.classifier.reporting import Reporting
 from lit_loaders.cli.failures import print_rank_failure
 
@@ -49,7 +49,7 @@ def _is_useful(record: logging.LogRecord) -> bool:
 
 def console_reporting() -> Reporting:
     """Shows a run with Lightning's progress bar on a terminal, and with plain lines in a log."""
-    progress = None if is_watched() else LogProgress()
+    progress = None if is_interactive() else LogProgress()
     return Reporting(progress, show_failure=print_rank_failure)
 
 

@@ -11,7 +11,7 @@ from typing_extensions import Self
 
 from lit_loaders._base.notices import Notice
 from lit_loaders._base.serialization import plain_values, without_secrets
-from lit_loaders._base.text import listing
+from lit_loaders._base.text import format_list
 from lit_loaders.datamodules import checkpoints, lightning
 from lit_loaders.datamodules.saved_arguments import SavedArguments, store
 from lit_loaders.datamodules.trainer_state import has_trained
@@ -162,7 +162,7 @@ class HyperparametersBase(lightning.HparamsObserver):
 
         missing = saved.still_missing(self._arguments(), overrides)
         if missing:
-            message = f"A checkpoint cannot hold {listing(missing)}. Pass them to this call."
+            message = f"A checkpoint cannot hold {format_list(missing)}. Pass them to this call."
             Notice.warning("arguments-not-saved", message).emit()
 
     def _restore_defaulted(self, saved_names: Iterable[str], overrides: Mapping[str, Any]) -> None:

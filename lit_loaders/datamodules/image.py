@@ -312,7 +312,7 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
         jobs = []
         for split in _SPLITS_OF_STAGE[stage]:
             jobs += snapshot.jobs(split)
-        if not jobs and not any(snapshot.catalog.given(split) for split in SPLITS):
+        if not jobs and not any(snapshot.catalog.given_sets(split) for split in SPLITS):
             raise UsageError("There is no data. Pass root=FOLDER or train=..., or override source(split).")
 
     def train_dataloader(self) -> Loader:

@@ -65,7 +65,7 @@ class ImageNetDataModule(ImageDataModule):
             raise DataError(f"{folder} is flat, and {root} has none of {LABEL_FILES}. Pass valid_labels=FILE.")
         store = self.loader_engine.snapshot.store
         watched_paths = [folder, str(label_file)]
-        return store.remembered("ImageNet's labels", watched_paths, lambda: labelled_validation(images, label_file))
+        return store.cached("ImageNet's labels", watched_paths, lambda: labelled_validation(images, label_file))
 
     def _label_file(self, root: Path) -> Path | None:
         if self.valid_labels:

@@ -71,7 +71,7 @@ class _SmallSet(ImageDataModule):
     def _official_split(self, split: str) -> ArraySource:
         """The training or test set. It is read again only if `root` has changed."""
         store = self.loader_engine.snapshot.store
-        return store.remembered((self.reader, split), [checks.path("root", self.root)], lambda: self._read(split))
+        return store.cached((self.reader, split), [checks.path("root", self.root)], lambda: self._read(split))
 
     def _read(self, split: str) -> ArraySource:
         with exclusive("download", os.path.abspath(self.root)):  # ranks that a launcher started come here at once

@@ -62,7 +62,7 @@ class TorchvisionDataModule(ImageDataModule):
 
         store = self.loader_engine.snapshot.store
         key = (self.name, split, repr(self.options))
-        return store.remembered(key, [checks.path("root", self.root)], lambda: self._open(split))
+        return store.cached(key, [checks.path("root", self.root)], lambda: self._open(split))
 
     def _arguments(self) -> dict[str, Any]:
         added = {name: getattr(self, name, None) for name in ("name", "download", "options")}
@@ -84,12 +84,12 @@ class TorchvisionDataModule(ImageDataModule):
         for selector in _split_selectors(split, free_parameters):
             try:
                 # Ranks that a launcher started come here at once.
-                with exclusive("download", os.path.abspath(self.root)), UserSettings(self.name, (TypeError,)):
+                with exclusive("download", os.path.abspath(self.root)), UserSettings(str(self.name), (TypeError,)):
                     dataset: Data = dataset_class(**(arguments | selector | self.options))
                 return dataset
             except ValueError as error:
                 if "split" not in selector or not _is_unknown_split_error(error):
-                    raise as_usage_error(self.name, error) from error
+                    raise as_usage_error(str(self.name), error) from error
             except RuntimeError as error:
                 message = f"{self.name} has no {split} data in {self.root}: {error}"
                 if "download" in free_parameters and not self.download:

@@ -8,59 +8,59 @@ from lit_loaders._base.text import printable
 from lit_loaders.sources.calls import SourceCall
 
 # The largest number of candidates that an error lists.
-MOST_CHOICES = 12
+MAX_CANDIDATES = 12
 
 # The DataModule's arguments for one candidate layout: `root`, or some of the splits.
-Choice = Mapping[str, SourceCall]
+Candidate = Mapping[str, SourceCall]
 
 
-class ChoiceError(DataError):
+class AmbiguousLayoutError(DataError):
     """An error for data whose layout is ambiguous. It prints a Python call and Hydra overrides for each candidate.
 
     Attributes:
         reason: The message, without the calls.
-        choices: The candidates, most likely first.
+        candidates: The candidates, most likely first.
     """
 
-    def __init__(self, reason: str, choices: Sequence[Choice] = (), has_storage_options: bool = False) -> None:
+    def __init__(self, reason: str, candidates: Sequence[Candidate] = (), has_storage_options: bool = False) -> None:
         self.reason = reason
-        self.choices = list(choices)
+        self.candidates = list(candidates)
         self._has_storage_options = has_storage_options
         super().__init__(self._message())
 
-    def for_split(self, split: str) -> "ChoiceError":
+    def for_split(self, split: str) -> "AmbiguousLayoutError":
         """The same error for a path that was passed as `split`, whose calls therefore pass it as that split too."""
-        choices: list[Choice] = []
-        for choice in self.choices:
-            if choice.keys() == {"root"}:
-                choices.append(choice)
+        candidates: list[Candidate] = []
+        for candidate in self.candidates:
+            if candidate.keys() == {"root"}:
+                candidates.append(candidate)
             else:
-                first_call, *_ = choice.values()
-                choices.append({split: first_call})
-        return ChoiceError(self.reason, choices, self._has_storage_options)
+                first_call, *_ = candidate.values()
+                candidates.append({split: first_call})
+        return AmbiguousLayoutError(self.reason, candidates, self._has_storage_options)
 
     def _message(self) -> str:
         lines = [self.reason]
-        if len(self.choices) == 1:
+        if len(self.candidates) == 1:
             lines.append("Use this call, or its overrides:")
-        elif self.choices:
+        elif self.candidates:
             lines.append("Use one of these calls, or its overrides:")
-        for choice in self.choices[:MOST_CHOICES]:
+        for candidate in self.candidates[:MAX_CANDIDATES]:
             lines.append("")
-            lines.append(printable(f"  {self._python_call(choice)}"))
+            lines.append(printable(f"  {self._python_call(candidate)}"))
             # A table in memory has no path, so no override can name it.
-            if all(call.path is not None for call in choice.values()):
-                lines.append(printable(f"    {self._hydra_overrides(choice)}"))
+            if all(call.path is not None for call in candidate.values()):
+                lines.append(printable(f"    {self._hydra_overrides(candidate)}"))
         return "\n".join(lines)
 
-    def _python_call(self, choice: Choice) -> str:
-        arguments = [f"{name}={call.python(self._has_storage_options)}" for name, call in choice.items()]
+    def _python_call(self, candidate: Candidate) -> str:
+        arguments = [f"{name}={call.python(self._has_storage_options)}" for name, call in candidate.items()]
         if self._has_storage_options:  # their values may be secret, so they are never printed
             arguments.append("storage_options=storage_options")
         return f"ImageDataModule({', '.join(arguments)})"
 
-    def _hydra_overrides(self, choice: Choice) -> str:
-        replaced = "train" if "root" in choice else "root"
+    def _hydra_overrides(self, candidate: Candidate) -> str:
+        replaced = "train" if "root" in candidate else "root"
         overrides = [f"data.{replaced}=null"]
-        overrides += [f"data.{name}={call.override(self._has_storage_options)}" for name, call in choice.items()]
+        overrides += [f"data.{name}={call.override(self._has_storage_options)}" for name, call in candidate.items()]
         return shlex.join(overrides)

@@ -14,19 +14,19 @@ import torch
 from torch.utils.data import Dataset
 
 from lit_loaders._base.errors import DataError, UsageError, UsageTypeError
-from lit_loaders._base.text import listing
-from lit_loaders.discovery.layouts.survey import ARCHIVE_SUFFIXES, SHARD_SUFFIXES
+from lit_loaders._base.text import format_list
+from lit_loaders.discovery.layouts.folders import ARCHIVE_SUFFIXES, SHARD_SUFFIXES
 from lit_loaders.discovery.manifests import table
 from lit_loaders.discovery.sources.archive import ArchiveSource
 from lit_loaders.discovery.sources.huggingface import HuggingFaceSource, ParquetSource, holds_images
 from lit_loaders.discovery.sources.lmdb import LmdbSource
 from lit_loaders.discovery.sources.manifest import ManifestSource
-from lit_loaders.discovery.vocabulary import split_named
+from lit_loaders.discovery.vocabulary import exact_split
 from lit_loaders.sources.arrays import ArraySource
 from lit_loaders.sources.base import Indexable, Source
 from lit_loaders.sources.calls import SourceCall
 from lit_loaders.sources.datasets import is_hugging_face
-from lit_loaders.sources.files import FolderSource, missing
+from lit_loaders.sources.files import FolderSource, missing_path_error
 from lit_loaders.sources.tree import is_clutter, is_sample_name
 from lit_loaders.storage.files import Storage
 from lit_loaders.storage.lmdb import is_lmdb
@@ -45,7 +45,7 @@ class SourcesBySplit:
     sources: dict[str, Indexable]
 
 
-Opened = Indexable | SourcesBySplit
+OpenedSamples = Indexable | SourcesBySplit
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Files:
     def only_path(self) -> str:
         """The path of a kind of file that does not come in shards. Raises if there are several."""
         if len(self.paths) > 1:
-            raise DataError(f"{listing(self.paths, 2)} are several files that are not shards. Pass them as a list.")
+            raise DataError(f"{format_list(self.paths, 2)} are several files that are not shards. Pass them as a list.")
         return self.paths[0]
 
 
@@ -93,7 +93,7 @@ class Detector(Generic[T]):
 
     name: str
     matches: Callable[[T], bool]
-    open: Callable[[T], Opened]
+    open: Callable[[T], OpenedSamples]
 
 
 # In each table, the first row that matches wins. A folder that matches no row holds class folders.
@@ -176,7 +176,7 @@ OBJECTS: list[Detector[Object]] = [
 ]
 
 
-def open_call(call: SourceCall, storage: Storage, may_lack_labels: bool) -> Opened:
+def open_call(call: SourceCall, storage: Storage, may_lack_labels: bool) -> OpenedSamples:
     """Makes the call that a layout gave. With `may_lack_labels`, a table whose labels cannot be read goes without."""
     path = str(call.path)
     options: dict[str, Any] = call.options | {"storage_options": storage.options}
@@ -193,13 +193,13 @@ def open_call(call: SourceCall, storage: Storage, may_lack_labels: bool) -> Open
         return ManifestSource(path, **options)
 
 
-def open_path(path: str, storage: Storage) -> Opened:
+def open_path(path: str, storage: Storage) -> OpenedSamples:
     """Opens a folder, a file, or a brace or glob pattern of files."""
     is_plain_folder = not is_pattern(path) and storage.is_folder(path)
     paths = [path] if is_plain_folder else storage.expand(path)
     first = paths[0]
     if not storage.exists(first):
-        raise missing(first, storage)
+        raise missing_path_error(first, storage)
     if len(paths) == 1 and storage.is_folder(first):
         return _open_folder(first, storage)
     if is_sample_name(first) or storage.is_folder(first):
@@ -209,7 +209,7 @@ def open_path(path: str, storage: Storage) -> Opened:
     return _open_files(paths, storage)
 
 
-def open_object(value: object, storage: Storage) -> Opened:
+def open_object(value: object, storage: Storage) -> OpenedSamples:
     """Opens data that is no path, such as a Dataset, a DataFrame or an array."""
     data = Object(value, storage)
     for detector in OBJECTS:
@@ -219,7 +219,7 @@ def open_object(value: object, storage: Storage) -> Opened:
     raise UsageTypeError(f"Data must be a path, a URL, {accepted}, not {value!r}.")
 
 
-def _open_folder(path: str, storage: Storage) -> Opened:
+def _open_folder(path: str, storage: Storage) -> OpenedSamples:
     entries = {name: is_folder for name, is_folder in storage.entries(path).items() if not is_clutter(name)}
     folder = Folder(path, entries, storage)
     for detector in FOLDERS:
@@ -228,7 +228,7 @@ def _open_folder(path: str, storage: Storage) -> Opened:
     return FolderSource(path, storage_options=storage.options)
 
 
-def _open_files(paths: list[str], storage: Storage) -> Opened:
+def _open_files(paths: list[str], storage: Storage) -> OpenedSamples:
     with storage.open(paths[0]) as file:
         files = Files(paths, file.read(_TAR_SIGNATURE.stop), storage)
     for detector in FILES:
@@ -244,7 +244,7 @@ def _open_pack(path: str) -> Source:
     return PackSource(path)
 
 
-def _open_shards(folder: Folder) -> Opened:
+def _open_shards(folder: Folder) -> OpenedSamples:
     """Opens a folder's shards as one source, or as one for each split that their names mention."""
     paths_by_split: dict[str, list[str]] = {}
     for name in _shard_names(folder):
@@ -253,7 +253,7 @@ def _open_shards(folder: Folder) -> Opened:
         (paths,) = paths_by_split.values()
         return _open_files(paths, folder.storage)
     if "" in paths_by_split:
-        unassigned = listing(paths_by_split[""])
+        unassigned = format_list(paths_by_split[""])
         raise DataError(f"{folder.path}: cannot tell the split of {unassigned}. Pass a pattern for each.")
     sources: dict[str, Any] = {split: _open_files(paths, folder.storage) for split, paths in paths_by_split.items()}
     return SourcesBySplit(sources)
@@ -266,7 +266,7 @@ def _shard_names(folder: Folder) -> list[str]:
 def _split_of_shard(name: str) -> str:
     """The first split that a name such as pets-train-0001.tar mentions. It is empty if there is none."""
     for word in re.split(r"[^a-zA-Z]+", name):
-        split = split_named(word)
+        split = exact_split(word)
         if split:
             return split
     return ""
@@ -296,7 +296,7 @@ def is_table(value: Any) -> bool:
     return is_sample_name(path) and not is_pattern(path)
 
 
-def concatenated(value: Any) -> list[Any]:
+def flatten_data_sets(value: Any) -> list[Any]:
     """Flattens nested lists of data sets. Any other value, a list of samples too, gives a list of just itself."""
     if not isinstance(value, list | tuple) or is_table(value):
         return [value]
@@ -308,7 +308,7 @@ def concatenated(value: Any) -> list[Any]:
         return [value]
     data_sets = []
     for member in value:
-        data_sets += concatenated(member)
+        data_sets += flatten_data_sets(member)
     return data_sets
 
 

@@ -101,19 +101,19 @@ class SplitName(NamedTuple):
     affix: tuple[str, ...]
 
 
-def split_named(text: str) -> str | None:
+def exact_split(text: str) -> str | None:
     """The split whose exact name or alias is `text`, in any letter case."""
     name = _SPLIT_ALIASES.get(text.lower(), text.lower())
     return name if name in SPLITS else None
 
 
-def split_in(name: str) -> SplitName | None:
+def mentioned_split(name: str) -> SplitName | None:
     """The split that a name mentions, if it mentions just one."""
     words = _JOINED_SPLIT.sub(r"\1 \2", " ".join(words_of(name))).split()
     splits = set()
     affix = []
     for word in words:
-        split = split_named(word) or _SPLIT_HINTS.get(word)
+        split = exact_split(word) or _SPLIT_HINTS.get(word)
         if split:
             splits.add(split)
         else:
@@ -125,14 +125,14 @@ def split_in(name: str) -> SplitName | None:
 
 def splits_in(name: str) -> set[str]:
     """All splits that a name mentions."""
-    mentions = map(split_in, words_of(name))
+    mentions = map(mentioned_split, words_of(name))
     return {mention.split for mention in mentions if mention}
 
 
 def split_of_table(name: str) -> str | None:
     """The split that a table's file name mentions. train_val.txt is for training, and dev.csv for validation."""
     stem = name.rpartition(".")[0]
-    mention = split_in(stem)
+    mention = mentioned_split(stem)
     if mention:
         return mention.split
     if splits_in(stem) == {"train", "valid"}:
@@ -144,7 +144,7 @@ def split_folders(origin: str, folders: Iterable[str]) -> dict[str, str]:
     """The folder of each split among `folders`, by exact names."""
     by_split: dict[str, str] = {}
     for folder in sorted(folders):
-        split = split_named(folder)
+        split = exact_split(folder)
         if split is None:
             continue
         first = by_split.setdefault(split, folder)
@@ -168,7 +168,7 @@ def without_storage_words(words: Sequence[str]) -> list[str]:
 def is_storage_name(name: str) -> bool:
     """Whether a folder's name says only that it stores images, as images, train_images and HAM_images_part_1 do."""
     words = words_of(name)
-    if _PLURAL_IMAGE_WORDS.intersection(words) and (words[-1].isdigit() or split_in(name)):
+    if _PLURAL_IMAGE_WORDS.intersection(words) and (words[-1].isdigit() or mentioned_split(name)):
         return True
     other_words = _words_except_split(name)
     return any(not word.isdigit() for word in other_words) and are_storage_words(other_words)
@@ -176,7 +176,7 @@ def is_storage_name(name: str) -> bool:
 
 def is_split_name(name: str) -> bool:
     """Whether a folder's name is a split's, perhaps with storage words or numbers, as in test_set and val2017."""
-    mention = split_in(name)
+    mention = mentioned_split(name)
     return mention is not None and are_storage_words(mention.affix)
 
 
@@ -201,7 +201,7 @@ def is_class_name(name: str) -> bool:
 
 def is_label_file_name(name: str) -> bool:
     """Whether a table's name mentions labels or a split."""
-    return split_in(name) is not None or any(_is_among(word, _LABEL_FILE_WORDS) for word in words_of(name))
+    return mentioned_split(name) is not None or any(_is_among(word, _LABEL_FILE_WORDS) for word in words_of(name))
 
 
 def are_numbered_names(names: list[str]) -> bool:
@@ -223,7 +223,7 @@ def _is_among(word: str, vocabulary: frozenset[str]) -> bool:
 
 
 def _words_except_split(name: str) -> Sequence[str]:
-    mention = split_in(name)
+    mention = mentioned_split(name)
     return mention.affix if mention else words_of(name)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from lit_loaders import _compat
 from lit_loaders._base.errors import UsageError
 from lit_loaders._base.notices import Notice
-from lit_loaders._base.text import listing
+from lit_loaders._base.text import format_list
 from lit_loaders.engine import saved_preprocessing
 from lit_loaders.engine.engine import Engine
 from lit_loaders.engine.snapshot import DataSnapshot
@@ -20,7 +20,7 @@ def save(engine: Engine) -> dict[str, Any]:
     """The state of the data as it was last loaded, even if it has been invalidated since."""
     snapshot = engine.snapshot
     label_columns: list[str] = []
-    for parts in snapshot.catalog.given("train"):
+    for parts in snapshot.catalog.given_sets("train"):
         if isinstance(parts, list):
             label_columns = list(parts[0].traits.label_columns)
     position = engine.training.state_dict() if engine.training else None
@@ -60,7 +60,7 @@ def restore(
 
     resuming = False
     is_data_pending = False
-    if position and not evaluating and snapshot.catalog.given("train"):
+    if position and not evaluating and snapshot.catalog.given_sets("train"):
         resuming = True
         # So far, such data is that of epoch 0, and not of the saved epoch.
         is_data_pending = reloading and (overrides_hooks or snapshot.may_change_in_place())
@@ -104,7 +104,7 @@ def _restore_classes(snapshot: DataSnapshot, saved: list[str], resuming: bool) -
     if not user_chose_classes and not trains_on_new_class:
         snapshot.use_classes(saved)
         return
-    message = f"The checkpoint has the classes {listing(saved)}, and now they are {listing(present)}."
+    message = f"The checkpoint has the classes {format_list(saved)}, and now they are {format_list(present)}."
     if resuming and snapshot.config.strict_resume:
         raise UsageError(f"{message} Restore them, or pass strict_resume=False.")
     Notice.warning("classes-differ", f"{message} Labels follow the present list.").emit()

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from lit_loaders._base.checks import check_choice, flag, function, integer, mapping, number, optional, texts, unchecked
 from lit_loaders._base.errors import UsageError, UsageTypeError
 from lit_loaders._base.options import CacheOptions, DecodeOptions, as_options
-from lit_loaders._base.text import composed, listing
+from lit_loaders._base.text import composed, format_list
 from lit_loaders.catalog.holdout import HoldOut
 from lit_loaders.catalog.selection import Selection
 from lit_loaders.loading.config import LoaderConfig
@@ -56,7 +56,7 @@ def _classes(name: str, value: Any) -> list[str]:
         raise UsageTypeError(f"{name} must be a list of names, in order, not {value!r}.")
     names = [composed(str(member)) for member in value]
     if not names or len(set(names)) < len(names):
-        raise UsageError(f"{name} must list each class once: {listing(names, 20)}.")
+        raise UsageError(f"{name} must list each class once: {format_list(names, 20)}.")
     return names
 
 
@@ -67,7 +67,7 @@ def _sampling(name: str, value: Any) -> Any:
     if isinstance(value, Mapping | Sampling):
         return as_options(Sampling, name, value)
     if not hasattr(value, "__iter__"):
-        raise UsageTypeError(f"{name} must be {listing(_SAMPLINGS)}, a Sampling or a torch Sampler, not {value!r}.")
+        raise UsageTypeError(f"{name} must be {format_list(_SAMPLINGS)}, a Sampling or a torch Sampler, not {value!r}.")
     return value
 
 
@@ -173,7 +173,7 @@ class DataConfig(LoaderConfig):
                 raise UsageError(f"{name} cannot go with collate_fn, which makes the whole batch itself.")
         shared_keys = set(self.extras or ()) & set(self.batch_keys or ())
         if shared_keys:
-            raise UsageError(f"extras and batch_keys both have {listing(shared_keys)}, and they share one dict.")
+            raise UsageError(f"extras and batch_keys both have {format_list(shared_keys)}, and they share one dict.")
         if isinstance(self.sampling, Sampling):
             per_class = self.sampling.per_class
             if per_class and self.batch_size % per_class:

@@ -5,19 +5,20 @@ from collections.abc import Mapping, Sequence
 from lit_loaders._base.errors import DataError
 from lit_loaders._base.notices import Notice
 from lit_loaders._base.splits import SPLITS
-from lit_loaders._base.text import listing, printable
+from lit_loaders._base.text import format_list, printable
 from lit_loaders.catalog.catalog import Catalog, Stream
 from lit_loaders.discovery.sources.manifest import ManifestSource
 from lit_loaders.engine.preprocessing import Preprocessing
 from lit_loaders.engine.snapshot import DataSnapshot
 from lit_loaders.labels.targets import TargetKind
 from lit_loaders.sources.dataset_files import why_opaque
-from lit_loaders.sources.samples import ConcatSource, SourceSubset
+from lit_loaders.sources.samples import ConcatSource
+from lit_loaders.sources.subset import SourceSubset
 from lit_loaders.transforms.normalization import describe_normalization
 from lit_loaders.transforms.pipeline import View
 
-_MOST_ORIGINS = 3
-_MOST_CLASS_NAMES = 10
+_MAX_ORIGINS = 3
+_MAX_CLASS_NAMES = 10
 
 # One indented line below a data set's heading. A Notice is shown as a warning.
 _Detail = str | Notice
@@ -63,7 +64,7 @@ def describe(snapshot: DataSnapshot, titles: Mapping[str, str] | None = None) ->
     for split in SPLITS:
         try:
             sets = list(zip(catalog.sets(split), snapshot.rules.of_sets(split), strict=False))
-            label_notices = catalog.suspicions(split)
+            label_notices = catalog.label_notices(split)
         except (DataError, FileNotFoundError) as error:
             if str(error) not in shown_errors:
                 shown_errors.add(str(error))
@@ -71,7 +72,7 @@ def describe(snapshot: DataSnapshot, titles: Mapping[str, str] | None = None) ->
             continue
         title = (titles or {}).get(split, split)
         for data, preprocessing in sets:
-            is_held_out = split == "valid" and catalog.held_out is not None
+            is_held_out = split == "valid" and catalog.hold_out_mask is not None
             writer.lines.append(f"{title}: {_heading(data, is_held_out)}")
             if isinstance(data, ConcatSource) and not is_held_out:
                 writer.add_details(_label_details(data, catalog))
@@ -109,9 +110,9 @@ def why_not_fused(data: ConcatSource | Stream, preprocessing: Preprocessing) -> 
 def _heading(data: ConcatSource | Stream, is_held_out: bool) -> str:
     if not isinstance(data, ConcatSource):
         return f"a stream from {type(data).__name__}"
-    origins = ", ".join(_origin(part) for part in data.parts[:_MOST_ORIGINS])
-    if len(data.parts) > _MOST_ORIGINS:
-        origins += f" and {len(data.parts) - _MOST_ORIGINS} more"
+    origins = ", ".join(_origin(part) for part in data.parts[:_MAX_ORIGINS])
+    if len(data.parts) > _MAX_ORIGINS:
+        origins += f" and {len(data.parts) - _MAX_ORIGINS} more"
     relation = "held out of" if is_held_out else "from"
     return f"{len(data):,} samples {relation} {origins}"
 
@@ -131,10 +132,10 @@ def _label_details(data: ConcatSource, catalog: Catalog) -> list[_Detail]:
         layout = part.layout
         guesses = list(part.traits.guesses)
         left_out = [part.traits.left_out]
-        notices = catalog.label_notices(part)
+        notices = catalog.source_notices(part)
         if layout is not None:
             guesses = layout.guesses + guesses
-            left_out.insert(0, listing(layout.left_out))
+            left_out.insert(0, format_list(layout.left_out))
             notices = layout.notices + notices
         details += [f"guess: {guess}" for guess in guesses]
         details += [f"left out: {files}" for files in left_out if files]
@@ -149,7 +150,7 @@ def _label_line(data: ConcatSource) -> str:
     origins = dict.fromkeys(part.traits.labels_from for part in data.parts if part.traits.labels_from)
     if not origins:
         return f"labels: {kind}"
-    return f"labels: {kind}, from {' and '.join(list(origins)[:_MOST_ORIGINS])}"
+    return f"labels: {kind}, from {' and '.join(list(origins)[:_MAX_ORIGINS])}"
 
 
 def _label_kind(data: ConcatSource) -> str | None:
@@ -163,7 +164,7 @@ def _label_kind(data: ConcatSource) -> str | None:
         case TargetKind.CLASSES if targets.are_all_unlabelled():
             return None
         case TargetKind.HEADS:
-            return f"the columns {listing(targets.head_names)}"
+            return f"the columns {format_list(targets.head_names)}"
         case TargetKind.MULTI_LABEL:
             return f"{targets.width:,} values for each sample"
         case TargetKind.FLOATS:
@@ -219,5 +220,5 @@ def _class_lines(catalog: Catalog) -> list[str]:
         title = "1 class" if len(names) == 1 else f"{len(names):,} classes"
         if head:
             title += f" in {head!r}"
-        lines.append(f"{title}: {listing(names, _MOST_CLASS_NAMES)}")
+        lines.append(f"{title}: {format_list(names, _MAX_CLASS_NAMES)}")
     return lines

@@ -264,14 +264,14 @@ class Engine:
         batch_size = config.batch_size_of(split)
         ordering = None
         if split == "train":
-            ordering = ordering_for(config.sampling, job.samples, self.snapshot.catalog.trained, batch_size)
+            ordering = ordering_for(config.sampling, job.samples, self.snapshot.catalog.train_mask, batch_size)
         may_be_random = job.user_code.present or any(crop.is_random for crop in job.pipeline.crops)
         return Planner(split, len(job.samples), batch_size, ordering, config.drop_last, may_be_random)
 
     def _check_hold_out(self, split: str) -> None:
         """Warns if other samples are held out now than while the model was training."""
         catalog = self.snapshot.catalog
-        if split not in ("train", "valid") or catalog.held_out is None:
+        if split not in ("train", "valid") or catalog.hold_out_mask is None:
             return
         hold_out = catalog.samples("valid")[0].fingerprint
         train_stats = self.stats.get(("train", 0))

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from lit_loaders._base.notices import Notice
 from lit_loaders.engine.transform_choice import SelectedTransform, opaque_dataset_transforms, recipes_in
-from lit_loaders.sources.samples import ConcatSource, SourceSubset
+from lit_loaders.sources.samples import ConcatSource
+from lit_loaders.sources.subset import SourceSubset
 from lit_loaders.transforms.base import Size
 from lit_loaders.transforms.normalization import Normalization
 from lit_loaders.transforms.output import OutputSpec

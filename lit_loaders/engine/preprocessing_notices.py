@@ -58,7 +58,7 @@ def _of_unknown_training_output(
 ) -> Notice | None:
     """A notice if evaluation has default settings only because the training transform is not recognised."""
     recipe = training.main_recipe
-    is_unrecognised = bool(recipe.steps) and not recipe.is_seen and not training.dataset_recipes
+    is_unrecognised = bool(recipe.steps) and not recipe.is_output_known and not training.dataset_recipes
     has_default_crop = is_default(evaluation.selected.transform) and evaluation.output.is_certain
     if not is_unrecognised or not has_default_crop:
         return None

@@ -18,7 +18,7 @@ from lit_loaders.engine.transform_choice import (
     select_hold_out_transform,
     select_transform,
 )
-from lit_loaders.sources.samples import SourceSubset
+from lit_loaders.sources.subset import SourceSubset
 from lit_loaders.transforms.base import Size
 from lit_loaders.transforms.normalization import Normalization, as_normalization
 from lit_loaders.transforms.output import OutputSpec
@@ -41,7 +41,7 @@ class PreprocessingRules:
         """The Preprocessing of each set in a split. It reads no labels, so the classes can still change."""
         source_split = "train" if self._is_held_out(split) else split
         results = []
-        for data in self._catalog.given(source_split):
+        for data in self._catalog.given_sets(source_split):
             parts = data if isinstance(data, list) else []
             results.append(self._build(split, parts))
         return results
@@ -101,7 +101,7 @@ class PreprocessingRules:
 
         warning = selected.notice or preprocessing_notices.of_unused_settings(preprocessing, split, config)
         log_line = None
-        if training and self._catalog.given("train") and config.collate_fn is None:
+        if training and self._catalog.given_sets("train") and config.collate_fn is None:
             warning = warning or preprocessing_notices.of_mismatch(training, preprocessing, config)
             log_line = preprocessing_notices.of_overruled_config(preprocessing, config)
         return dataclasses.replace(preprocessing, warning=warning, log_line=log_line)

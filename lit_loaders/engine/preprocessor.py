@@ -21,7 +21,7 @@ from lit_loaders.images.opening import open_image
 from lit_loaders.loading.collate import collate_marked
 from lit_loaders.loading.device import DeviceTransfer
 from lit_loaders.sources.dataset_files import as_torchvision_reads
-from lit_loaders.sources.samples import SourceSubset
+from lit_loaders.sources.subset import SourceSubset
 from lit_loaders.storage.archives import ArchiveStorage
 from lit_loaders.storage.paths import as_location
 from lit_loaders.transforms.resize import whole_pixels
@@ -117,7 +117,7 @@ def _check_can_repeat(part: SourceSubset, channels: int) -> None:
     """Raises for a Dataset that transforms its images in `__getitem__`, where no single image can be passed in."""
     if not part.reader_traits.is_opaque:
         return
-    if not part.own_transforms:
+    if not part.dataset_transforms:
         with preserved_globals():
             _, returns_raw_image = map_images(part.source[0], lambda image: image, channels)
         if returns_raw_image:

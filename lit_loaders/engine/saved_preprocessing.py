@@ -14,7 +14,7 @@ from lit_loaders.sources import datasets
 from lit_loaders.transforms.base import Crop
 from lit_loaders.transforms.normalization import Normalization, is_same_normalization
 from lit_loaders.transforms.pipeline import Pipeline
-from lit_loaders.transforms.recipes.recognise import flatten
+from lit_loaders.transforms.recipes.flatten import flatten
 from lit_loaders.transforms.saved_steps import restored_step, saved_step
 from lit_loaders.transforms.views import Views
 
@@ -45,7 +45,7 @@ def to_state(preprocessing: Preprocessing) -> dict[str, Any]:
     pipeline = preprocessing.pipeline
     decode = pipeline.decode
     dataset_transforms = preprocessing.selected.dataset_transforms
-    is_custom = pipeline.steps or dataset_transforms or any(crop.is_users for crop in pipeline.crops)
+    is_custom = pipeline.steps or dataset_transforms or any(crop.is_user_defined for crop in pipeline.crops)
     crop = CUSTOM if is_custom else _saved_crops(pipeline)
     mean, std = preprocessing.uint8_normalization or (None, None)
     value_range = None
@@ -145,7 +145,7 @@ def _has_dataset_code(preprocessing: Preprocessing) -> bool:
     for part in preprocessing.parts:
         if not part.reader_traits.is_opaque:
             continue
-        if part.own_transforms:
+        if part.dataset_transforms:
             return True
         for dataset in datasets.leaves(part.source):
             if is_users_class(type(dataset)) and not type(dataset).__module__.startswith("torchvision."):

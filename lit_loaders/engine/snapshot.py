@@ -204,7 +204,7 @@ class DataSnapshot:
         if self.config.collate_fn is not None:
             raise UsageError("preprocess cannot go with collate_fn, which finishes the images itself.")
         try:
-            self.catalog.given("train")
+            self.catalog.given_sets("train")
             rules = self.rules
         except (OSError, DataError):  # a model is often served on a machine without its training data
             no_data = Catalog(lambda _: None, self.store, self.notifier, HoldOut())
@@ -253,6 +253,6 @@ class DataSnapshot:
         workers = 0 if config.num_workers[split] == 0 else usable_cores()
         skips_bad_samples = config.on_error == "skip"
         cache = Cache(config.cache, workers, new_pool, skips_bad_samples, self._content_stamps)
-        is_held_out = split == "valid" and self.catalog.held_out is not None
+        is_held_out = split == "valid" and self.catalog.hold_out_mask is not None
         source_split = "train" if is_held_out else split
         return cache.apply(samples, pipeline, f"{source_split}/{set_number}")

@@ -16,7 +16,7 @@ from lit_loaders.loading.collate import collate_marked
 from lit_loaders.loading.device import DeviceTransfer
 from lit_loaders.loading.environment import Placement
 from lit_loaders.loading.runner import worker_count
-from lit_loaders.transforms.pipeline import unapplied_settings
+from lit_loaders.transforms.pipeline import unapplied_settings_notice
 
 
 class _TransformAndCollate:
@@ -46,7 +46,7 @@ class _TransformAndCollate:
 
         item, had_image = map_images(item, transform, self._pipeline.decode.channels)
         if not had_image:
-            notice = unapplied_settings(self._pipeline, has_collate_fn=False)
+            notice = unapplied_settings_notice(self._pipeline, has_collate_fn=False)
             if notice is not None:
                 self._notifier.show(notice)
         return item

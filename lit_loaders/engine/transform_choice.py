@@ -12,7 +12,7 @@ from torchvision.transforms import Compose
 
 from lit_loaders._base.notices import Notice
 from lit_loaders.engine.config import DataConfig
-from lit_loaders.sources.samples import SourceSubset
+from lit_loaders.sources.subset import SourceSubset
 from lit_loaders.transforms.base import Crop
 from lit_loaders.transforms.crops import EvalCrop, TrainCrop
 from lit_loaders.transforms.pipeline import recipes_of
@@ -63,7 +63,7 @@ def opaque_dataset_transforms(parts: Sequence[SourceSubset]) -> list[Any]:
     transforms = []
     for part in parts:
         if not part.files:
-            transforms += part.own_transforms
+            transforms += part.dataset_transforms
     return transforms
 
 
@@ -124,7 +124,7 @@ def select_hold_out_transform(
 
 def _without_random_recipe(requested: Any, recipes: list[Recipe], origin: str) -> SelectedTransform | None:
     """The default crop alone, if it can take the size and the normalisation of the Dataset's random recipes."""
-    if not all(recipe.is_random and recipe.is_seen for recipe in recipes):
+    if not all(recipe.is_random and recipe.is_output_known for recipe in recipes):
         return None
     if all(recipe.is_known for recipe in recipes):
         return SelectedTransform(requested)

@@ -37,7 +37,7 @@ _VECTOR_VARIANTS = {
 }
 _USUAL_COMPILERS = ["clang", "cc", "gcc"]
 _PROBE_SOURCE = "#include <stdlib.h>\nvoid *probe(void) { return malloc(1); }\n"
-_MOST_ERROR_CHARACTERS = 4000
+_MAX_ERROR_CHARACTERS = 4000
 
 
 class BuildError(Exception):
@@ -98,7 +98,7 @@ def compile_sources(compiler: Sequence[str], variant: str, output: Path, *extra_
     command = [str(argument) for argument in arguments]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if result.returncode != 0:
-        last_errors = result.stderr[-_MOST_ERROR_CHARACTERS:]
+        last_errors = result.stderr[-_MAX_ERROR_CHARACTERS:]
         raise BuildError(f"{compiler[0]} could not compile the kernel:\n{last_errors}")
 
 

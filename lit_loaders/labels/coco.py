@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from lit_loaders._base.errors import DataError
-from lit_loaders.labels.cells import Labels, as_text
+from lit_loaders.labels.cells import as_text
+from lit_loaders.labels.column import Labels
 from lit_loaders.labels.multi_hot import MultiHot
 from lit_loaders.labels.targets import UNLABELLED, Targets
 

@@ -13,7 +13,7 @@ _BINARY_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
 _MARKED_ENCODINGS = ("utf_16", "utf_32")
 _HEAD_BYTES = 400
 # As a share of the bytes. In UTF-16, every other byte of a path or a number is NUL.
-_MOST_NULS_IN_8_BIT_TEXT = 1 / 6
+_MAX_NULS_IN_8_BIT_TEXT = 1 / 6
 # Windows-1252 text forms valid UTF-8 by chance where a word ends in an accent and a sign follows, as in "CAFÉ®". So
 # only Latin letters, punctuation, and characters that follow no letter count as real UTF-8.
 _REAL_UTF8 = re.compile(r"[\x80-\u017f\u2000-\u206f]|(?<![A-Za-z])[^\x00-\x7f]")
@@ -44,7 +44,7 @@ def _possible_encodings(data: bytes) -> list[str]:
     Otherwise charset_normalizer takes some 8-bit tables for UTF-16, and reads short ones in the wrong byte order.
     """
     head = data[:_HEAD_BYTES].rstrip(b"\0")
-    if head.count(0) <= len(head) * _MOST_NULS_IN_8_BIT_TEXT:
+    if head.count(0) <= len(head) * _MAX_NULS_IN_8_BIT_TEXT:
         return [*_MARKED_ENCODINGS, "utf_8", "cp1252"]
     if head[1::2].count(0) > head[::2].count(0):
         return [*_MARKED_ENCODINGS, "utf_16_le"]

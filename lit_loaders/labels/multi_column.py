@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lit_loaders._base.errors import DataError
-from lit_loaders.labels.cells import Labels, read_labels, read_numbers
+from lit_loaders.labels.column import Labels, read_labels
+from lit_loaders.labels.matrix import read_numbers
 from lit_loaders.labels.table import Table
 from lit_loaders.labels.targets import TargetKind, Targets
 

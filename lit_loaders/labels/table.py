@@ -8,7 +8,8 @@ from typing import Any
 
 from lit_loaders._base.errors import DataError
 from lit_loaders._base.notices import Notice
-from lit_loaders.labels.cells import Labels, as_text
+from lit_loaders.labels.cells import as_text
+from lit_loaders.labels.column import Labels
 
 # A row's number in its file, and its cells. It is a plain tuple for speed, since a file may have millions.
 Row = tuple[int, list[str]]

@@ -7,7 +7,7 @@ from typing import Any
 
 from lit_loaders._base.errors import DataError
 from lit_loaders.labels.cells import as_text
-from lit_loaders.labels.limits import MOST_CELL_CHARACTERS
+from lit_loaders.labels.limits import MAX_CELL_CHARACTERS
 from lit_loaders.labels.table import Row
 
 DELIMITERS = "\t,;|"
@@ -40,7 +40,7 @@ def iterate_lines(path: str, text: str) -> Iterator[str]:
     """Yields each line with its newline. Raises a DataError at a cell that is too long."""
     for number, match in enumerate(re.finditer(r"[^\n]*\n|[^\n]+", _with_unix_newlines(text)), 1):
         line = match[0]
-        if len(line) > MOST_CELL_CHARACTERS:
+        if len(line) > MAX_CELL_CHARACTERS:
             _check_cell_lengths(path, number, line)
         yield line
 
@@ -52,9 +52,9 @@ def _with_unix_newlines(text: str) -> str:
 def _check_cell_lengths(path: str, row_number: int, line: str) -> None:
     cells = re.split(f"[{DELIMITERS}]", line)
     longest = max(map(len, cells))
-    if longest > MOST_CELL_CHARACTERS:
+    if longest > MAX_CELL_CHARACTERS:
         raise DataError(
-            f"{path}, row {row_number} has a cell of {longest:,} characters; the limit is {MOST_CELL_CHARACTERS:,}."
+            f"{path}, row {row_number} has a cell of {longest:,} characters; the limit is {MAX_CELL_CHARACTERS:,}."
         )
 
 

@@ -13,8 +13,8 @@ from lit_loaders._base.errors import UsageError
 from lit_loaders._base.options import PoolOptions, Shard, as_options
 from lit_loaders._base.splits import SPLITS
 from lit_loaders._base.text import suggestion
-from lit_loaders.discovery.vocabulary import split_named
-from lit_loaders.pool.arena import MOST_WORKERS
+from lit_loaders.discovery.vocabulary import exact_split
+from lit_loaders.pool.arena import MAX_WORKERS
 
 
 def _worker_counts(name: str, value: Any) -> dict[str, int | None]:
@@ -23,7 +23,7 @@ def _worker_counts(name: str, value: Any) -> dict[str, int | None]:
         value = dict.fromkeys(SPLITS, value)
     counts: dict[str, int | None] = dict.fromkeys(SPLITS)
     for key, count in value.items():
-        split = split_named(str(key))
+        split = exact_split(str(key))
         if split is None:
             raise UsageError(f"{name} has no split {key!r}. {suggestion(key, SPLITS)}")
         counts[split] = _worker_count(f"{name} for {split}", count)
@@ -34,7 +34,7 @@ def _worker_count(name: str, count: Any) -> int | None:
     if count == "auto":
         return None
     check_integer(f"{name}, unless it is 'auto',", count, 0)
-    check_range(name, int(count), 0, MOST_WORKERS)
+    check_range(name, int(count), 0, MAX_WORKERS)
     return int(count)
 
 

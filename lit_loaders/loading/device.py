@@ -13,7 +13,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 from lit_loaders import _compat
 from lit_loaders._base.errors import UsageTypeError
-from lit_loaders._base.seeding import derive, preserved_globals, seed_globals
+from lit_loaders._base.seeding import derive_seed, preserved_globals, seed_globals
 from lit_loaders.diagnostics.idle_timer import Event
 from lit_loaders.loading.collate import Unstacked, sequence_like
 from lit_loaders.transforms.normalization import Normalization, normalize_into_planes, normalize_on_cpu, scale_and_shift
@@ -21,7 +21,7 @@ from lit_loaders.transforms.output import OutputSpec
 
 # Above this size, the allocator takes fresh pages from the system, which cost more than the copy into them.
 _WORTH_RECYCLING_BYTES = 1 << 16
-_MOST_SPARE_BUFFERS = 4
+_MAX_SPARE_BUFFERS = 4
 
 
 class InTransfer(NamedTuple):
@@ -68,7 +68,7 @@ class DeviceTransfer:
         self._pin = pin
         self._may_use_cuda = may_use_cuda
         self._copy_stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._spare_buffers: deque[np.ndarray] = deque(maxlen=_MOST_SPARE_BUFFERS)
+        self._spare_buffers: deque[np.ndarray] = deque(maxlen=_MAX_SPARE_BUFFERS)
         self._coefficients_by_channels: dict[int, torch.Tensor] = {}
 
     @property
@@ -116,7 +116,7 @@ class DeviceTransfer:
             )
         images_and_labels = batch[:2]
         other_members = batch[2:]
-        seed = derive(seed, "batch transform")
+        seed = derive_seed(seed, "batch transform")
         with preserved_globals(), contextlib.ExitStack() as stack:
             seed_globals(seed)
             if self.device.type == "cuda":

@@ -187,7 +187,7 @@ class Fetcher:
         attempt = 0
         while loaded.failures:
             if NO_ROW in loaded.failures:
-                raise loaded.failures[NO_ROW].error(request.describe(NO_ROW))
+                raise loaded.failures[NO_ROW].to_exception(request.describe(NO_ROW))
             attempt += 1
             spec = loaded.spec
             failed_rows = sorted(loaded.failures)
@@ -249,7 +249,7 @@ class Fetcher:
                     task_memory = memory[first_row * item.row_bytes :]
                     result.values = transport.deserialize(serialized, task_memory, self.job.collates)
                     rows = item.rows if self.job.is_one_task else len(result.values)
-                    self._learn_row_bytes((serialized.needed + len(serialized.pickled)) // rows)
+                    self._learn_row_bytes((serialized.needed_bytes + len(serialized.pickled)) // rows)
                 self._add_task_result(loaded, first_row, result)
             yield loaded
 

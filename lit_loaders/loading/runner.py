@@ -216,7 +216,7 @@ class LoaderRunner:
         new_pass = self._make_pass(plan, self._next_pass_id)
 
         ordering = self.spec.planner.ordering
-        if steps.is_saved and ordering is not None and ordering.is_users and not ordering.presharded:
+        if steps.is_saved and ordering is not None and ordering.is_user_defined and not ordering.presharded:
             self.state.record_order(steps.epoch, steps.start, array_digest(plan.order))
         if not steps.from_trainer and plan.layout.steps > 1:
             self.abandoned_passes += 1  # until its second batch

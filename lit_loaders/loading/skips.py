@@ -10,7 +10,7 @@ from lit_loaders.pool.failures import Failure
 from lit_loaders.sources.samples import ConcatSource
 
 _ENOUGH_TO_JUDGE = 200
-_MOST_SUBSTITUTES = 100
+_MAX_SUBSTITUTES = 100
 
 
 class SkipPolicy:
@@ -31,16 +31,16 @@ class SkipPolicy:
         name = self._samples.name(index)
         subject = f"{name} ({self._split} sample {index})"
         if failure.fatal:
-            raise failure.error(subject)
+            raise failure.to_exception(subject)
         if not self._skips:
-            raise failure.error(subject, "To carry on without such samples, pass on_error='skip'.")
+            raise failure.to_exception(subject, "To carry on without such samples, pass on_error='skip'.")
         self._failed_loads += 1
         self._bad_indices.add(index)
         self._stats.record_skip(index, name, failure.summary)
 
         loaded = self._stats.samples - self._loaded_before
         tried = loaded + self._failed_loads
-        if len(self._bad_indices) > self._most_bad_samples(loaded, tried) or attempt >= _MOST_SUBSTITUTES:
+        if len(self._bad_indices) > self._most_bad_samples(loaded, tried) or attempt >= _MAX_SUBSTITUTES:
             message = (
                 f"{len(self._bad_indices)} of {min(tried, len(self._samples))} {self._split} samples tried so far "
                 f"could not be loaded, which is over skip_budget={self._budget}. The last was {name}: "

@@ -14,7 +14,7 @@ import pyarrow as pa
 from lit_loaders._base.errors import DataError, SetupError
 from lit_loaders._base.notices import Notice, Notifier
 from lit_loaders._base.progress import with_progress
-from lit_loaders._base.seeding import derive, preserved_globals, seed_globals
+from lit_loaders._base.seeding import derive_seed, preserved_globals, seed_globals
 from lit_loaders.images.items import is_sample
 from lit_loaders.images.opening import open_image
 from lit_loaders.labels.targets import UNLABELLED, TargetKind
@@ -77,7 +77,7 @@ class PackContents:
     def __call__(self, index: int) -> PackedSample:
         part, _ = self.samples.locate(index)
         if part.runs_user_code:
-            seed_globals(derive("pack", index))
+            seed_globals(derive_seed("pack", index))
         item = self.samples[index]
         if not part.traits.reads_labels and not is_sample(item, self.encoding.decode.channels):
             raise SetupError(
@@ -189,7 +189,7 @@ def _probe(build: _Build) -> list[PackedSample]:
     results = list(map_samples(probes, range(len(indices)), probes.name, build.workers, build.new_pool()))
     readable = [result for result in results if not isinstance(result, Failure)]
     if not readable:
-        raise results[0].error(probes.name(0))
+        raise results[0].to_exception(probes.name(0))
     return readable
 
 
@@ -247,13 +247,13 @@ def _skip_or_raise(build: _Build, index: int, failure: Failure) -> None:
     """Logs that a bad sample is skipped, or raises its error if it may not be."""
     name = build.contents.samples.name(index)
     if not build.skip or failure.fatal:
-        raise failure.error(name, "The next build of the pack resumes here.")
+        raise failure.to_exception(name, "The next build of the pack resumes here.")
     if not failure.permanent and not build.is_cache:
         advice = (
             "--skip-bad leaves out damaged images, but not files that cannot be read, since that may be temporary. "
             "Restore the file, or take it out of the data, and run again."
         )
-        raise failure.error(name, advice)
+        raise failure.to_exception(name, advice)
     Notice.logged("sample-skipped", f"Skipped {name} while packing: {failure.summary}.").emit()
 
 

@@ -27,7 +27,8 @@ from lit_loaders.pool.failures import Failure
 from lit_loaders.pool.mapping import map_samples
 from lit_loaders.pool.pool import Pool
 from lit_loaders.sources.base import SourceTraits
-from lit_loaders.sources.samples import ConcatSource, SourceSubset
+from lit_loaders.sources.samples import ConcatSource
+from lit_loaders.sources.subset import SourceSubset
 from lit_loaders.storage import cache_folder
 from lit_loaders.transforms.pipeline import Pipeline
 
@@ -129,7 +130,7 @@ class Cache:
             stores_labels=not keeps_sparse_labels,
         )
         pack = self._open_or_build(contents, stem, path)
-        return dataclasses.replace(part, pack=pack, finished=is_cropped)
+        return dataclasses.replace(part, pack=pack, pack_is_transformed=is_cropped)
 
     def _open_or_build(self, contents: PackContents, stem: Path, path: Path) -> CachedSource:
         """Opens the pack at `path`, in the cache entry `stem`. A missing or damaged pack is built first."""

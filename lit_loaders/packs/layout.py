@@ -5,7 +5,6 @@ record batch without its images, and one for each image.
 """
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -73,7 +72,7 @@ def header_of(path: str, schema: Any) -> PackHeader:
     return header
 
 
-def describe(path: Path) -> Mapping[str, Any] | None:
+def read_header(path: Path) -> PackHeader | None:
     """The PackHeader of a pack, even of an unfinished one. None for any other file."""
     try:
         with pa.memory_map(str(path)) as file:

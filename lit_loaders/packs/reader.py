@@ -16,7 +16,7 @@ from lit_loaders._base.errors import DataError, SampleError
 from lit_loaders.labels.multi_hot import array_digest
 from lit_loaders.labels.targets import Targets
 from lit_loaders.packs import layout
-from lit_loaders.sources.files import NamedSource, missing
+from lit_loaders.sources.files import NamedSource, missing_path_error
 from lit_loaders.sources.listing import Listing
 from lit_loaders.storage.files import Storage
 from lit_loaders.storage.mapped_files import MappedFile
@@ -61,7 +61,7 @@ class PackSource(NamedSource):
         if is_url(self.root):
             raise DataError(f"{self.root} is a pack, and packs are mapped into memory. Copy it to a local disk.")
         if not os.path.isfile(self.root):
-            raise missing(self.root, Storage())
+            raise missing_path_error(self.root, Storage())
         version = FileVersion(self.root)  # taken first, so that a change during the scan is noticed
         listing = saved_index(self.root, "pack", self._scan)
         self.use_listing(listing)

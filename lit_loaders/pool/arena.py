@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from lit_loaders._base.rounding import round_up
 
-MOST_WORKERS = 1000
+MAX_WORKERS = 1000
 _TABLE_BYTES = 1 << 16
 _INITIAL_FILE_BYTES = 1 << 20
 # The table's cells are 64-bit integers. Each process writes to a separate cache line, the supervisor to the first.

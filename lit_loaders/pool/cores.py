@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-_MOST_AUTO_WORKERS = 32
+_MAX_AUTO_WORKERS = 32
 # With this many cores or fewer, none is left to the trainer.
 _FEW_CORES = 4
 # torchrun and mpirun set these.
@@ -49,7 +49,7 @@ def auto_workers(cores: int) -> int:
     """The worker count for "auto". It leaves a core to the trainer once there are more than four."""
     if cores <= _FEW_CORES:
         return cores
-    return min(cores - 1, _MOST_AUTO_WORKERS)
+    return min(cores - 1, _MAX_AUTO_WORKERS)
 
 
 def _bound_cores(pid: int) -> int:

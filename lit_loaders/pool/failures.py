@@ -57,7 +57,7 @@ class Failure(NamedTuple):
         first_line, _, stack = failed.reason.partition("\n")
         return cls(summary=f"it was tried {TRIES} times; the last time, {first_line}", details=stack)
 
-    def error(self, subject: str, advice: str = "") -> Exception:
+    def to_exception(self, subject: str, advice: str = "") -> Exception:
         """The exception to raise for the user. As in torch, it has the original type where that can be constructed."""
         headline = f"Could not load {subject}: {self.summary.rstrip('.')}. {advice}"
         headline = printable(headline.strip())

@@ -11,8 +11,8 @@ from lit_loaders.pool.messages import NO_ROW, Task, WorkItem, WorkResult
 from lit_loaders.pool.pool import Pool
 
 _CHUNKS_AHEAD = 3
-_MOST_CHUNK_BYTES = 16 << 20
-_MOST_ROWS_PER_WORKER = 32
+_MAX_CHUNK_BYTES = 16 << 20
+_MAX_ROWS_PER_WORKER = 32
 
 
 def map_samples(
@@ -99,7 +99,7 @@ def _values_in(result: WorkResult, chunk: _Chunk) -> list[Any]:
     for first_row, pickled in result.results:
         by_row.update(enumerate(pickle.loads(pickled), first_row))
     if NO_ROW in by_row:
-        raise by_row[NO_ROW].error(chunk.describe(NO_ROW))
+        raise by_row[NO_ROW].to_exception(chunk.describe(NO_ROW))
     return [by_row[row] for row in range(len(by_row))]
 
 
@@ -111,5 +111,5 @@ def _bytes_per_row(result: WorkResult, rows: int) -> int:
 
 def _next_chunk_rows(rows: int, workers: int, bytes_per_row: int) -> int:
     """Doubles the length of the chunks within their limits, and always leaves a row for each worker."""
-    most_rows = min(_MOST_ROWS_PER_WORKER * workers, _MOST_CHUNK_BYTES // bytes_per_row)
+    most_rows = min(_MAX_ROWS_PER_WORKER * workers, _MAX_CHUNK_BYTES // bytes_per_row)
     return max(workers, min(2 * rows, most_rows))

@@ -15,7 +15,7 @@ from lit_loaders.pool.launch import default_start_method
 from lit_loaders.pool.messages import Job, WorkItem, WorkResult
 from lit_loaders.pool.session import STOP_SECONDS, Request, Session
 
-_MOST_SUPERVISOR_FAILURES = 5
+_MAX_SUPERVISOR_FAILURES = 5
 # The time that a supervisor gets to exit after its socket has closed, so that its true exit code is reported.
 _EXIT_SECONDS = 0.5
 
@@ -152,7 +152,7 @@ class Pool:
 
     def _wait(self, request: Request) -> Session:
         """Waits for a request, and returns the session that has its result. A supervisor that fails is replaced."""
-        for _ in range(_MOST_SUPERVISOR_FAILURES):
+        for _ in range(_MAX_SUPERVISOR_FAILURES):
             session = self._session
             assert session is not None
             if session.wait(request):
@@ -164,7 +164,7 @@ class Pool:
                 exit_reason = self._restart(grace=_EXIT_SECONDS)
             log.warning("The loader's supervisor (pid %d) %s. A new one was started.", session.child.pid, exit_reason)
         raise RuntimeError(
-            f"The loader's supervisor failed {_MOST_SUPERVISOR_FAILURES} times in a row; the last one {exit_reason}."
+            f"The loader's supervisor failed {_MAX_SUPERVISOR_FAILURES} times in a row; the last one {exit_reason}."
         )
 
     @contextmanager

@@ -18,7 +18,7 @@ from lit_loaders.pool.threads import single_threaded
 # The time that the supervisor gets to end its workers and exit, before it is killed.
 STOP_SECONDS = 2.0
 # The supervisor itself may pause this long while it ends a worker.
-_LEAST_SUPERVISOR_TIMEOUT = 3.0
+_MIN_SUPERVISOR_TIMEOUT = 3.0
 
 
 class Request(Protocol):
@@ -119,7 +119,7 @@ class Session:
 
     def _silence_limit(self, has_started: bool) -> float:
         """The seconds without a heartbeat after which the supervisor counts as hung."""
-        least = _LEAST_SUPERVISOR_TIMEOUT if has_started else START_SECONDS
+        least = _MIN_SUPERVISOR_TIMEOUT if has_started else START_SECONDS
         return max(self._timeout, least)
 
     def _drop(self, request: Request) -> None:

@@ -15,7 +15,7 @@ from lit_loaders._base.rounding import round_up
 
 _PROTOCOL = 5
 # A smaller array stays inside the pickle.
-_LEAST_SHARED_BYTES = 512
+_MIN_SHARED_BYTES = 512
 _ALIGNMENT = 64
 
 # An array's (start, stop) in shared memory, or its bytes if it did not fit there.
@@ -28,12 +28,12 @@ class SerializedBatch(NamedTuple):
     Attributes:
         pickled: The pickle, without the bytes of its larger arrays.
         spans: The location of each of those arrays.
-        needed: The bytes of shared memory that would hold them all.
+        needed_bytes: The bytes of shared memory that would hold them all.
     """
 
     pickled: bytes
     spans: list[Span]
-    needed: int
+    needed_bytes: int
 
 
 def serialize(value: Any, memory: memoryview) -> SerializedBatch:
@@ -76,7 +76,7 @@ class _BufferWriter:
     def write(self, buffer: pickle.PickleBuffer) -> bool:
         """Pickle's `buffer_callback`. It returns True for a buffer that should stay inside the pickle."""
         data = buffer.raw()
-        if len(data) < _LEAST_SHARED_BYTES:
+        if len(data) < _MIN_SHARED_BYTES:
             return True
         start = self.needed_bytes
         stop = start + len(data)

@@ -12,7 +12,7 @@ from lit_loaders.pool.launch import ChildProcess
 from lit_loaders.pool.messages import NO_ROW, Job
 from lit_loaders.pool.worker import STACK_SIGNAL, serve
 
-_MOST_STACK_BYTES = 1 << 20
+_MAX_STACK_BYTES = 1 << 20
 # A worker that is asked for its stack trace gets this many pauses of this length to write it.
 _STACK_POLLS = 20
 _STACK_POLL_SECONDS = 0.01
@@ -46,7 +46,7 @@ class WorkerHandle:
     def read_stack(self) -> str:
         """Returns and clears the stack trace that the worker has written."""
         os.lseek(self._stack_file, 0, os.SEEK_SET)
-        text = os.read(self._stack_file, _MOST_STACK_BYTES).decode(errors="replace")
+        text = os.read(self._stack_file, _MAX_STACK_BYTES).decode(errors="replace")
         os.ftruncate(self._stack_file, 0)
         os.lseek(self._stack_file, 0, os.SEEK_SET)
         return _trim_stack(text)

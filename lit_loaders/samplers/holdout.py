@@ -10,7 +10,7 @@ from lit_loaders._base.seeding import generator
 from lit_loaders.samplers.plan import Indices
 
 
-def held_out(
+def holdout_mask(
     size: int,
     strata: Indices | None,
     groups: Indices | None,

@@ -74,13 +74,13 @@ class Ordering(ABC):
 
     Attributes:
         presharded: Whether the order holds the samples of this rank alone, as a DistributedSampler's does.
-        is_users: Whether the order comes from a user's Sampler, whose state may change at any time.
+        is_user_defined: Whether the order comes from a user's Sampler, whose state may change at any time.
         in_runs: Whether neighbouring samples belong together, and so must go to the same rank.
         classes: Each sample's class, if the order makes its batches of a few samples from each of a few classes.
     """
 
     presharded = False
-    is_users = False
+    is_user_defined = False
     in_runs = False
     classes: Indices | None = None
 

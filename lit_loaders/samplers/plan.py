@@ -16,7 +16,7 @@ import numpy.typing as npt
 
 from lit_loaders._base.options import Shard
 from lit_loaders._base.rounding import divide_up
-from lit_loaders._base.seeding import Seeds, derive, seeds_at
+from lit_loaders._base.seeding import Seeds, derive_seed, seeds_at
 
 Indices = npt.NDArray[np.integer[Any]]
 
@@ -111,12 +111,12 @@ class EpochPlan:
 
     def seeds(self, rows: range) -> Seeds:
         """The seed of each row's random transforms. It depends on the row's position, and not on its sample."""
-        epoch_seed = derive(self.seed, self.split, self.epoch)
+        epoch_seed = derive_seed(self.seed, self.split, self.epoch)
         return seeds_at(epoch_seed, self.positions(rows))
 
     def batch_seed(self, step: int) -> int:
         """The seed for random choices that concern a whole batch."""
-        return derive(self.seed, self.split, self.epoch, "batch", step, self.layout.shard.rank)
+        return derive_seed(self.seed, self.split, self.epoch, "batch", step, self.layout.shard.rank)
 
     def substitute(self, index: int, sample_seed: int, attempt: int) -> int:
         """The sample that replaces the bad one at `index`. It comes from the epoch's order, so obeys the sampling."""
@@ -125,5 +125,5 @@ class EpochPlan:
         if self.classes is not None:
             is_same_class = self.classes[candidates] == self.classes[index]
             candidates = candidates[is_same_class]
-        choice = derive(sample_seed, "substitute", attempt) % len(candidates)
+        choice = derive_seed(sample_seed, "substitute", attempt) % len(candidates)
         return int(candidates[choice])

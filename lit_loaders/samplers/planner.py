@@ -74,7 +74,7 @@ class Planner:
             epoch = 0
         key = (seed, shard, epoch)
         kept_plan = self._plans.get(key)
-        must_draw_again = starting and self.ordering is not None and self.ordering.is_users
+        must_draw_again = starting and self.ordering is not None and self.ordering.is_user_defined
         if kept_plan is not None and not must_draw_again:
             return kept_plan
 

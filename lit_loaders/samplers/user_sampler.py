@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import Sampler
 
 from lit_loaders._base.errors import UsageError, UsageTypeError
-from lit_loaders._base.seeding import derive, preserved_globals, seed_globals
+from lit_loaders._base.seeding import derive_seed, preserved_globals, seed_globals
 from lit_loaders.samplers.orders import Ordering
 from lit_loaders.samplers.plan import Indices
 
@@ -21,7 +21,7 @@ _GENERATOR_TYPES = (random.Random, np.random.Generator, np.random.RandomState, t
 class SamplerOrdering(Ordering):
     """The order that a user's torch Sampler gives for `size` samples, with its generators seeded by (seed, epoch)."""
 
-    is_users = True
+    is_user_defined = True
 
     def __init__(self, sampler: Any, size: int) -> None:
         if not isinstance(sampler, Sized):
@@ -77,10 +77,10 @@ def _seeded_generators(sampler: Any, seed: int, epoch: int) -> Iterator[None]:
     """Seeds the global generators, and the sampler's torch Generator if it has one. All are restored afterwards."""
     generator = getattr(sampler, "generator", None)
     with preserved_globals(), contextlib.ExitStack() as stack:
-        seed_globals(derive(seed, "sampler", epoch))
+        seed_globals(derive_seed(seed, "sampler", epoch))
         if isinstance(generator, torch.Generator):
             stack.callback(generator.set_state, generator.get_state())
-            generator.manual_seed(derive(seed, "sampler's generator", epoch))
+            generator.manual_seed(derive_seed(seed, "sampler's generator", epoch))
         yield
 
 

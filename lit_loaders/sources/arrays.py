@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from lit_loaders._base.errors import DataError
-from lit_loaders._base.text import listing
-from lit_loaders.labels.cells import read_labels
+from lit_loaders._base.text import format_list
+from lit_loaders.labels.column import read_labels
 from lit_loaders.labels.multi_hot import array_digest
 from lit_loaders.sources.base import BuiltInSource, Indexable
 from lit_loaders.storage.cache_folder import digest
@@ -109,7 +109,7 @@ class ArraySource(BuiltInSource):
             self.classes = occurring
         unknown = [name for name in occurring if name not in self.classes]
         if unknown:
-            raise DataError(f"The labels {listing(unknown)} are not among the classes {listing(self.classes)}.")
+            raise DataError(f"The labels {format_list(unknown)} are not among the classes {format_list(self.classes)}.")
         class_indices = [self.classes.index(name) for name in occurring]
         return np.take(class_indices, labels.targets.array)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from lit_loaders._base.errors import DataError, SampleError
 from lit_loaders._base.text import suggestion
-from lit_loaders.labels.cells import Labels, read_labels
+from lit_loaders.labels.column import Labels, read_labels
 from lit_loaders.labels.multi_hot import MultiHot
 from lit_loaders.labels.targets import UNLABELLED, Targets
 from lit_loaders.storage.files import Storage

@@ -13,7 +13,7 @@ from torch.utils.data import ConcatDataset, Subset, TensorDataset
 from lit_loaders.labels.multi_hot import MultiHot
 from lit_loaders.labels.targets import TargetArray, Targets
 
-# The limits of the search in `with_own_generator`. A longer container is taken to hold samples, and no transforms.
+# The limits of the search in `find_seedable_transforms`. A longer container is taken to hold samples.
 _MAX_SEARCH_DEPTH = 6
 _MAX_CONTAINER_LENGTH = 64
 _UNSEARCHED_TYPES = (type, types.ModuleType, str, np.ndarray, torch.Tensor)
@@ -151,7 +151,7 @@ def with_set_epoch(dataset: Any) -> Iterator[Any]:
         yield from with_set_epoch(member)
 
 
-def with_own_generator(holder: Any, seen: set[int] | None = None) -> Iterator[Any]:
+def find_seedable_transforms(holder: Any, seen: set[int] | None = None) -> Iterator[Any]:
     """Yields the transforms with a `set_random_seed` method that `holder` refers to, directly or not.
 
     Albumentations' transforms have that method, and a generator that the global seeds do not reach. `seen` has the

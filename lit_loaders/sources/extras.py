@@ -9,9 +9,10 @@ import torch
 
 from lit_loaders._base.errors import DataError
 from lit_loaders._base.notices import Notice
-from lit_loaders._base.text import listing
+from lit_loaders._base.text import format_list
 from lit_loaders.labels.cells import as_number, as_text
-from lit_loaders.sources.samples import ConcatSource, SourceSubset
+from lit_loaders.sources.samples import ConcatSource
+from lit_loaders.sources.subset import SourceSubset
 from lit_loaders.storage.strings import StringArray
 
 # A column of float32 numbers or of strings, with a row for each sample of a source.
@@ -66,7 +67,7 @@ class Extras:
         """Raises unless the cells of this column can share a batch, whichever parts they come from."""
         cell_shapes = {_cell_shape(columns[name]) for columns in self._columns_by_part.values()}
         if len(cell_shapes) > 1:
-            origins = listing(part.origin for part in self._samples.parts)
+            origins = format_list(part.origin for part in self._samples.parts)
             raise DataError(f"extras has {name!r}, but that column holds different kinds of value in {origins}.")
 
 
@@ -97,7 +98,7 @@ def _read_columns(part: SourceSubset, names: list[str]) -> dict[str, Column]:
         raise type(error)(f"extras cannot be read: {error}") from None
     if cells is None:
         raise DataError(
-            f"extras has {listing(unread)}, but {part.origin} has no columns. Those come from a manifest or a "
+            f"extras has {format_list(unread)}, but {part.origin} has no columns. Those come from a manifest or a "
             "Hugging Face dataset; other data has 'index' and 'name'."
         )
     columns.update({name: _to_column(cells[name], f"The column {name!r} of {part.origin}") for name in unread})

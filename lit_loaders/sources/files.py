@@ -119,7 +119,7 @@ class FolderSource(FileSource):
         self.remote = is_url(self.root)
         self.storage = ArchiveStorage(storage_options)
         if not self.storage.is_folder(self.root):
-            raise missing(self.root, self.storage)
+            raise missing_path_error(self.root, self.storage)
 
         if suffixes is not None:
             suffixes = [_normalize_suffix(suffix) for suffix in texts("suffixes", suffixes)]
@@ -217,13 +217,13 @@ def existing_files(paths: Paths, storage: Storage) -> list[str]:
         files += storage.expand(as_location(pattern))
     for path in files:
         if not storage.exists(path):
-            raise missing(path, storage)
+            raise missing_path_error(path, storage)
     if not files:
         raise UsageError("The list of files is empty.")
     return files
 
 
-def missing(path: str, storage: Storage) -> OSError:
+def missing_path_error(path: str, storage: Storage) -> OSError:
     """The error for a path of data that does not exist, or that is a file where a folder is needed."""
     if storage.exists(path):
         return NotADirectoryError(f"{path} is a file, where a folder of images was expected.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lit_loaders._base.notices import Notice
-from lit_loaders.labels.cells import Labels
+from lit_loaders.labels.column import Labels
 from lit_loaders.labels.targets import Targets
 from lit_loaders.storage.saved_index import Index
 from lit_loaders.storage.strings import StringArray

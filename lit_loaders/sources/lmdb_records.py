@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from lit_loaders._base.errors import DataChangedError, DataError, SampleError
 from lit_loaders.images.opening import has_image_signature
-from lit_loaders.sources.files import NamedSource, missing
+from lit_loaders.sources.files import NamedSource, missing_path_error
 from lit_loaders.storage.cache_folder import digest
 from lit_loaders.storage.files import Storage
 from lit_loaders.storage.lmdb import LmdbHandle
@@ -32,7 +32,7 @@ class LmdbReader(NamedSource):
         self.root = as_location(path)
         self.origin = self.root
         if not os.path.exists(self.root):
-            raise missing(self.root, Storage())
+            raise missing_path_error(self.root, Storage())
         self._data_file = os.path.join(self.root, "data.mdb") if os.path.isdir(self.root) else self.root
         self._handle = LmdbHandle.of(self.root)
         self._version = FileVersion(self._data_file)

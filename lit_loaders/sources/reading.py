@@ -19,7 +19,7 @@ _THREADED_SLOW_SHARE = 0.5
 _NEW_EPOCH_SLOW_SHARE = 0.45
 
 
-class Reader:
+class SampleReader:
     """A reader of a job's samples. It starts the reads of queued tasks early, where that is allowed and helps.
 
     Call `start` when a task is queued, and `claim` when it runs. If that gives None, `read` each sample.
@@ -36,7 +36,7 @@ class Reader:
         self._futures_by_task: dict[Hashable, list[Future[Any]]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Reader, (self._samples,)
+        return SampleReader, (self._samples,)
 
     @property
     def overlaps(self) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lit_loaders._base.errors import DataError
-from lit_loaders._base.text import composed, listing
+from lit_loaders._base.text import composed, format_list
 from lit_loaders.labels.targets import UNLABELLED, Targets
 from lit_loaders.sources.listing import Listing
 from lit_loaders.storage.strings import StringArray
@@ -61,7 +61,7 @@ def suffix_of(name: str) -> str:
     return suffix
 
 
-def image_test(suffixes: Collection[str] | None) -> Callable[[str], bool]:
+def image_name_filter(suffixes: Collection[str] | None) -> Callable[[str], bool]:
     """A function that accepts the file names with these extensions. "" means no extension, and None the usual ones."""
     if suffixes is None:
         return is_image_name
@@ -96,11 +96,11 @@ class IgnoredFiles:
         """A phrase for messages, which is empty if nothing was ignored."""
         phrases = []
         if self.count:
-            phrases.append(f"{self.count} file(s) that are not images, such as {listing(self.examples)}")
+            phrases.append(f"{self.count} file(s) that are not images, such as {format_list(self.examples)}")
         if self.empty_folders:
-            phrases.append(f"{len(self.empty_folders)} folder(s) without images: {listing(self.empty_folders)}")
+            phrases.append(f"{len(self.empty_folders)} folder(s) without images: {format_list(self.empty_folders)}")
         if self.dangling_links:
-            links = listing(self.dangling_links)
+            links = format_list(self.dangling_links)
             phrases.append(f"{len(self.dangling_links)} link(s) whose target is missing: {links}")
         return " and ".join(phrases)
 
@@ -132,7 +132,7 @@ class FileTree:
     """A builder of a FolderListing. Call `add` for each folder, and then `finish`.
 
     Args:
-        suffixes: The extensions of the images, as for `image_test`.
+        suffixes: The extensions of the images, as for `image_name_filter`.
         ignore: The names of folders within the class folders to leave out.
 
     Attributes:
@@ -140,7 +140,7 @@ class FileTree:
     """
 
     def __init__(self, suffixes: Collection[str] | None = None, ignore: Collection[str] = ()) -> None:
-        self._is_image = image_test(suffixes)
+        self._is_image = image_name_filter(suffixes)
         self._ignore = frozenset(ignore)
         self._images_by_folder: dict[str, StringArray] = {}
         self._top_folders: set[str] = set()

@@ -32,7 +32,7 @@ class Entries(dict[str, bool]):
     links: Collection[str] = ()
 
     @cached_property
-    def by_loose_name(self) -> dict[str, list[str]]:
+    def by_normalized_name(self) -> dict[str, list[str]]:
         """A table for inexact look-ups, which the first such search fills. A kept listing keeps this work too."""
         return {}
 

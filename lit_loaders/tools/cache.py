@@ -64,8 +64,9 @@ def _read_origin(files: list[Path]) -> str:
             if path.suffix == ".json":
                 return str(json.loads(path.read_text())["origin"])
             if ".arrow" in path.suffixes:
-                from lit_loaders.packs.layout import describe  # pyarrow is slow to import
+                from lit_loaders.packs.layout import read_header  # pyarrow is slow to import
 
-                header = describe(path) or {}
-                return str(header["origin"])
+                header = read_header(path)
+                if header is not None:
+                    return header["origin"]
     return "unknown"

@@ -15,7 +15,8 @@ from lit_loaders.catalog.catalog import Catalog
 from lit_loaders.labels.targets import TargetKind
 from lit_loaders.pool.failures import Failure
 from lit_loaders.pool.mapping import map_samples
-from lit_loaders.sources.samples import ConcatSource, SourceSubset
+from lit_loaders.sources.samples import ConcatSource
+from lit_loaders.sources.subset import SourceSubset
 from lit_loaders.storage.paths import as_location
 from lit_loaders.tools.findings import BrokenFile, Findings, IdenticalFiles, SplitCounts
 from lit_loaders.tools.image_stats import ImageMeasurer, ImageTotals
@@ -25,7 +26,7 @@ from lit_loaders.tools.whole_data import SplitSamples, given_parts, new_pool
 def check_data(catalog: Catalog, decode: DecodeOptions, workers: int) -> Findings:
     """Decodes every image of a `whole_catalog` with this many workers, and returns the faults and statistics."""
     for split in SPLITS:
-        if not all(isinstance(data_set, list) for data_set in catalog.given(split)):
+        if not all(isinstance(data_set, list) for data_set in catalog.given_sets(split)):
             raise UsageError(f"The {split} data is an IterableDataset, and checking needs random access.")
     data = SplitSamples({split: given_parts(catalog, split) for split in SPLITS})
     if all(part.traits.is_pack for part in data.samples.parts):
@@ -88,7 +89,7 @@ def _label_notices(catalog: Catalog) -> list[Notice]:
     for split in SPLITS:
         try:
             catalog.sets(split)
-            notices += catalog.suspicions(split)
+            notices += catalog.label_notices(split)
         except DataError as error:
             notices.append(Notice.fault("split-unusable", str(error)))
     # A lone folder of images may be meant for predicting.
@@ -101,7 +102,7 @@ def _label_notices(catalog: Catalog) -> list[Notice]:
 
 def _has_other_splits(catalog: Catalog) -> bool:
     """Whether the data has any split besides train. This opens them all."""
-    sets = [catalog.given(split) for split in SPLITS if split != "train"]
+    sets = [catalog.given_sets(split) for split in SPLITS if split != "train"]
     return any(sets)
 
 

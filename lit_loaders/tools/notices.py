@@ -30,7 +30,7 @@ def describe_and_warn(engine: Engine, split: str) -> str:
     """
     with withhold_warnings(engine.notifier) as withheld:
         snapshot = engine.refresh()
-        snapshot.catalog.given(split)
+        snapshot.catalog.given_sets(split)
         description = describe(snapshot)
     for notice in withheld:
         if notice not in description.notices:

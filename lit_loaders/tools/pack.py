@@ -14,7 +14,7 @@ from lit_loaders.packs import layout
 from lit_loaders.packs.build import PackContents, build_pack
 from lit_loaders.packs.cache import Cache
 from lit_loaders.packs.encode import Encoding
-from lit_loaders.sources.samples import SourceSubset
+from lit_loaders.sources.subset import SourceSubset
 from lit_loaders.storage import cache_folder
 from lit_loaders.tools.whole_data import SplitSamples, loaded_parts, new_pool
 
@@ -84,7 +84,7 @@ def _is_empty_or_pack(path: Path, *, may_be_unfinished: bool) -> bool:
         return True
     if not layout.MAGIC.startswith(first_bytes):
         return False
-    return may_be_unfinished or bool(layout.describe(path))
+    return may_be_unfinished or bool(layout.read_header(path))
 
 
 def _check_outside(out: Path, sources: list[object]) -> None:

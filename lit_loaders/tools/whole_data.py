@@ -12,7 +12,8 @@ from lit_loaders.catalog.class_map import ClassMap
 from lit_loaders.catalog.holdout import HoldOut
 from lit_loaders.engine.engine import Engine
 from lit_loaders.pool.pool import Pool
-from lit_loaders.sources.samples import ConcatSource, SourceSubset
+from lit_loaders.sources.samples import ConcatSource
+from lit_loaders.sources.subset import SourceSubset
 
 _WORKER_TIMEOUT_SECONDS = 120
 
@@ -43,7 +44,7 @@ def whole_catalog(engine: Engine, source: Callable[[str], Any], classes_owner: s
 def given_parts(catalog: Catalog, split: str) -> list[SourceSubset]:
     """The parts of all sets of a split, with the labels as they are stored. An IterableDataset has no parts."""
     parts: list[SourceSubset] = []
-    for data in catalog.given(split):
+    for data in catalog.given_sets(split):
         if isinstance(data, list):
             parts += data
     return parts

@@ -122,7 +122,7 @@ class Crop(ABC):
         return True
 
     @property
-    def is_users(self) -> bool:
+    def is_user_defined(self) -> bool:
         """Whether this is a user's subclass, of which nothing can be assumed."""
         return is_users_class(type(self))
 

@@ -162,7 +162,7 @@ class Pipeline:
     def is_fixed(self) -> bool:
         """Whether the crop gives an image the same pixels in every epoch, so that these can be cached."""
         crop = self.crop
-        if crop is None or crop.is_random or crop.is_users:
+        if crop is None or crop.is_random or crop.is_user_defined:
             return False
         return len(self.views[0].sizes) == 1
 
@@ -219,7 +219,7 @@ class Pipeline:
 
     def _plan(self, view: View, image: LazyImage, seed: int, epoch: int) -> Resampling | None:
         """The Resampling of a view's crop, or None if the view may need the whole image."""
-        if view.crop is None or view.crop.is_users:
+        if view.crop is None or view.crop.is_user_defined:
             return None
         return view.crop.resampling(image, seed, view.size(epoch))
 
@@ -241,7 +241,7 @@ def _shared_normalization(recipes: list[Recipe]) -> Normalization | None:
     return normalizations.pop()
 
 
-def unapplied_settings(pipeline: Pipeline, has_collate_fn: bool) -> Notice | None:
+def unapplied_settings_notice(pipeline: Pipeline, has_collate_fn: bool) -> Notice | None:
     """The warning for a Dataset's item that bypassed the pipeline, or None if no setting of the user's was ignored."""
     ignored_settings = []
     if pipeline.is_explicit and (pipeline.crops or pipeline.steps):

@@ -418,7 +418,7 @@ def test_ambiguous_training_data_is_offered_as_train_even_if_valid_is_opened_fir
     }
     catalog = Catalog(specs.get, SourceStore(), Notifier(), HoldOut())
     with pytest.raises(DataError, match=r"ImageDataModule\(train=") as caught:
-        catalog.given("valid")
+        catalog.given_sets("valid")
     assert "valid=" not in str(caught.value)
 
 

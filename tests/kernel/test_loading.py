@@ -69,7 +69,7 @@ def test_a_damaged_file_keeps_its_message_and_is_skipped_alone(pets, monkeypatch
 def test_the_slowest_sample_is_not_the_one_that_happened_to_run_the_queue(pets, monkeypatch):
     render = library.Kernel.render
     monkeypatch.setattr(library.Kernel, "render", lambda *given: time.sleep(0.3) or render(*given))
-    monkeypatch.setattr(modes, "_MOST_QUEUED_BYTES", 30_000)
+    monkeypatch.setattr(modes, "_MAX_QUEUED_BYTES", 30_000)
     list((data := module(pets, batch_size=36)).train_dataloader())
     assert data.report().slowest[0][1] < 0.3
 

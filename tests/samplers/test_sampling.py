@@ -6,7 +6,7 @@ import torch
 from torch.utils.data import DataLoader, DistributedSampler, RandomSampler, Sampler, WeightedRandomSampler
 
 from lit_loaders import DistributedEpochSampler, Sampling, Shard
-from lit_loaders.samplers.holdout import held_out
+from lit_loaders.samplers.holdout import holdout_mask
 from lit_loaders.samplers.orders import SeededOrdering
 from lit_loaders.samplers.plan import BatchLayout, EpochPlan
 from tests.support import Draws, joined, module, same
@@ -180,7 +180,7 @@ def test_the_hold_out_is_stratified_and_leaves_every_class_in_training():
     for seed in range(50):
         counts = np.random.default_rng(seed).integers(1, 60, 12)
         strata = np.repeat(range(12), counts)
-        taken = np.bincount(strata[held_out(len(strata), strata, None, 0.2, None, seed)], minlength=12)
+        taken = np.bincount(strata[holdout_mask(len(strata), strata, None, 0.2, None, seed)], minlength=12)
         assert (np.abs(taken - 0.2 * counts) <= 1).all()
         assert (taken < counts).all()
 

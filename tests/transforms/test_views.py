@@ -9,7 +9,7 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from lit_loaders import EvalCrop, ImageDataModule, Mix, PadCrop, TrainCrop, Views, WholeImage
-from lit_loaders._base.seeding import derive, seeds_at
+from lit_loaders._base.seeding import derive_seed, seeds_at
 from lit_loaders.engine.saved_preprocessing import preprocessing_arguments
 from lit_loaders.images.jpeg import JpegImage
 from lit_loaders.kernel.renderer import Jpeg, Renderer
@@ -23,7 +23,7 @@ DINO = Views(TrainCrop(), TrainCrop(interpolation="bicubic"), *[TrainCrop(size=8
 def test_each_view_is_its_own_crop_of_a_file_that_is_decoded_once(tmp_path, monkeypatch, size):
     (tmp_path / "1.jpg").write_bytes(data := encoded(photo(0, *size)))
     crops = [*DINO.crops, EvalCrop(), WholeImage(fit="stretch")]
-    seeds = seeds_at(int(seeds_at(derive(0, "predict", 0), [0])[0]), range(len(crops))).tolist()
+    seeds = seeds_at(int(seeds_at(derive_seed(0, "predict", 0), [0])[0]), range(len(crops))).tolist()
     expected = [rendered(crop, data, crop.size or (16, 16), seed) for crop, seed in zip(crops, seeds, strict=True)]
     sources, add, decode = [], Renderer.add, JpegImage._decode
     monkeypatch.setattr(Renderer, "add", lambda self, one, *rest: (sources.append(one), add(self, one, *rest))[1])

@@ -8,13 +8,14 @@ import numpy as np
 
 from lit_loaders._base.errors import DataError
 from lit_loaders._base.splits import SPLITS
-from lit_loaders._base.text import listing
-from lit_loaders.catalog.catalog import Opened
+from lit_loaders._base.text import format_list
+from lit_loaders.catalog.catalog import OpenedSamples
 from lit_loaders.classifier.inference.request import DataRequest, open_for_inference
 from lit_loaders.classifier.scores import MULTI_LABEL_THRESHOLD
 from lit_loaders.datamodules.image import ImageDataModule
 from lit_loaders.labels.targets import TargetKind
-from lit_loaders.sources.samples import ConcatSource, SourceSubset
+from lit_loaders.sources.samples import ConcatSource
+from lit_loaders.sources.subset import SourceSubset
 from lit_loaders.tools.notices import withhold_warnings
 from lit_loaders.tools.whole_data import given_parts, whole_catalog
 
@@ -38,7 +39,7 @@ def choose_predicted_data(request: DataRequest, data_state: Mapping[str, Any]) -
     one_set_error = None
     if request.split is None:
         try:
-            if data.loader_engine.refresh().catalog.given("predict"):
+            if data.loader_engine.refresh().catalog.given_sets("predict"):
                 return PredictedData(data, split=None)
         except DataError as error:
             one_set_error = error
@@ -47,16 +48,16 @@ def choose_predicted_data(request: DataRequest, data_state: Mapping[str, Any]) -
     download = open_for_inference(request, data_state, "root")
     try:
         catalog = whole_catalog(download.loader_engine, download.source)
-        existing_splits = [split for split in SPLITS if catalog.given(split)]
+        existing_splits = [split for split in SPLITS if catalog.given_sets(split)]
     except DataError as error:
         raise one_set_error or error from None
     split = request.split or _default_split(existing_splits)
     if split is None or split not in existing_splits:
         if one_set_error and len(existing_splits) < 2:
             raise one_set_error
-        raise DataError(f"The data has the split(s) {listing(existing_splits)}. Choose one with --split.")
+        raise DataError(f"The data has the split(s) {format_list(existing_splits)}. Choose one with --split.")
 
-    samples: Any = Opened(ConcatSource(given_parts(catalog, split)))
+    samples: Any = OpenedSamples(ConcatSource(given_parts(catalog, split)))
     data.root = None
     data.predict = samples
     return PredictedData(data, split)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lit_loaders._base.errors import DataError
-from lit_loaders._base.text import listing
-from lit_loaders.catalog.catalog import Catalog, Opened
+from lit_loaders._base.text import format_list
+from lit_loaders.catalog.catalog import Catalog, OpenedSamples
 from lit_loaders.classifier.inference.request import DataRequest, open_for_inference
 from lit_loaders.classifier.inference.training_data import TrainingData
 from lit_loaders.datamodules.image import ImageDataModule
@@ -69,7 +69,7 @@ def choose_scored_data(request: DataRequest, data_state: Mapping[str, Any]) -> S
     samples, left_out_notes = _scorable_samples(split, model_classes, selected_classes)
     label_notes = _label_notes(samples, data_state, has_label_names=bool(label_names))
 
-    valid: Any = Opened(samples)
+    valid: Any = OpenedSamples(samples)
     settings = {name: getattr(data, name) for name in (*PREPROCESSING, *_LOADING_ARGUMENTS)}
     scored = ImageDataModule(valid=valid, classes=model_classes, **settings)
     description = describe(scored.loader_engine.refresh(), titles={"valid": _title(split)})
@@ -98,7 +98,7 @@ def _use_model_numbering(
     unknown = [name for name in data_classes if name not in model_classes]
     if unknown and not allow_unknown_classes:
         raise DataError(
-            f"The model does not know the class(es) {listing(unknown)}. It has {listing(model_classes, 10)}."
+            f"The model does not know the class(es) {format_list(unknown)}. It has {format_list(model_classes, 10)}."
         )
     if data_classes != model_classes:
         # `select` numbers its classes from 0 in the order given, but each of them has to be among `classes`.
@@ -109,17 +109,17 @@ def _use_model_numbering(
 def _choose_split(data: ImageDataModule, requested_split: str | None, training: TrainingData) -> _ChosenSplit:
     catalog = whole_catalog(data.loader_engine, data.source, classes_owner="the model")
     split = requested_split or _default_split(catalog)
-    if split == "valid" and not catalog.given("valid"):
+    if split == "valid" and not catalog.given_sets("valid"):
         return _held_out_split(data, training)
     if not _has_labels(catalog, split):
-        problem = "has no labels" if catalog.given(split) else "does not exist"
+        problem = "has no labels" if catalog.given_sets(split) else "does not exist"
         raise DataError(f"The {split} split {problem}. To classify images without labels, use `lit-loaders predict`.")
 
     training_catalog = training.find_in(data) if split == "train" else None
     if training_catalog is None:
         return _ChosenSplit(catalog, split, notes=[])
     note = "Note: the model was trained on this data, so the scores are too good."
-    if training_catalog.held_out is not None:
+    if training_catalog.hold_out_mask is not None:
         note += " To score just the held-out samples, add --split valid."
     return _ChosenSplit(catalog, split, [note])
 
@@ -138,7 +138,7 @@ def _held_out_split(data: ImageDataModule, training: TrainingData) -> _ChosenSpl
             "The data has no valid split, and the checkpoint does not tell which of these samples it held out. "
             "Pass the data that it was trained on, with the same data overrides, or leave out --split."
         )
-    if catalog.held_out is None:
+    if catalog.hold_out_mask is None:
         raise DataError(
             "The data has no valid split, and training held none of it out. Pass other labelled data, or leave out "
             "--split to score the training samples."
@@ -190,7 +190,7 @@ def _label_notes(samples: ConcatSource, data_state: Mapping[str, Any], *, has_la
     has_trained_columns = bool(trained_columns) and set(trained_columns) <= set(first_part.traits.columns)
     if has_trained_columns and trained_columns != list(first_part.traits.label_columns):
         notes.append(
-            f"Warning: the model was trained on the column {listing(trained_columns)}, and these labels are from "
+            f"Warning: the model was trained on the column {format_list(trained_columns)}, and these labels are from "
             "another. Give the same data overrides as in training, such as data=manifest data.train.label=NAME."
         )
     model_classes = data_state["classes"]
@@ -198,13 +198,13 @@ def _label_notes(samples: ConcatSource, data_state: Mapping[str, Any], *, has_la
     if labels_are_numbers and not all(name.isdecimal() for name in model_classes):
         notes.append(
             "Note: the labels are numbers, and are taken to count the model's classes from 0: "
-            f"{listing(model_classes)}. If they count in another order, give that as 'data.classes=[...]'."
+            f"{format_list(model_classes)}. If they count in another order, give that as 'data.classes=[...]'."
         )
     return notes
 
 
 def _title(split: _ChosenSplit) -> str:
     """The split's name, or "all" for data that is not split."""
-    if split.name != "train" or split.catalog.given("valid") or split.catalog.given("test"):
+    if split.name != "train" or split.catalog.given_sets("valid") or split.catalog.given_sets("test"):
         return split.name
     return "all"

@@ -8,11 +8,11 @@ from functools import partial
 from typing import NamedTuple
 
 from lit_loaders._base.errors import DataError
+from lit_loaders.discovery.layouts.folders import Folder
 from lit_loaders.discovery.layouts.layout import FindLayouts, Layout, PathRole, bare_path_part
 from lit_loaders.discovery.layouts.split_folders import layouts_of_splits
-from lit_loaders.discovery.layouts.survey import Folder
 from lit_loaders.discovery.layouts.table_search import find_label_files
-from lit_loaders.discovery.vocabulary import LABEL_SUFFIXES, is_split_name, split_in, split_named
+from lit_loaders.discovery.vocabulary import LABEL_SUFFIXES, exact_split, is_split_name, mentioned_split
 from lit_loaders.sources.calls import SourceCall
 
 
@@ -33,7 +33,7 @@ def shard_layouts(folder: Folder, role: PathRole, find_layouts: FindLayouts) -> 
         return archive_layouts(folder.archives[0], role, find_layouts)
     splits = {}
     for archive in folder.archives:
-        mention = split_in(archive.name)
+        mention = mentioned_split(archive.name)
         if mention:
             splits[mention.split] = archive
     return layouts_of_splits(folder, role, splits, partial(archive_layouts, find_layouts=find_layouts))
@@ -88,13 +88,13 @@ def _archive_source_folders(archive: Folder) -> dict[str, Folder]:
     """The folder in which ArchiveSource looks for each split's class folders."""
     top = archive
     inner = top.only_data_subfolder
-    while inner and inner.has_data_subfolders and not split_named(inner.name):  # skips the wrappers
+    while inner and inner.has_data_subfolders and not exact_split(inner.name):  # skips the wrappers
         top = inner
         inner = top.only_data_subfolder
 
     splits = {}
     for subfolder in top.subfolders:
-        split = split_named(subfolder.name)
+        split = exact_split(subfolder.name)
         if split and subfolder.holds_data:
             splits[split] = subfolder
     if len(splits) > 1 or any(folder.has_data_subfolders for folder in splits.values()):

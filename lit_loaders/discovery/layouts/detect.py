@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lit_loaders._base.text import listing
+from lit_loaders._base.text import format_list
 from lit_loaders.discovery.layouts.archives import archive_layouts
+from lit_loaders.discovery.layouts.folders import Folder, Scanner
 from lit_loaders.discovery.layouts.layout import Layout, PathRole, ambiguity_error
 from lit_loaders.discovery.layouts.rules import apply_rules
-from lit_loaders.discovery.layouts.survey import Folder, Scanner
 from lit_loaders.storage.archives import ArchiveStorage
 from lit_loaders.storage.files import kept_listings
 from lit_loaders.storage.paths import is_url
@@ -28,7 +28,7 @@ class SavedLayout(Index):
 
 
 def detect_layout(path: str, role: PathRole, storage_options: Mapping[str, Any], has_reader: bool) -> SavedLayout:
-    """The layout of a folder or an archive. If several fit, a ChoiceError offers a call for each.
+    """The layout of a folder or an archive. If several fit, a AmbiguousLayoutError offers a call for each.
 
     `has_reader` is True if the user's reader decodes the files, so that they may have any format.
     """
@@ -82,5 +82,5 @@ def _differences(layouts: list[Layout]) -> list[str]:
     for name, values in arguments.items():
         distinct = {repr(value): value for value in values if value}
         if len(distinct) > 1:
-            phrases.append(f"{name} could be {listing(distinct.values(), _MAX_VALUES_SHOWN)}")
+            phrases.append(f"{name} could be {format_list(distinct.values(), _MAX_VALUES_SHOWN)}")
     return phrases

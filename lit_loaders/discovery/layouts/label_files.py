@@ -9,13 +9,13 @@ import numpy as np
 
 from lit_loaders._base.errors import DataError, OptionError
 from lit_loaders._base.splits import SPLITS
-from lit_loaders.discovery.layouts.survey import Folder
-from lit_loaders.discovery.manifests import headers
+from lit_loaders.discovery.layouts.folders import Folder
 from lit_loaders.discovery.manifests.indexing import ManifestRequest
-from lit_loaders.discovery.manifests.listing import ManifestListing
 from lit_loaders.discovery.vocabulary import LABEL_COLUMN, MEASURE_COLUMN, is_label_file_name, split_of_table
+from lit_loaders.labels import headers
 from lit_loaders.labels.targets import TargetKind
 from lit_loaders.sources.calls import Part, SourceCall
+from lit_loaders.sources.manifest_listing import ManifestListing
 from lit_loaders.storage.paths import inside, join
 
 # Options of the training table that do not carry over to the table of another split.

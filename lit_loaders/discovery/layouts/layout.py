@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from lit_loaders._base.notices import Notice
-from lit_loaders._base.text import listing
-from lit_loaders.discovery.candidates import ChoiceError
-from lit_loaders.discovery.layouts.survey import Folder
+from lit_loaders._base.text import format_list
+from lit_loaders.discovery.candidates import AmbiguousLayoutError
+from lit_loaders.discovery.layouts.folders import Folder
 from lit_loaders.discovery.vocabulary import is_mask_name, is_storage_name
 from lit_loaders.sources.calls import Part, SourceCall
 
@@ -52,7 +52,7 @@ def class_folders_part(folder: Folder) -> Part:
     masks = _mask_folders(folder)
     if masks:
         options["ignore"] = masks
-        guesses.append(f"the folders named {listing(masks)} within the class folders hold masks, and are left out")
+        guesses.append(f"the folders named {format_list(masks)} within the class folders hold masks, and are left out")
     return Part(SourceCall("FolderSource", folder.path, options), guesses, classes=folder.subfolder_names)
 
 
@@ -82,9 +82,9 @@ def with_left_out(layout: Layout, unused: list[Folder]) -> Layout:
     return layout | {first_split: dataclasses.replace(part, left_out=left_out)}
 
 
-def ambiguity_error(folder: Folder, reason: str, layouts: list[Layout]) -> ChoiceError:
+def ambiguity_error(folder: Folder, reason: str, layouts: list[Layout]) -> AmbiguousLayoutError:
     """The error that offers the user each of these layouts."""
-    choices = []
+    candidates = []
     for layout in layouts:
-        choices.append({split: part.call for split, part in layout.items()})
-    return ChoiceError(reason, choices, has_storage_options=bool(folder.scanner.storage.options))
+        candidates.append({split: part.call for split, part in layout.items()})
+    return AmbiguousLayoutError(reason, candidates, has_storage_options=bool(folder.scanner.storage.options))

@@ -9,9 +9,9 @@ from functools import partial
 from typing import NamedTuple
 
 from lit_loaders.discovery.layouts.archives import shard_layouts
+from lit_loaders.discovery.layouts.folders import Folder
 from lit_loaders.discovery.layouts.layout import FindLayouts, Layout, PathRole, bare_path_part, class_folders_part
 from lit_loaders.discovery.layouts.split_folders import split_folder_layouts, splits_within_classes_layouts
-from lit_loaders.discovery.layouts.survey import Folder
 from lit_loaders.discovery.layouts.tables import table_layouts
 from lit_loaders.discovery.layouts.wrappers import several_data_sets_layouts, wrapper_layouts
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lit_loaders._base.splits import SPLITS
-from lit_loaders._base.text import listing
-from lit_loaders.discovery.candidates import MOST_CHOICES
+from lit_loaders._base.text import format_list
+from lit_loaders.discovery.candidates import MAX_CANDIDATES
+from lit_loaders.discovery.layouts.folders import MAX_FOLDERS_TO_INSPECT, Folder
 from lit_loaders.discovery.layouts.layout import (
     FindLayouts,
     Layout,
@@ -20,13 +21,12 @@ from lit_loaders.discovery.layouts.layout import (
     with_guess,
     with_left_out,
 )
-from lit_loaders.discovery.layouts.survey import MAX_FOLDERS_TO_INSPECT, Folder
 from lit_loaders.discovery.layouts.table_search import find_label_files
 from lit_loaders.discovery.vocabulary import (
     are_storage_words,
+    exact_split,
     is_class_name,
-    split_in,
-    split_named,
+    mentioned_split,
     without_storage_words,
     words_of,
 )
@@ -65,7 +65,7 @@ def split_folder_layouts(folder: Folder, role: PathRole, find_layouts: FindLayou
 
 def _broken_split_links(folder: Folder) -> list[Folder]:
     """Broken links that have a split's name. They count as splits, so that the error for opening one names it."""
-    names = [name for name in folder.entries.links if split_named(name)]
+    names = [name for name in folder.entries.links if exact_split(name)]
     return [folder.child(name) for name in names if is_dangling(Path(folder.path, name))]
 
 
@@ -86,7 +86,7 @@ def _group_layouts(
         by_split[member.split].append(member.folder)
 
     layouts = []
-    for combination in itertools.islice(itertools.product(*by_split.values()), MOST_CHOICES):
+    for combination in itertools.islice(itertools.product(*by_split.values()), MAX_CANDIDATES):
         splits = dict(zip(by_split, combination, strict=True))
         for layout in layouts_of_splits(folder, role, splits, find_layouts):
             layouts.append(with_left_out(layout, siblings))
@@ -101,7 +101,7 @@ def _group_layouts(
         if classes:  # test/ beside cat/ and dog/
             names = ", ".join(repr(member.folder.name) for member in group)
             reason = (
-                f"{folder.path} has the split folder(s) {names} beside {listing(classes)}, and no train folder. "
+                f"{folder.path} has the split folder(s) {names} beside {format_list(classes)}, and no train folder. "
                 "Move the classes into train/, unless all of these are classes."
             )
             raise ambiguity_error(folder, reason, [{"train": class_folders_part(folder)}])
@@ -113,7 +113,7 @@ def layouts_of_splits(
 ) -> list[Layout]:
     """The layouts of a folder that has a subfolder or an archive for each of the `splits`."""
     if not role.is_root:
-        names = listing(split_folder.name for split_folder in splits.values())
+        names = format_list(split_folder.name for split_folder in splits.values())
         reason = f"{folder.path} holds split folders ({names}), not classes. Pass it as root=..."
         offers = [{"root": bare_path_part(folder)}, {role.split: class_folders_part(folder)}]
         raise ambiguity_error(folder, reason, offers)
@@ -127,7 +127,7 @@ def layouts_of_splits(
         layouts = find_layouts(splits[split], PathRole(split, classes=classes))
         if split == "train" and not classes:
             classes = tuple(layouts[0]["train"].classes)
-        if not split_named(name):
+        if not exact_split(name):
             layouts = [with_guess(layout, f"the folder {name!r} is the {split} split") for layout in layouts]
         layouts_per_split.append(layouts)
     return _combine_splits(layouts_per_split)
@@ -146,7 +146,7 @@ def _combine_splits(layouts_per_split: list[list[Layout]]) -> list[Layout]:
         combinations = itertools.product(*layouts_per_split)
 
     combined = []
-    for combination in itertools.islice(combinations, MOST_CHOICES):
+    for combination in itertools.islice(combinations, MAX_CANDIDATES):
         whole: Layout = {}
         for layout in combination:
             whole |= layout
@@ -158,7 +158,7 @@ def find_split_groups(folders: list[Folder]) -> list[SplitGroup]:
     """Each group of folders that are the splits of one data set. Exact names outrank those with an affix."""
     exact = []
     for folder in folders:
-        split = split_named(folder.name)
+        split = exact_split(folder.name)
         if split:
             exact.append(SplitFolder(split, folder))
     by_affix = _group_by_affix(folders, taken_splits=_splits_of(exact))
@@ -193,7 +193,7 @@ def _group_by_affix(folders: list[Folder], taken_splits: set[str]) -> dict[Affix
         return {}
     by_affix: dict[Affix, SplitGroup] = defaultdict(list)
     for folder in folders:
-        mention = split_in(folder.name)
+        mention = mentioned_split(folder.name)
         if mention and mention.split not in taken_splits and folder.holds_data:
             affix = () if are_storage_words(mention.affix) else mention.affix
             by_affix[affix].append(SplitFolder(mention.split, folder))
@@ -231,7 +231,7 @@ def _differently_named_splits(
         for affix, group in by_affix.items():
             if without_storage_words(affix) == data_set_name:
                 other_splits += group
-        if other_splits and not split_in(folder.name) and folder.holds_data and not folder.is_flat:
+        if other_splits and not mentioned_split(folder.name) and folder.holds_data and not folder.is_flat:
             return [SplitFolder("train", folder), *other_splits]
     return []
 
@@ -242,7 +242,7 @@ def splits_within_classes_layouts(folder: Folder, role: PathRole) -> list[Layout
     if first_class is None or not role.is_root:
         return []
     names = first_class.subfolder_names
-    name_of_split = {split_named(name): name for name in names}
+    name_of_split = {exact_split(name): name for name in names}
     are_distinct_splits = None not in name_of_split and len(name_of_split) == len(names)
     if not are_distinct_splits or "train" not in name_of_split or len(names) < 2:
         return []

@@ -5,12 +5,12 @@ import os
 
 from lit_loaders._base.notices import Notice
 from lit_loaders._base.splits import SPLITS
-from lit_loaders._base.text import listing
-from lit_loaders.discovery.candidates import MOST_CHOICES
+from lit_loaders._base.text import format_list
+from lit_loaders.discovery.candidates import MAX_CANDIDATES
+from lit_loaders.discovery.layouts.folders import Folder
 from lit_loaders.discovery.layouts.label_files import LabelFile
 from lit_loaders.discovery.layouts.layout import Layout, with_left_out, with_notice
-from lit_loaders.discovery.layouts.survey import Folder
-from lit_loaders.discovery.vocabulary import is_class_name, split_in
+from lit_loaders.discovery.vocabulary import is_class_name, mentioned_split
 from lit_loaders.sources.calls import Part
 from lit_loaders.storage.paths import inside, parent
 
@@ -36,7 +36,7 @@ def match_tables(folder: Folder, tables: dict[str, list[LabelFile]], folder_layo
             split_matches = _best_matches(train, split, candidates)
             if split_matches:
                 matches[split] = split_matches
-        for combination in itertools.islice(itertools.product(*matches.values()), MOST_CHOICES):
+        for combination in itertools.islice(itertools.product(*matches.values()), MAX_CANDIDATES):
             layout = _layout_of(folder, dict(zip(matches, combination, strict=True)))
             calls = [part.call for part in layout.values()]
             layouts[repr(calls)] = layout
@@ -87,7 +87,7 @@ def _features(table: LabelFile) -> list[object]:
 
 
 def _without_split(name: str) -> tuple[str, ...] | str:
-    mention = split_in(name)
+    mention = mentioned_split(name)
     return mention.affix if mention else name
 
 
@@ -122,7 +122,7 @@ def _with_numbering_notices(layout: Layout, tables: dict[str, LabelFile]) -> Lay
         if table.sample is not None and table.has_labels and not table.sample.classes:
             text = (
                 f"{table.name} has numbers for labels. They are taken to count the class folders from 0, in the order "
-                f"{listing(class_folders)}. If they count in another order, pass that as classes=[...]."
+                f"{format_list(class_folders)}. If they count in another order, pass that as classes=[...]."
             )
             layout = with_notice(layout, split, Notice.warning("numbers-count-folders", text))
     return layout

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from lit_loaders._base.errors import DataError, OptionError
+from lit_loaders.discovery.layouts.folders import PARQUET_SUFFIXES, Folder
 from lit_loaders.discovery.layouts.label_files import LabelFile
-from lit_loaders.discovery.layouts.survey import PARQUET_SUFFIXES, Folder
 from lit_loaders.discovery.manifests import table
 from lit_loaders.discovery.manifests.columns import Columns
 from lit_loaders.discovery.manifests.indexing import ManifestRequest
+from lit_loaders.discovery.manifests.table import EmptyTableError
 from lit_loaders.discovery.sources.huggingface import holds_images
 from lit_loaders.discovery.vocabulary import (
     NON_LABEL_FILE_WORDS,
@@ -113,7 +114,7 @@ def _lists_images(folder: Folder, request: ManifestRequest) -> bool:
 def _is_unreadable_label_file(request: ManifestRequest, error: Exception) -> bool:
     """Judges a table that cannot be read by its name. One that needs a missing package always counts."""
     name = os.path.basename(request.manifest).lower()
-    has_contents = "is empty" not in str(error)
+    has_contents = not isinstance(error, EmptyTableError)
     if name.endswith(".json") or not has_contents:
         return False
     return _is_named_like_labels(name) or isinstance(error, ImportError)

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 from lit_loaders._base.notices import Notice
 from lit_loaders._base.splits import SPLITS
-from lit_loaders._base.text import listing
-from lit_loaders.discovery.candidates import ChoiceError
+from lit_loaders._base.text import format_list
+from lit_loaders.discovery.candidates import AmbiguousLayoutError
+from lit_loaders.discovery.layouts.folders import Folder
 from lit_loaders.discovery.layouts.label_files import LabelFile
 from lit_loaders.discovery.layouts.layout import FindLayouts, Layout, PathRole, ambiguity_error, with_guess, with_notice
-from lit_loaders.discovery.layouts.survey import Folder
 from lit_loaders.discovery.layouts.table_matching import has_labels_without_table, match_tables
 from lit_loaders.discovery.layouts.table_search import find_label_files, table_paths
 from lit_loaders.discovery.manifests.folders import folder_splits
 from lit_loaders.discovery.manifests.joins import JoinError
-from lit_loaders.discovery.vocabulary import are_numbered_names, split_in, splits_in
+from lit_loaders.discovery.vocabulary import are_numbered_names, mentioned_split, splits_in
 from lit_loaders.storage.paths import inside, join
 
 _SPLITS_THAT_MAY_LACK_LABELS = ("test", "predict")
@@ -44,14 +44,14 @@ def table_layouts(folder: Folder, role: PathRole, find_folder_layouts: FindLayou
 
     try:
         layouts = find_folder_layouts(folder, role)
-    except ChoiceError:
+    except AmbiguousLayoutError:
         layouts = []  # the tables may settle the ambiguity
     if tables:
         folder_layout = layouts[0] if len(layouts) == 1 else {}
         layouts = _layouts_with_tables(folder, role, tables, folder_layout)
 
     if has_split_lists and len(layouts) == 1 and _is_only_train_folder(layouts[0]):
-        split_lists = listing(name for name in names if splits_in(name))
+        split_lists = format_list(name for name in names if splits_in(name))
         text = (
             f"All images of {folder.path} are training data, since {split_lists} could not be read as lists of files. "
             "If those give the splits, read them into a DataFrame of paths, labels and splits, and pass that."
@@ -79,9 +79,8 @@ def _layouts_with_tables(
     useful: dict[str, list[LabelFile]] = {split: [] for split in SPLITS}
     for split, table in split_tables:
         if folders_hold_all_splits and isinstance(table.error, JoinError):
-            reason = str(table.error).partition("\n")[0]
             advice = "Or take the classes from the folders, and ignore the lists."
-            raise ambiguity_error(folder, f"{reason} {advice}", [folder_layout])
+            raise ambiguity_error(folder, f"{table.error.reason} {advice}", [folder_layout])
         divides_folders = folders_hold_all_splits and table.assigns_splits and table.has_labels
         if divides_folders or _adds_to_folders(table, split, tables, folder_layout):
             useful[split].append(table)
@@ -146,7 +145,7 @@ def _folders_hold_all_splits(folder: Folder, folder_layout: Layout, split_tables
         return False
     subfolder = inside(folder.path, str(folder_layout["train"].call.path))
     if subfolder:
-        return not any(map(split_in, subfolder.split("/")))
+        return not any(map(mentioned_split, subfolder.split("/")))
     splits: set[str] = set()
     for _, table in split_tables:
         if table.assigns_splits and table.has_labels:

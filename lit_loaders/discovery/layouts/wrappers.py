@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from lit_loaders.discovery.layouts.folders import Folder
 from lit_loaders.discovery.layouts.layout import (
     FindLayouts,
     Layout,
@@ -11,7 +12,6 @@ from lit_loaders.discovery.layouts.layout import (
     with_left_out,
 )
 from lit_loaders.discovery.layouts.split_folders import find_split_groups, train_folder
-from lit_loaders.discovery.layouts.survey import Folder
 from lit_loaders.discovery.layouts.table_search import find_label_files
 from lit_loaders.discovery.vocabulary import is_class_name, is_illustration_name, is_split_name, is_storage_name
 

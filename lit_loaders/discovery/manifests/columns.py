@@ -10,10 +10,8 @@ import numpy as np
 from lit_loaders import _compat
 from lit_loaders._base.errors import DataError
 from lit_loaders._base.notices import Notice
-from lit_loaders.discovery.manifests.headers import ambiguous_column_error, key_of, matching_columns, named_column
 from lit_loaders.discovery.manifests.label_columns import Label, LabelColumns
 from lit_loaders.discovery.manifests.label_search import find_class_columns
-from lit_loaders.discovery.manifests.listing import ManifestListing
 from lit_loaders.discovery.manifests.splits import holds_split_names, splits_from_column
 from lit_loaders.discovery.vocabulary import (
     FOLD_COLUMN,
@@ -25,8 +23,10 @@ from lit_loaders.discovery.vocabulary import (
 )
 from lit_loaders.labels.cells import as_text
 from lit_loaders.labels.folds import fold_numbers
-from lit_loaders.labels.limits import MOST_GROUP_CHARACTERS
+from lit_loaders.labels.headers import ambiguous_column_error, key_of, matching_columns, named_column
+from lit_loaders.labels.limits import MAX_GROUP_CHARACTERS
 from lit_loaders.labels.table import Table
+from lit_loaders.sources.manifest_listing import ManifestListing
 
 # The column of paths is recognised by looking up this many cells of each column.
 _ROWS_TO_TRY = 20
@@ -187,9 +187,9 @@ def group_values(cells: Sequence[Any], name: str, place: Callable[[int], str]) -
     if "" in groups:
         raise DataError(f"{place(groups.index(''))} has an empty {name!r}. Fill it in, or pass group=False.")
     longest = max(groups, key=len)
-    if len(longest) > MOST_GROUP_CHARACTERS:
+    if len(longest) > MAX_GROUP_CHARACTERS:
         raise DataError(
             f"{place(groups.index(longest))} has a {name!r} of {len(longest):,} characters; "
-            f"the limit is {MOST_GROUP_CHARACTERS:,}. If that column holds no groups, pass group=False."
+            f"the limit is {MAX_GROUP_CHARACTERS:,}. If that column holds no groups, pass group=False."
         )
     return np.array(groups)

@@ -5,18 +5,18 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from lit_loaders.discovery.manifests.file_lookup import FileLookup
-from lit_loaders.discovery.vocabulary import is_annotation_name, is_mask_name, is_storage_name, split_in
+from lit_loaders.discovery.vocabulary import is_annotation_name, is_mask_name, is_storage_name, mentioned_split
+from lit_loaders.sources.file_lookup import FileLookup
 from lit_loaders.sources.tree import is_clutter, is_image_name, is_sample_name
 from lit_loaders.storage.archives import is_archive_name
 from lit_loaders.storage.paths import inside, is_url, join, parent
 
 # Limits on the search, since each folder costs a listing.
-_MOST_FOLDERS_PER_TIER = 100
-_MOST_FOLDERS_TO_ENTER = 8
-_MOST_ARCHIVES = 8
+_MAX_FOLDERS_PER_TIER = 100
+_MAX_FOLDERS_TO_ENTER = 8
+_MAX_ARCHIVES = 8
 # A folder with no more entries than this may be a mere wrapper around its subfolder.
-_MOST_WRAPPER_ENTRIES = 2
+_MAX_WRAPPER_ENTRIES = 2
 
 _SLASH = re.compile(r"[/\\]")
 _END_OF_FOLDER = re.compile(r"(?<=[^/\\])[/\\]+")
@@ -95,7 +95,7 @@ class FolderSearch:
         if last_folder in root_names and self._lookup.find_in_any(self.roots, rest):
             return True
         # The rest must still distinguish the file from one of the same name in another split or class.
-        if split_in(last_folder):
+        if mentioned_split(last_folder):
             return False
         if _SLASH.search(rest):
             return bool(self._lookup.find_in_any(self.roots, rest))
@@ -144,9 +144,9 @@ class FolderSearch:
         yield nearby
 
         deeper = []
-        for folder in nearby[:_MOST_FOLDERS_TO_ENTER]:
+        for folder in nearby[:_MAX_FOLDERS_TO_ENTER]:
             deeper += self._subfolders(folder)
-        if len(deeper) <= _MOST_FOLDERS_PER_TIER:
+        if len(deeper) <= _MAX_FOLDERS_PER_TIER:
             yield deeper
 
         if self._may_look_beside and _is_annotation_folder(self.roots[0]):
@@ -161,10 +161,10 @@ class FolderSearch:
 
     def _folders_below(self, root: str) -> list[str]:
         """The subfolders of `root`, and the folders that these merely wrap, as in images_001/images."""
-        folders = self._subfolders(root)[:_MOST_FOLDERS_PER_TIER]
+        folders = self._subfolders(root)[:_MAX_FOLDERS_PER_TIER]
         wrapped = []
         for folder in folders:
-            if len(self._lookup.entries(folder)) <= _MOST_WRAPPER_ENTRIES:
+            if len(self._lookup.entries(folder)) <= _MAX_WRAPPER_ENTRIES:
                 wrapped += self._subfolders(folder)
         return folders + wrapped
 
@@ -174,7 +174,7 @@ class FolderSearch:
             names = [name for name, is_folder in entries.items() if is_folder and not is_clutter(name)]
             if not names and folder in self.roots:
                 # Archives stand in for the folders of a download that has not been unpacked.
-                names = [name for name in entries if is_archive_name(name)][:_MOST_ARCHIVES]
+                names = [name for name in entries if is_archive_name(name)][:_MAX_ARCHIVES]
             self._subfolder_cache[folder] = [join(folder, name) for name in sorted(names)]
         return self._subfolder_cache[folder]
 
@@ -182,8 +182,8 @@ class FolderSearch:
         """Whether a folder is named after the manifest, as train/ and train_images/ are after train.csv."""
         root = self.roots[0]
         folder_name = inside(root, folder) or inside(parent(root), folder) or ""
-        manifest_split = split_in(self._manifest_stem)
-        folder_split = split_in(folder_name)
+        manifest_split = mentioned_split(self._manifest_stem)
+        folder_split = mentioned_split(folder_name)
         if manifest_split and folder_split:
             return manifest_split.split == folder_split.split
         first_word = re.split(r"[-_.]", self._manifest_stem.lower())[0]

@@ -2,7 +2,7 @@
 
 import os
 
-from lit_loaders.discovery.vocabulary import is_split_name, is_storage_name, split_in
+from lit_loaders.discovery.vocabulary import is_split_name, is_storage_name, mentioned_split
 from lit_loaders.storage.paths import is_url
 
 
@@ -44,7 +44,7 @@ def folder_splits(paths: list[str], base: str) -> list[str | None]:
 
 def _first_split(folder: str) -> str | None:
     for name in folder.split("/"):
-        split_name = split_in(name)
+        split_name = mentioned_split(name)
         if split_name is not None:
             return split_name.split
     return None

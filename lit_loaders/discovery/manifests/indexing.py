@@ -12,20 +12,20 @@ import numpy as np
 
 from lit_loaders._base.errors import DataError, OptionError
 from lit_loaders._base.splits import SPLITS
-from lit_loaders.discovery.candidates import MOST_CHOICES
+from lit_loaders.discovery.candidates import MAX_CANDIDATES
 from lit_loaders.discovery.manifests.columns import Columns
 from lit_loaders.discovery.manifests.folders import folder_splits
-from lit_loaders.discovery.manifests.headers import matching_columns, named_column
 from lit_loaders.discovery.manifests.joins import JoinError
-from lit_loaders.discovery.manifests.listing import ManifestListing
 from lit_loaders.discovery.manifests.paths import PathFinder
 from lit_loaders.discovery.manifests.splits import SplitList, splits_from_column, splits_from_folders, splits_from_lists
 from lit_loaders.discovery.manifests.table import TableReader
 from lit_loaders.discovery.vocabulary import SPLIT_COLUMN
+from lit_loaders.labels.headers import matching_columns, named_column
 from lit_loaders.labels.table import Table
 from lit_loaders.labels.table_formats import table_from_object
 from lit_loaders.sources.base import Indexable
-from lit_loaders.sources.files import missing
+from lit_loaders.sources.files import missing_path_error
+from lit_loaders.sources.manifest_listing import ManifestListing
 from lit_loaders.storage.files import Storage
 from lit_loaders.storage.paths import common_folder
 from lit_loaders.storage.saved_index import Index
@@ -186,7 +186,7 @@ class ManifestRequest:
 
     def variants(self, storage: Storage, error: OptionError) -> list[Variant]:
         """The readable requests that result from the options of `error`, which this request has raised."""
-        return list(itertools.islice(self._try_options(storage, error), MOST_CHOICES))
+        return list(itertools.islice(self._try_options(storage, error), MAX_CANDIDATES))
 
     def _try_options(self, storage: Storage, error: OptionError) -> Iterator[Variant]:
         """Tries each of an error's options. Where one leads to another OptionError, it tries that one's options too."""
@@ -222,7 +222,7 @@ def read_table(manifest: Manifest, storage: Storage, reader: TableReader) -> Tab
     elif storage.exists(manifest):
         table = reader.read(manifest, storage.read(manifest))
     else:
-        raise missing(manifest, storage)
+        raise missing_path_error(manifest, storage)
     if not table.num_rows or not table.columns:
         raise DataError(f"{table.origin} lists no images.")
     return table

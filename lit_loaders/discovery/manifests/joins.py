@@ -7,7 +7,7 @@ from lit_loaders.storage.files import Storage
 from lit_loaders.storage.paths import join, parent
 
 # With fewer rows, labels could equal the row numbers by chance.
-_FEWEST_IDS = 3
+_MIN_IDS = 3
 
 
 class JoinError(DataError):
@@ -45,7 +45,7 @@ def _find_label_list(folder: str, storage: Storage) -> str | None:
 def check_not_ids(table: Table, name: str) -> None:
     """Raises a JoinError if this column comes first, and only counts the rows."""
     first_column, *_ = table.columns
-    if name != first_column or table.num_rows < _FEWEST_IDS:
+    if name != first_column or table.num_rows < _MIN_IDS:
         return
     if table.columns[name] == list(map(str, table.row_numbers)):
         raise JoinError(

@@ -4,18 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from lit_loaders._base.errors import DataError
-from lit_loaders._base.text import listing
+from lit_loaders._base.text import format_list
 from lit_loaders.discovery.manifests.delimiters import split_last_column
 from lit_loaders.discovery.manifests.folders import class_folders
-from lit_loaders.discovery.manifests.headers import matching_columns, named_column
 from lit_loaders.discovery.manifests.label_search import find_label_columns, split_if_fields
-from lit_loaders.discovery.manifests.listing import ManifestListing
 from lit_loaders.discovery.manifests.separators import guess_separator
 from lit_loaders.discovery.vocabulary import LABEL_COLUMN
-from lit_loaders.labels.cells import Labels, read_labels, replaced
+from lit_loaders.labels.cells import replaced
+from lit_loaders.labels.column import Labels, read_labels
+from lit_loaders.labels.headers import matching_columns, named_column
 from lit_loaders.labels.multi_column import read_heads, read_matrix
 from lit_loaders.labels.table import Table
 from lit_loaders.labels.targets import TargetKind
+from lit_loaders.sources.manifest_listing import ManifestListing
 
 # The `label` argument of ManifestSource.
 Label = str | Sequence[str | int] | bool | int | None
@@ -90,7 +91,7 @@ class LabelColumns:
 
     def _read_columns(self, names: list[str], result: ManifestListing) -> None:
         noun = "columns" if len(names) > 1 else "column"
-        labels_from = f"the {noun} {listing(names)} of {self.table.origin}"
+        labels_from = f"the {noun} {format_list(names)} of {self.table.origin}"
         result.label_columns = names
 
         columns = {name: self.table.columns[name] for name in names}

@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lit_loaders._base.errors import OptionError
-from lit_loaders._base.text import listing
+from lit_loaders._base.text import format_list
 from lit_loaders.discovery.manifests.delimiters import split_last_column
-from lit_loaders.discovery.manifests.headers import ambiguous_column_error, key_of, matching_columns
 from lit_loaders.discovery.manifests.joins import check_not_ids
 from lit_loaders.discovery.vocabulary import (
     FOLD_COLUMN,
@@ -17,16 +16,18 @@ from lit_loaders.discovery.vocabulary import (
     PATH_COLUMN,
     ROW_NUMBER_COLUMN,
     SPLIT_COLUMN,
-    split_in,
+    mentioned_split,
     words_of,
 )
-from lit_loaders.labels.cells import are_flags, as_number, as_text
+from lit_loaders.labels.cells import as_number, as_text
+from lit_loaders.labels.column import are_flags
+from lit_loaders.labels.headers import ambiguous_column_error, key_of, matching_columns
 from lit_loaders.labels.table import Table
 
 # A smaller table of zeros and ones is too little evidence that each column is a class.
-_FEWEST_CLASS_ROWS = 3
-_FEWEST_CLASS_COLUMNS = 3
-_FEWEST_COLUMNS_IN_CLASS_FILE = 2
+_MIN_CLASS_ROWS = 3
+_MIN_CLASS_COLUMNS = 3
+_MIN_COLUMNS_IN_CLASS_FILE = 2
 
 
 class FoundColumns(NamedTuple):
@@ -54,8 +55,8 @@ def find_class_columns(table: Table, path_column: str) -> list[str] | None:
     """All columns but the paths, if each holds only 0 and 1. Such a class may well be named y, video or fold."""
     names = [name for name in table.columns if name != path_column]
     is_class_file = "classes" in words_of(os.path.basename(table.origin))
-    fewest_columns = _FEWEST_COLUMNS_IN_CLASS_FILE if is_class_file else _FEWEST_CLASS_COLUMNS
-    if not table.has_header or len(names) < fewest_columns or table.num_rows < _FEWEST_CLASS_ROWS:
+    fewest_columns = _MIN_COLUMNS_IN_CLASS_FILE if is_class_file else _MIN_CLASS_COLUMNS
+    if not table.has_header or len(names) < fewest_columns or table.num_rows < _MIN_CLASS_ROWS:
         return None
     for name in names:
         if not all(as_text(cell) in ("0", "1") for cell in table.columns[name]):
@@ -109,7 +110,7 @@ def find_label_columns(table: Table, candidates: list[str]) -> FoundColumns:
         if not table.has_header and len(word_columns) == 1:
             names = word_columns
         elif _is_test_table(table):
-            return FoundColumns([], [f"none of the columns {listing(names)} is a label. Else pass label=NAME"])
+            return FoundColumns([], [f"none of the columns {format_list(names)} is a label. Else pass label=NAME"])
         else:
             raise _ambiguous_label_error(table, contents)
 
@@ -117,7 +118,7 @@ def find_label_columns(table: Table, candidates: list[str]) -> FoundColumns:
         check_not_ids(table, names[0])
     guesses = []
     if names and (table.has_header or len(table.columns) > 2):
-        guesses.append(f"no column is named as a label, so {listing(names)} is taken for it")
+        guesses.append(f"no column is named as a label, so {format_list(names)} is taken for it")
     return FoundColumns(names, guesses)
 
 
@@ -140,7 +141,7 @@ def _summarise(table: Table, name: str) -> _Contents:
 def _is_test_table(table: Table) -> bool:
     """Whether the file is named just like test.csv or predict.csv, which often have no labels."""
     stem = os.path.basename(table.origin).rpartition(".")[0]
-    split_name = split_in(stem)
+    split_name = mentioned_split(stem)
     return split_name is not None and split_name.split in ("test", "predict") and not split_name.affix
 
 

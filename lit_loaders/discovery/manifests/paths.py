@@ -6,13 +6,13 @@ from difflib import SequenceMatcher
 
 from lit_loaders._base.errors import DataError, MissingFileError, OptionError
 from lit_loaders._base.notices import Notice
-from lit_loaders._base.text import listing
-from lit_loaders.discovery.manifests.file_lookup import FileLookup
+from lit_loaders._base.text import format_list
 from lit_loaders.discovery.manifests.folder_search import FolderSearch, is_mask_folder
+from lit_loaders.sources.file_lookup import FileLookup
 from lit_loaders.storage.files import Storage
 from lit_loaders.storage.saved_index import Index
 
-_MOST_FOLDERS_SHOWN = 2
+_MAX_FOLDERS_SHOWN = 2
 
 
 class PathFinder:
@@ -103,7 +103,7 @@ class PathFinder:
         files = self._lookup.find_in_any(bases, cell)
         if files:
             message = (
-                f"{where} names {cell!r}, which could be any of {listing(files)}. "
+                f"{where} names {cell!r}, which could be any of {format_list(files)}. "
                 "Give the full name, or choose with images=FOLDER."
             )
             rivals = self._lookup.folders_with(bases, cell)
@@ -111,7 +111,7 @@ class PathFinder:
                 return OptionError(message)
             return OptionError(message, [{"images": self._with_other_parts(base, bases, cells)} for base in rivals])
 
-        searched = bases if len(bases) <= _MOST_FOLDERS_SHOWN else self._search.roots
+        searched = bases if len(bases) <= _MAX_FOLDERS_SHOWN else self._search.roots
         message = (
             f"{where} names {cell!r}, which is not in {' or '.join(searched)}. "
             "If the images lie elsewhere, pass ManifestSource(..., images=FOLDER)."

@@ -8,11 +8,11 @@ import numpy as np
 
 from lit_loaders._base.errors import DataError, OptionError
 from lit_loaders._base.splits import SPLITS
-from lit_loaders.discovery.manifests.headers import key_of
-from lit_loaders.discovery.manifests.listing import ManifestListing
-from lit_loaders.discovery.vocabulary import split_named, split_of_table
+from lit_loaders.discovery.vocabulary import exact_split, split_of_table
 from lit_loaders.labels.cells import as_number, as_text
+from lit_loaders.labels.headers import key_of
 from lit_loaders.labels.table import Table
+from lit_loaders.sources.manifest_listing import ManifestListing
 from lit_loaders.storage.paths import join
 
 # The meaning of 0 and 1 in a column such as is_valid, by the start of the column's key.
@@ -40,9 +40,9 @@ class SplitList(NamedTuple):
 def holds_split_names(table: Table, column: str) -> bool:
     """Whether every cell of a column names a split, and there are several splits."""
     cells = table.columns[column]
-    if split_named(as_text(cells[0])) is None:  # this spares most columns a full pass
+    if exact_split(as_text(cells[0])) is None:  # this spares most columns a full pass
         return False
-    splits = {split_named(text) for text in set(map(as_text, cells))}
+    splits = {exact_split(text) for text in set(map(as_text, cells))}
     return None not in splits and len(splits) > 1
 
 
@@ -55,7 +55,7 @@ def splits_from_column(table: Table, column: str) -> RowSplits:
     flag_meanings = _flag_meanings(column)
     codes = {}
     for text in dict.fromkeys(texts):
-        split = flag_meanings.get(as_number(text)) or split_named(text)
+        split = flag_meanings.get(as_number(text)) or exact_split(text)
         if split is None:
             raise OptionError(
                 f"{table.place(texts.index(text))} has the split {text!r} in the column {column!r}. "

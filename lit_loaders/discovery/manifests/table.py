@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from lit_loaders._base.errors import DataError, OptionError
 from lit_loaders._base.notices import Notice
-from lit_loaders._base.text import listing, suggestion
+from lit_loaders._base.text import format_list, suggestion
 from lit_loaders.discovery.manifests.delimiters import IMAGE_SUFFIX, detect_delimiter, spaced_rows
 from lit_loaders.labels.cells import as_number
 from lit_loaders.labels.decoding import decode_table
@@ -77,7 +77,7 @@ class TableReader:
         if len(names) > 1:
             with_images = [name for name in names if self._first_row_with_file(sheets[name][:_TOP_ROWS]) is not None]
             if len(with_images) > 1:
-                message = f"{path} lists images in the sheets {listing(with_images)}. Choose one with sheet=NAME."
+                message = f"{path} lists images in the sheets {format_list(with_images)}. Choose one with sheet=NAME."
                 raise OptionError(message, [{"sheet": name} for name in with_images])
             names = with_images or names
         return sheets[names[0]]

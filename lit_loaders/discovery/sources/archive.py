@@ -6,7 +6,7 @@ from typing import Any
 
 from lit_loaders.discovery.sources.archive_folders import label_by_folder
 from lit_loaders.discovery.sources.webdataset import ShardScanner
-from lit_loaders.labels.cells import read_labels
+from lit_loaders.labels.column import read_labels
 from lit_loaders.sources.archive import ArchivedImage, ArchiveListing, ArchiveReader
 from lit_loaders.sources.files import Paths
 from lit_loaders.sources.tree import FileTree, is_image_name

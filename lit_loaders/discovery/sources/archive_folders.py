@@ -6,8 +6,8 @@ import numpy as np
 
 from lit_loaders._base.notices import Notice
 from lit_loaders._base.splits import SPLITS
-from lit_loaders._base.text import composed, listing
-from lit_loaders.discovery.vocabulary import split_folders, split_named
+from lit_loaders._base.text import composed, format_list
+from lit_loaders.discovery.vocabulary import exact_split, split_folders
 from lit_loaders.labels.targets import Targets
 from lit_loaders.sources.archive import ArchivedImage, ArchiveListing
 from lit_loaders.sources.tree import FROM_CLASS_FOLDERS, index_class_folders
@@ -27,7 +27,7 @@ def label_by_folder(origin: str, images: list[ArchivedImage], archive_listing: A
         is_in_split = [_folder_at(path, top_depth) in split_codes for path in paths]
         strays = [image.name for image, is_inside in zip(images, is_in_split, strict=True) if not is_inside]
         if strays:
-            text = f"{origin}: some images lie beside the split folders, and are not in those: {listing(strays)}."
+            text = f"{origin}: some images lie beside the split folders, and are not in those: {format_list(strays)}."
             archive_listing.notices.append(Notice.warning("images-beside-splits", text))
             images = list(itertools.compress(images, is_in_split))
             paths = list(itertools.compress(paths, is_in_split))
@@ -52,7 +52,7 @@ def _count_wrapper_folders(paths: list[_Components]) -> int:
     """
     depth = 0
     folders = _folders_at(paths, depth)
-    while len(folders) == 1 and not any(map(split_named, folders)):
+    while len(folders) == 1 and not any(map(exact_split, folders)):
         folders = _folders_at(paths, depth + 1)
         if not folders:
             break

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_loaders._base.errors import DataError
-from lit_loaders._base.text import listing
+from lit_loaders._base.text import format_list
 from lit_loaders.discovery.vocabulary import DATASET_LABEL_COLUMNS
 from lit_loaders.sources.arrow import ArrowReader
 from lit_loaders.sources.arrow_columns import SampleColumns, TableSchema, check_columns, class_names
@@ -112,5 +112,5 @@ def _label_columns(schema: TableSchema) -> list[str]:
 def _unclear_column_error(schema: TableSchema, argument: str, candidates: list[str]) -> DataError:
     return DataError(
         f"{schema.origin}: cannot tell which column is the {argument}. "
-        f"Choose from {listing(candidates, _MAX_COLUMNS_SHOWN)} with the source's {argument}=NAME."
+        f"Choose from {format_list(candidates, _MAX_COLUMNS_SHOWN)} with the source's {argument}=NAME."
     )

@@ -7,14 +7,15 @@ from typing import Any
 
 from lit_loaders._base.checks import regular_expression
 from lit_loaders._base.errors import DataError, UsageError
-from lit_loaders._base.text import listing
+from lit_loaders._base.text import format_list
 from lit_loaders.discovery.manifests.columns import Columns
 from lit_loaders.discovery.manifests.indexing import Manifest, read_table
-from lit_loaders.discovery.manifests.listing import ManifestListing
 from lit_loaders.discovery.manifests.table import TableReader
-from lit_loaders.labels.cells import as_text, read_labels
+from lit_loaders.labels.cells import as_text
+from lit_loaders.labels.column import read_labels
 from lit_loaders.sources.listing import Listing
 from lit_loaders.sources.lmdb_records import LmdbReader, match_keys
+from lit_loaders.sources.manifest_listing import ManifestListing
 from lit_loaders.storage.files import Storage
 from lit_loaders.storage.paths import as_location
 from lit_loaders.storage.saved_index import saved_index
@@ -113,7 +114,7 @@ class LmdbSource(LmdbReader):
     def _select_by_pattern(self, pattern: str, keys: list[bytes], key_listing: Listing) -> list[bytes]:
         matches = match_keys(keys, pattern)
         if matches.unmatched:
-            examples = listing(matches.unmatched)
+            examples = format_list(matches.unmatched)
             key_listing.left_out = f"{len(matches.unmatched)} key(s) that miss the pattern: {examples}"
         self._set_labels(key_listing, matches.keys, matches.labels, as_names=self._as_names)
         return matches.keys

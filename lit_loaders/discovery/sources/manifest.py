@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lit_loaders._base.errors import DataChangedError, OptionError
-from lit_loaders.discovery.candidates import ChoiceError
+from lit_loaders.discovery.candidates import AmbiguousLayoutError
 from lit_loaders.discovery.manifests.columns import Columns
-from lit_loaders.discovery.manifests.headers import named_column
 from lit_loaders.discovery.manifests.indexing import Manifest, ManifestRequest
-from lit_loaders.discovery.manifests.listing import ManifestListing
 from lit_loaders.labels.cells import as_text
+from lit_loaders.labels.headers import named_column
 from lit_loaders.sources.calls import SourceCall
 from lit_loaders.sources.files import FileSource, Paths
+from lit_loaders.sources.manifest_listing import ManifestListing
 from lit_loaders.storage.archives import ArchiveStorage
 from lit_loaders.storage.paths import as_location, is_url
 from lit_loaders.storage.saved_index import Index, saved_index
@@ -122,13 +122,13 @@ def _list_samples(request: ManifestRequest, storage: ArchiveStorage) -> Manifest
         raise _choice_error(request, error, storage) from None
 
 
-def _choice_error(request: ManifestRequest, error: OptionError, storage: ArchiveStorage) -> ChoiceError:
+def _choice_error(request: ManifestRequest, error: OptionError, storage: ArchiveStorage) -> AmbiguousLayoutError:
     """The error for an ambiguous manifest, with each call of ManifestSource that would read it."""
     path = request.manifest if isinstance(request.manifest, str) else None
-    choices = []
+    candidates = []
     for variant in request.variants(storage, error):
-        choices.append({"train": SourceCall("ManifestSource", path, variant.request.options)})
-    return ChoiceError(str(error), choices, bool(storage.options))
+        candidates.append({"train": SourceCall("ManifestSource", path, variant.request.options)})
+    return AmbiguousLayoutError(str(error), candidates, bool(storage.options))
 
 
 def _variant(folders: list[str], columns: Columns) -> list[object] | None:

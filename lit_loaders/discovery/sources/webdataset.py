@@ -4,7 +4,7 @@ import json
 from typing import IO, Any, NamedTuple
 
 from lit_loaders._base.errors import DataError
-from lit_loaders._base.text import listing
+from lit_loaders._base.text import format_list
 from lit_loaders.discovery.vocabulary import LABEL_FIELDS, LABEL_SUFFIXES
 from lit_loaders.sources.archive import NamedMember, read_member
 from lit_loaders.sources.tree import is_image_name, is_sample_name
@@ -67,7 +67,7 @@ class ShardScanner:
             suffixes = [suffix for suffix in suffixes if suffix == self._image.lower()]
         if len(suffixes) != 1:
             raise DataError(
-                f"{self._path}/{group.key} has the files {listing(group.files)}, where one image was expected. "
+                f"{self._path}/{group.key} has the files {format_list(group.files)}, where one image was expected. "
                 "If there are several, choose with ArchiveSource(..., image=EXTENSION)."
             )
         return group.files[suffixes[0]]

@@ -21,9 +21,10 @@ from lit_loaders.loading.worker.user_code import UserCode
 from lit_loaders.pool import transport
 from lit_loaders.pool.failures import Failure
 from lit_loaders.pool.messages import NO_ROW, Task
-from lit_loaders.sources.reading import Reader
-from lit_loaders.sources.samples import ConcatSource, SourceSubset
-from lit_loaders.transforms.pipeline import Pipeline, recipes_of, unapplied_settings
+from lit_loaders.sources.reading import SampleReader
+from lit_loaders.sources.samples import ConcatSource
+from lit_loaders.sources.subset import SourceSubset
+from lit_loaders.transforms.pipeline import Pipeline, recipes_of, unapplied_settings_notice
 from lit_loaders.transforms.recipes.recognise import Recipe
 from lit_loaders.transforms.resize import whole_pixels
 from lit_loaders.transforms.steps import run_steps
@@ -55,12 +56,12 @@ class BatchJob:
         other_callables: Sequence[Any] = (),
     ) -> None:
         parts = samples.parts
-        dataset_steps = [step for part in parts for step in part.own_steps]
+        dataset_steps = [step for part in parts for step in part.dataset_callables]
         self.samples = samples
         self.pipeline = pipeline
         self.user_code = UserCode(samples, [*pipeline.steps, *dataset_steps, *other_callables], worker_init_fn)
         self.takes_hints = any(part.reader_traits.takes_hints for part in parts)
-        self._reader = Reader(samples)
+        self._reader = SampleReader(samples)
         self._reads_many = any(part.read_many for part in parts)
         runs_dataset_transforms = bool(dataset_steps) or any(part.runs_own_transform for part in parts)
         self._gets_only_pairs = all(part.reader_traits.returns_pairs for part in parts) and not runs_dataset_transforms
@@ -75,7 +76,7 @@ class BatchJob:
         """The recipes of the Datasets' transforms and of the pipeline."""
         recipes = []
         for part in self.samples.parts:
-            for transform in part.own_transforms:
+            for transform in part.dataset_transforms:
                 if transform is not None:
                     recipes += recipes_of(transform)
         return recipes + self.pipeline.recipes
@@ -138,7 +139,7 @@ class BatchJob:
         """
         if self.user_code.present or worker_init_fn:
             return None
-        if any(crop.is_users for crop in self.pipeline.crops):
+        if any(crop.is_user_defined for crop in self.pipeline.crops):
             return None
         if any(part.reader_traits.in_memory for part in self.samples.parts):
             return None
@@ -274,7 +275,7 @@ class BatchJob:
             transform = functools.partial(self._transform_image, task, row)
             item, had_image = map_images(item, transform, self.pipeline.decode.channels)
         if not had_image:
-            notice = unapplied_settings(self.pipeline, self.collates)
+            notice = unapplied_settings_notice(self.pipeline, self.collates)
             if notice is not None:
                 task.result.notices.setdefault(notice, task.spec.indices[row])
         return item

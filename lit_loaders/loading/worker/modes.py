@@ -20,7 +20,7 @@ from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.transforms.pipeline import Pipeline
 from lit_loaders.transforms.resize import ResampleQueue
 
-_MOST_QUEUED_BYTES = 8 << 20
+_MAX_QUEUED_BYTES = 8 << 20
 
 
 @dataclass
@@ -68,7 +68,7 @@ class CropJob(BatchJob):
         task.queued[row] = lazy
         # A user's Source may write its next sample into the same memory.
         may_be_overwritten = self.user_code.present and not isinstance(image, bytes)
-        task.must_run_queue = may_be_overwritten or task.is_retry or task.queue.bytes_held > _MOST_QUEUED_BYTES
+        task.must_run_queue = may_be_overwritten or task.is_retry or task.queue.bytes_held > _MAX_QUEUED_BYTES
 
     def _end_row(self, task: RowTask) -> None:
         if isinstance(task, _CropTask) and task.must_run_queue:
@@ -77,7 +77,7 @@ class CropJob(BatchJob):
     @functools.cached_property
     def _has_built_in_crop(self) -> bool:
         """False for a user's subclass of a crop, whose `render` may do more than its `resampling`."""
-        return self.pipeline.crop is not None and not self.pipeline.crop.is_users
+        return self.pipeline.crop is not None and not self.pipeline.crop.is_user_defined
 
     def _run_queue(self, task: _CropTask) -> None:
         errors = task.queue.run()
@@ -216,4 +216,4 @@ def _fits_array_job(samples: ConcatSource, pipeline: Pipeline) -> bool:
     if crop is None:
         return True
     sizes = pipeline.views[0].sizes.values()
-    return not crop.is_users and all(crop.renders_batches((height, width), size) for size in sizes)
+    return not crop.is_user_defined and all(crop.renders_batches((height, width), size) for size in sizes)

@@ -10,8 +10,8 @@ import torch
 from torch.utils.data._utils import collate as torch_collate
 from torch.utils.data._utils import worker as torch_worker
 
-from lit_loaders._base.seeding import derive, seed_globals
-from lit_loaders.sources.datasets import with_own_generator, with_set_epoch
+from lit_loaders._base.seeding import derive_seed, seed_globals
+from lit_loaders.sources.datasets import find_seedable_transforms, with_set_epoch
 from lit_loaders.sources.samples import ConcatSource
 
 
@@ -40,7 +40,7 @@ class UserCode:
         if self._info is None or self._info.num_workers != workers:
             parts = self._samples.parts
             dataset: Any = parts[0].source if len(parts) == 1 else self._samples
-            worker_seed = derive(seed, "worker", worker) >> 1  # torch's has 63 bits
+            worker_seed = derive_seed(seed, "worker", worker) >> 1  # torch's has 63 bits
             self._info = torch_worker.WorkerInfo(id=worker, num_workers=workers, seed=worker_seed, dataset=dataset)
         # torch has no public way to set what get_worker_info returns.
         torch_worker._worker_info = self._info
@@ -71,13 +71,13 @@ class UserCode:
         numpy_generator, python_generator = self._own_generators
         state = numpy_generator.bit_generator.state
         numpy_generator.bit_generator.state = {**state, "state": {"state": seed, "inc": 1}, "has_uint32": 0}
-        python_generator.seed(derive(seed, "own generators"))
+        python_generator.seed(derive_seed(seed, "own generators"))
         for number, transform in enumerate(self._with_own_generator):
             # Albumentations' set_random_seed gives all steps of a Compose one seed, so they are applied all or none.
             if hasattr(transform, "set_random_state"):
                 transform.set_random_state(numpy_generator, python_generator)
             else:
-                transform.set_random_seed(derive(seed, number) >> 33)
+                transform.set_random_seed(derive_seed(seed, number) >> 33)
 
     @cached_property
     def _own_generators(self) -> tuple[np.random.Generator, random.Random]:
@@ -93,5 +93,5 @@ class UserCode:
         seen: set[int] = set()
         transforms: list[Any] = []
         for holder in [*self._callables, *readers]:
-            transforms += with_own_generator(holder, seen=seen)
+            transforms += find_seedable_transforms(holder, seen=seen)
         return transforms

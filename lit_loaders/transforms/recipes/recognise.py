@@ -1,17 +1,16 @@
 """Takes a transform apart into a Recipe: its fused crop, its other steps, its output size and its normalisation."""
 
-import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torchvision import transforms
 
 from lit_loaders import _compat
 from lit_loaders.transforms.base import Crop, Size
 from lit_loaders.transforms.crops import EvalCrop, ResizeRandomCrop
 from lit_loaders.transforms.normalization import Normalization
-from lit_loaders.transforms.recipes.adapters import ADAPTERS, RecipeStep, library_of, read_steps
+from lit_loaders.transforms.recipes.adapters import RecipeStep, read_steps
+from lit_loaders.transforms.recipes.flatten import flatten
 from lit_loaders.transforms.recipes.fusing import fuse_leading_crop
 from lit_loaders.transforms.recipes.meaning import (
     COLOUR_KINDS,
@@ -66,7 +65,7 @@ class Recipe:
     has_contiguous_floats: bool
 
     @property
-    def is_seen(self) -> bool:
+    def is_output_known(self) -> bool:
         """Whether the output size is known, and also the normalisation if a recognised step makes floats."""
         is_size_known = self.size is not None or self.keeps_crop_size
         is_normalization_known = self.normalization is not None or not self.makes_floats
@@ -156,51 +155,3 @@ def _fixed_crop(crop: Crop | None, sizing_steps: list[RecipeStep]) -> Any:
     if sizing_steps and never_resizes:
         return transforms.CenterCrop(sizing_steps[-1].meaning.size)
     return None
-
-
-def flatten(transform: Any) -> list[Any]:
-    """Returns the steps of a transform as one list, taken out of any lists, Composes and crops' `then`."""
-    if transform is None:
-        return []
-    if isinstance(transform, Crop):
-        bare_crop = dataclasses.replace(transform, then=None)
-        return [bare_crop, *flatten(transform.later_steps)]
-    members = _members(transform)
-    if members is None:
-        return [transform]
-    steps = []
-    for member in members:
-        steps.extend(flatten(member))
-    return steps
-
-
-def _members(transform: Any) -> list[Any] | None:
-    """The steps in a list, a Compose or an object that only calls another transform. None for a single step."""
-    if isinstance(transform, list | tuple) or type(transform) is torch.nn.Sequential:
-        return list(transform)
-    adapter = ADAPTERS.get(library_of(transform))
-    if adapter is not None:
-        members: list[Any] | None = adapter.members(transform)
-        return members
-    attribute = _delegate_name_from_bytecode(transform)
-    if attribute is None:
-        return None
-    delegate = getattr(transform, attribute)
-    if library_of(delegate) in ("torchvision", "torch", "lit_loaders"):
-        return [delegate]
-    return None
-
-
-def _delegate_name_from_bytecode(transform: Any) -> str | None:
-    """Returns NAME if the whole body of a transform's `forward` or `__call__` is `return self.NAME(image)`."""
-
-    # Bytecode holds no names, so this matches a method with any names for the attribute and the argument.
-    def template(self: Any, image: Any) -> Any:
-        return self.transform(image)
-
-    method_name = "forward" if isinstance(transform, torch.nn.Module) else "__call__"
-    method = getattr(type(transform), method_name, None)
-    code = getattr(method, "__code__", None)
-    if code is None or code.co_code != template.__code__.co_code:
-        return None
-    return str(code.co_names[0])

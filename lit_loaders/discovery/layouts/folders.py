@@ -7,8 +7,8 @@ from functools import cached_property
 
 from lit_loaders._base.text import composed
 from lit_loaders.discovery.manifests import table
-from lit_loaders.discovery.vocabulary import split_in
-from lit_loaders.sources.tree import ARRAY_SUFFIXES, image_test, is_clutter, is_image_name, suffix_of
+from lit_loaders.discovery.vocabulary import mentioned_split
+from lit_loaders.sources.tree import ARRAY_SUFFIXES, image_name_filter, is_clutter, is_image_name, suffix_of
 from lit_loaders.storage.archives import ArchiveStorage, is_archive_name
 from lit_loaders.storage.files import Entries
 from lit_loaders.storage.paths import join
@@ -43,7 +43,7 @@ class Scanner:
         self.storage = storage
         self.index = index
         self.suffixes = suffixes
-        self.is_image = image_test(suffixes)
+        self.is_image = image_name_filter(suffixes)
 
     def entries(self, path: str) -> Entries:
         self.index.watch(path)
@@ -132,7 +132,7 @@ class Folder:
     @cached_property
     def archives(self) -> list["Folder"]:
         """The shards as folders, if each is a zip or tar file that holds a whole split, or all of the data."""
-        splits = {mention.split for mention in map(split_in, self.shards) if mention}
+        splits = {mention.split for mention in map(mentioned_split, self.shards) if mention}
         are_whole = len(self.shards) == 1 or len(splits) == len(self.shards)
         if not are_whole or not all(map(is_archive_name, self.shards)):
             return []

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 
 from lit_loaders._base.errors import DataError, OptionError
-from lit_loaders._base.text import listing, suggestion
+from lit_loaders._base.text import format_list, suggestion
 from lit_loaders.labels.table import Table
 
-_MOST_NAMES_SHOWN = 30
+_MAX_NAMES_SHOWN = 30
 
 
 def key_of(name: str) -> str:
@@ -39,7 +39,7 @@ def named_column(table: Table, wanted: str | int) -> str:
 
 def ambiguous_column_error(table: Table, role: str, candidates: Sequence[str]) -> OptionError:
     """The error that asks the user to choose a column. `role` is an argument of ManifestSource, such as "label"."""
-    shown = listing(candidates or table.columns, _MOST_NAMES_SHOWN)
+    shown = format_list(candidates or table.columns, _MAX_NAMES_SHOWN)
     return OptionError(
         f"{table.origin}: cannot tell which column is the {role}. Choose from {shown} with {role}=NAME.",
         [{role: name} for name in candidates],

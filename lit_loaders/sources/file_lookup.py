@@ -26,9 +26,11 @@ class _Folder(NamedTuple):
         entries = self.entries
         if entries.get(name) is is_folder:
             return [name]
-        if not entries.by_loose_name:
+        if not entries.by_normalized_name:
             _fill_loose_names(entries)
-        matches = [entry for entry in entries.by_loose_name.get(name.casefold(), []) if entries[entry] is is_folder]
+        matches = [
+            entry for entry in entries.by_normalized_name.get(name.casefold(), []) if entries[entry] is is_folder
+        ]
         if len(matches) > 1:
             matches = [entry for entry in matches if is_image_name(entry)] or matches
         with_same_case = [entry for entry in matches if composed(entry).startswith(name)]
@@ -37,13 +39,13 @@ class _Folder(NamedTuple):
 
 def _fill_loose_names(entries: Entries) -> None:
     """Indexes the entries by their names in lower case, and each sample also by that name without its extension."""
-    by_loose_name = entries.by_loose_name
+    by_normalized_name = entries.by_normalized_name
     for name, is_folder in entries.items():
         key = composed(name).casefold()
-        by_loose_name.setdefault(key, []).append(name)
+        by_normalized_name.setdefault(key, []).append(name)
         if not is_folder and is_sample_name(name):
             stem = key.rpartition(".")[0]
-            by_loose_name.setdefault(stem, []).append(name)
+            by_normalized_name.setdefault(stem, []).append(name)
 
 
 class FileLookup:

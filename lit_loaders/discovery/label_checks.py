@@ -5,10 +5,17 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from lit_loaders._base.notices import Level, Notice
-from lit_loaders._base.text import listing
-from lit_loaders.discovery.vocabulary import NON_CLASS_FOLDERS, is_class_name, is_split_name, is_storage_name, split_in
+from lit_loaders._base.text import format_list
+from lit_loaders.discovery.vocabulary import (
+    NON_CLASS_FOLDERS,
+    is_class_name,
+    is_split_name,
+    is_storage_name,
+    mentioned_split,
+)
 from lit_loaders.labels.targets import UNLABELLED, TargetKind
-from lit_loaders.sources.samples import ConcatSource, SourceSubset
+from lit_loaders.sources.samples import ConcatSource
+from lit_loaders.sources.subset import SourceSubset
 
 _MIN_SAMPLES_TO_JUDGE = 8
 _PATHS_TO_SAMPLE = 100
@@ -59,17 +66,17 @@ def _folders_are_no_classes(part: SourceSubset, names: list[str]) -> Notice | No
     if not suspects:
         return None
     text = (
-        f"The classes {listing(suspects)} of {part.origin} look like splits or storage folders. Pass the folder that "
-        f"holds the class folders, or the label file. {_HOW_TO_CONFIRM}"
+        f"The classes {format_list(suspects)} of {part.origin} look like splits or storage folders. "
+        f"Pass the folder that holds the class folders, or the label file. {_HOW_TO_CONFIRM}"
     )
     return Notice("folders-are-no-classes", level, text)
 
 
 def _are_all_splits_or_storage(names: list[str]) -> bool:
     """True for part_1 and part_2, or for train_cat and test_cat."""
-    if any(is_class_name(name) and not split_in(name) for name in names):
+    if any(is_class_name(name) and not mentioned_split(name) for name in names):
         return False
-    splits = {mention.split for mention in map(split_in, names) if mention}
+    splits = {mention.split for mention in map(mentioned_split, names) if mention}
     return len(splits) > 1 or any(is_storage_name(name) or is_split_name(name) for name in names)
 
 
@@ -85,8 +92,8 @@ def _class_per_sample(part: SourceSubset, used: list[str], num_samples: int) -> 
     are_ids = len(used) == num_samples and not part.traits.labels_are_folders and not part.traits.has_fixed_classes
     level = Level.FAULT if are_ids else Level.WARNING
     text = (
-        f"{part.origin} has {len(used):,} classes for {num_samples:,} samples, so the labels {listing(used, 3)} may "
-        f"be the ids of samples. {_HOW_TO_CONFIRM}"
+        f"{part.origin} has {len(used):,} classes for {num_samples:,} samples, so the labels "
+        f"{format_list(used, 3)} may be the ids of samples. {_HOW_TO_CONFIRM}"
     )
     return Notice("class-per-sample", level, text)
 
@@ -109,7 +116,7 @@ def _nested_class_folders(part: SourceSubset, names: list[str]) -> Notice | None
         return None
     return Notice.warning(
         "nested-class-folders",
-        f"The classes of {part.origin} are its top folders, {listing(names)}, though its images lie deeper, as in "
+        f"The classes of {part.origin} are its top folders, {format_list(names)}, though its images lie deeper, as in "
         f"{nested_paths[0]}. If the deeper folders are the classes, pass the top folders as a list. {_HOW_TO_CONFIRM}",
     )
 
@@ -196,14 +203,14 @@ def hold_out_notices(train: ConcatSource, valid: ConcatSource, classes: list[str
     if only_in_train:
         yield Notice.warning(
             "class-missing-from-hold-out",
-            f"The class(es) {listing(only_in_train)} have no sample in the hold-out, so validation says nothing about "
-            "them. Raise valid_fraction, or pass valid=...",
+            f"The class(es) {format_list(only_in_train)} have no sample in the hold-out, so validation says "
+            "nothing about them. Raise valid_fraction, or pass valid=...",
         )
     only_in_valid = _class_names(set(used_in_valid) - set(used_in_train), classes)
     if only_in_valid:
         yield Notice.warning(
             "class-missing-from-hold-out",
-            f"The class(es) {listing(only_in_valid)} have no sample left in training after the hold-out. "
+            f"The class(es) {format_list(only_in_valid)} have no sample left in training after the hold-out. "
             "Choose other folds or groups.",
         )
 
