@@ -29,7 +29,7 @@ lint: .venv/installed-dev
 	$(BIN)/clang-format --dry-run --Werror $(KERNEL) tests/kernel/*.c
 
 soak: kernel
-	LIT_LOADERS_SOAK=1 $(BIN)/python -m pytest -s tests/pool/test_soak.py tests/cli/test_endings.py
+	LIT_LOADERS_SOAK=1 $(BIN)/python -m pytest -s -m soak
 
 lowest: .venv/installed-dev
 	$(BIN)/python scripts/lowest_versions.py $(OLDEST_PYTHON) .venv/lowest

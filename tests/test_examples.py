@@ -12,7 +12,6 @@ import pytest
 
 from scripts import tutorial_pictures
 from tests.support import (
-    LOOPBACK,
     PROJECT,
     Recorder,
     dicom,
@@ -20,6 +19,7 @@ from tests.support import (
     make_folder,
     photo,
     python,
+    python_ranks,
     write_lmdb,
     write_shards,
 )
@@ -91,7 +91,7 @@ def test_a_hydra_app_composes_our_groups_for_its_own_subclass(pets):
 @pytest.mark.slow
 def test_eight_lmdbs_on_two_ranks(pets, tmp_path):
     databases = [write_lmdb(tmp_path / f"{n}.lmdb", dict(list(files_of(pets).items())[:: n + 1])) for n in range(8)]
-    python(EXAMPLES / "eight_lmdbs.py", *databases, env=LOOPBACK, timeout=220)
+    python_ranks(2, EXAMPLES / "eight_lmdbs.py", *databases, timeout=220)
     assert list(Path("lightning_logs").glob("*/checkpoints/epoch=1*"))
 
 

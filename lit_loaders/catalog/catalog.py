@@ -190,7 +190,7 @@ class Catalog:
         if train is None or not self.holds_out:
             return None
         mask = self._hold_out.mask(train)
-        if self.has_earlier_hold_out:
+        if self.first_release_hold_out_differs:
             mask = self._hold_out_of_checkpoint(train, mask)
         if not mask.any():
             text = "There is no valid split: each class has too few samples or groups to spare one."
@@ -199,7 +199,7 @@ class Catalog:
         return mask
 
     @property
-    def has_earlier_hold_out(self) -> bool:
+    def first_release_hold_out_differs(self) -> bool:
         """Whether the training data has been opened, and the first release held out other samples of it."""
         parts = self._train_parts() if "train" in self._given else []
         return _compat.first_release_held_out_others(parts, self._hold_out.fold)

@@ -79,7 +79,7 @@ class HyperparametersBase(lightning.HparamsObserver):
             return self._saved_arguments().hparams()
 
         is_constructed = hasattr(self, "_initial")
-        if self._saves_own or not is_constructed:
+        if self._has_called_save_hyperparameters or not is_constructed:
             return subclass_hparams
         values = plain_values(self._arguments()) | dict(subclass_hparams)
         return _WriteThroughDict(values, self._write_hparam)

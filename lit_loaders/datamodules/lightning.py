@@ -63,7 +63,7 @@ def _arguments_by_name(call: inspect.ArgInfo) -> dict[str, Any]:
     """The arguments of a call of a DataModule's constructor, without `self`."""
     arguments = {name: call.locals[name] for name in call.args[1:] if name in call.locals}
     if call.varargs:
-        # Positional arguments that are only passed on can be nothing but the root.
+        # The first value of `*args` is `root`, the only positional argument of ImageDataModule.
         positional = call.locals.get(call.varargs, ())
         arguments.update(zip(["root"], positional, strict=False))
     if call.keywords:
@@ -125,11 +125,12 @@ class HparamsObserver(LightningDataModule):
     """A LightningDataModule that notices when its subclass calls `save_hyperparameters`."""
 
     # Whether the subclass has called it, which it may do before this constructor runs.
-    _saves_own = False
+    _has_called_save_hyperparameters = False
 
     def __init__(self) -> None:
         super().__init__()
-        self._log_hyperparams = not self._saves_own
+        # Lightning logs nothing by default. We log the settings, unless the subclass chooses what to save and log.
+        self._log_hyperparams = not self._has_called_save_hyperparameters
 
     def _on_arguments_saved(self) -> None:
         """Runs once `save_hyperparameters` has put the constructor's arguments into `hparams`."""
@@ -141,7 +142,7 @@ class HparamsObserver(LightningDataModule):
         return getattr(self, "_hparams_name", None) not in (None, "kwargs")
 
     def _set_hparams(self, hp: Any) -> None:
-        self._saves_own = True
+        self._has_called_save_hyperparameters = True
         super()._set_hparams(hp)
         if getattr(self, "_hparams_name", None) == "kwargs":
             self._on_arguments_saved()
@@ -303,7 +304,7 @@ def _training_range(trainer: Any, fetcher: Any, stop: int) -> StepRange:
 
     Those are right after every kind of checkpoint, whereas Lightning does not always restore a loader's state.
     """
-    # Beside a longer loader, this one is cycled, and each cycle gets an epoch of its own.
+    # CombinedLoader(mode="max_size_cycle") restarts a shorter loader, and each such cycle gets an epoch of its own.
     cycles_per_epoch = math.ceil((fetcher.length or stop) / stop)
     if fetcher.length and fetcher.fetched >= fetcher.length:  # nothing is left of this epoch
         cycle = 0
@@ -313,19 +314,19 @@ def _training_range(trainer: Any, fetcher: Any, stop: int) -> StepRange:
 
     next_validation = functools.partial(_next_validation, weakref.ref(trainer))
     if trainer.overfit_batches:  # every epoch repeats the first
-        return StepRange(0, step, stop, stride=0, from_trainer=True, next_validation=next_validation)
+        return StepRange(0, step, stop, epoch_increment=0, from_trainer=True, next_validation=next_validation)
 
     epoch = trainer.current_epoch * cycles_per_epoch + cycle
     last_epoch = None
     if trainer.max_epochs is not None and trainer.max_epochs > 0:
         last_epoch = trainer.max_epochs * cycles_per_epoch - 1
     return StepRange(
-        epoch, step, stop, stride=1, last_epoch=last_epoch, from_trainer=True, next_validation=next_validation
+        epoch, step, stop, epoch_increment=1, last_epoch=last_epoch, from_trainer=True, next_validation=next_validation
     )
 
 
 def _next_validation(trainer_reference: weakref.ref[Any]) -> StepRange | None:
-    """Predicts the Trainer's next validation pass, so that workers can load it ahead."""
+    """Predicts the Trainer's next validation pass, so that workers can prefetch it."""
     trainer = trainer_reference()
     if trainer is None or not trainer.enable_validation:
         return None
@@ -334,6 +335,7 @@ def _next_validation(trainer_reference: weakref.ref[Any]) -> StepRange | None:
     epoch = (trainer.current_epoch // interval + 1) * interval - 1
     if trainer.check_val_every_n_epoch is None and isinstance(trainer.val_check_batch, int):
         # The interval is a number of batches, and runs on across epochs.
+        # With an interval of 10 and total_batch_idx 5, the next batch is the 7th, and validation follows 3 later.
         loop = trainer.fit_loop.epoch_loop
         next_batch = loop.batch_idx + 1
         batches_done_after_next = loop.total_batch_idx + 2
@@ -346,10 +348,10 @@ def _next_validation(trainer_reference: weakref.ref[Any]) -> StepRange | None:
 
 
 def _index_recorder(loop: Any) -> Any:
-    """A batch sampler of the one private class from which BasePredictionWriter takes its indices."""
+    """An empty _IndexBatchSamplerWrapper, the only class from which BasePredictionWriter takes its indices."""
     package = next(name for name in _PACKAGES if type(loop).__module__.startswith(name))
     wrapper_class = importlib.import_module(package + "overrides.distributed")._IndexBatchSamplerWrapper
-    recorder = wrapper_class.__new__(wrapper_class)
+    recorder = wrapper_class.__new__(wrapper_class)  # its constructor needs a BatchSampler, which a Loader lacks
     recorder.seen_batch_indices = []
     return recorder
 

@@ -29,11 +29,11 @@ def kernel_status(figures: Mapping[str, float], cache: str | None) -> str:
 
 
 def delivery_advice(*, batches_on_cpu: bool, model_on_gpu: bool) -> str:
-    """The advice for a loader that loses most of its time in the trainer's process, and not in the workers."""
+    """The advice for a loader that loses most of its time in the main process, and not in the workers."""
     if not batches_on_cpu:
-        return "copying in the trainer's process costs most; try data.pin_memory=true, and transforms that give uint8"
+        return "copying in the main process costs most; try data.pin_memory=true, and transforms that give uint8"
     remedy = "data.device=cuda" if model_on_gpu else "data.normalize=false"
-    return f"copying and normalising in the trainer's process costs most; try {remedy}"
+    return f"copying and normalising in the main process costs most; try {remedy}"
 
 
 def stage_advice(stage: str, figures: Mapping[str, float], loaders: list[LoaderStats], cache: str | None) -> str:

@@ -72,9 +72,9 @@ class LoaderStats:
         passes: The number of passes that have begun.
         starts: The number of times that the workers were started.
         starting: The seconds for the first batch after each start, which are not counted as waiting or delivering.
-        waiting: The seconds for which the trainer's process waited for the workers.
+        waiting: The seconds for which the main process waited for the workers.
         waiting_at_boundaries: The part of `waiting` that was for the first batch of a pass.
-        delivering: The seconds in which the trainer's process copied, moved and normalised batches.
+        delivering: The seconds in which the main process copied, moved and normalised batches.
         consuming: The seconds between delivering a batch and being asked for the next, which are the model's.
         device_busy: The seconds for which the GPU worked, if one is in use. All other times are the host's.
         device_idle: The seconds for which the GPU had no work while a batch was awaited.

@@ -36,6 +36,8 @@ from lit_loaders.transforms.mix import Mix
 AnyLoader = Loader | DataLoader[Any]
 # A split, and the number of one of its data sets.
 SetKey = tuple[str, int]
+# In place of a hold-out's fingerprint, where training has all its samples.
+_NO_HOLD_OUT = ""
 
 
 class _LoaderEntry(NamedTuple):
@@ -271,14 +273,21 @@ class Engine:
     def _check_hold_out(self, split: str) -> None:
         """Warns if other samples are held out now than while the model was training."""
         catalog = self.snapshot.catalog
-        if split not in ("train", "valid") or catalog.hold_out_mask is None:
+        if split not in ("train", "valid"):
+            return
+        if catalog.hold_out_mask is None:
+            if split == "train":
+                self._trained_hold_out = _NO_HOLD_OUT
             return
         hold_out = catalog.samples("valid")[0].fingerprint
+        is_changed = self._trained_hold_out not in (None, hold_out)
+        if is_changed and split == "valid":  # the training job may still hold the samples that are now held out
+            self.snapshot.forget_jobs("train")
         train_stats = self.stats.get(("train", 0))
         has_trained = train_stats is not None and train_stats.batches > 0
-        if has_trained and self._trained_hold_out not in (None, hold_out):
+        if has_trained and is_changed:
             text = (
-                "The training data or its order has changed, so other samples are now held out, and a model that was "
+                "The data or its order has changed, so other samples are now held out, and a model that was "
                 "trained before has seen some of them. Let source() return the same each time, or pass valid=..."
             )
             self.notifier.show(Notice.warning("hold-out-changed", text))

@@ -110,7 +110,7 @@ class DataSnapshot:
         return self._preprocessor
 
     def jobs(self, split: str) -> list[BatchJob | Stream]:
-        """The workers' job for each set of a split. An IterableDataset stands for itself. This builds any cache."""
+        """The workers' job for each data set of a split, or an IterableDataset unchanged. This builds any cache."""
         if split not in self._jobs:
             self._jobs[split] = self._make_jobs(split)
         return self._jobs[split]
@@ -119,7 +119,7 @@ class DataSnapshot:
         """A new job that loads these samples."""
         samples = preprocessing.applied_to(data)
         pipeline = preprocessing.pipeline
-        if all(part.traits.is_pack for part in samples.parts):
+        if all(part.traits.is_pack for part in samples.parts):  # a pack holds what `decode.reader` has decoded
             pipeline = pipeline.without_reader()
         if self.config.cache:
             samples, pipeline = self._through_cache(samples, pipeline, split, set_number)
@@ -135,7 +135,7 @@ class DataSnapshot:
     def forget(self, splits: set[str], check_files: bool) -> None:
         """Drops the hooks' results for these splits, and everything that was built from them.
 
-        With `check_files`, a cache reads every file's times again, which is too slow to do in each epoch.
+        With `check_files`, the pack cache stats every file again, which is too slow to do in each epoch.
         """
         for split in splits:
             self._source.results.pop(split, None)
@@ -148,6 +148,10 @@ class DataSnapshot:
         if check_files:
             self._content_stamps.clear()
 
+    def forget_jobs(self, split: str) -> None:
+        """Drops a split's jobs, but keeps the hooks' results."""
+        self._jobs.pop(split, None)
+
     def use_classes(self, names: list[str]) -> None:
         """Numbers the classes as a checkpoint does."""
         self.saved = self.saved._replace(classes=names)
@@ -158,7 +162,7 @@ class DataSnapshot:
         """Records the fingerprint of a checkpoint's training samples. Returns True if that may change the hold-out."""
         is_new = fingerprint != self.saved.fingerprint
         self.saved = self.saved._replace(fingerprint=fingerprint)
-        if not is_new or self._catalog is None or not self._catalog.has_earlier_hold_out:
+        if not is_new or self._catalog is None or not self._catalog.first_release_hold_out_differs:
             return False
         self._jobs = {}
         self._drop_catalog()
@@ -204,7 +208,7 @@ class DataSnapshot:
         if self.config.collate_fn is not None:
             raise UsageError("preprocess cannot go with collate_fn, which finishes the images itself.")
         try:
-            self.catalog.given_sets("train")
+            self.catalog.given_sets("train")  # raises if the training data is missing
             rules = self.rules
         except (OSError, DataError):  # a model is often served on a machine without its training data
             no_data = Catalog(lambda _: None, self.store, self.notifier, HoldOut())

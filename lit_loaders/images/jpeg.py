@@ -1,4 +1,4 @@
-"""Decodes JPEGs with libjpeg-turbo, only down to the last row that is needed, and shrinks them while decoding."""
+"""Decodes JPEGs with libjpeg-turbo, only down to the last row that is needed, and shrinks them by DCT scaling."""
 
 import re
 import struct
@@ -64,7 +64,7 @@ class JpegImage(LazyImage):
     """An 8-bit JPEG with one or three components.
 
     The stored image is the one in the file, and the upright image is that with its EXIF `orientation` undone.
-    `stored_width` is the width in the header, unless the file is padded on the right.
+    `stored_width` is the width in the header, except in a TiledJpegImage, which is padded on the right.
     """
 
     def __init__(
@@ -81,7 +81,7 @@ class JpegImage(LazyImage):
         else:
             self.height = header.height
             self.width = stored_width
-        self.jpeg = Jpeg(data, self.height, self.width, orientation)
+        self.kernel_input = Jpeg(data, self.height, self.width, orientation)
 
     def can_shrink(self, factor: int) -> bool:
         # A flip would move the partial block at the far edge to the near one, and shift the whole grid.
@@ -89,9 +89,10 @@ class JpegImage(LazyImage):
         columns_fit = not self._correction.flip_columns or self._stored_width % factor == 0
         return rows_fit and columns_fit
 
-    def verified(self) -> Array:
+    def decode_and_verify(self) -> Array:
         """Returns the whole image, if the scan ends where the image does. Damage often shows in no other way."""
         try:
+            # Only the warnings matter, so it decodes at the smallest scale.
             simplejpeg.decode_jpeg(self._data, min_height=1, min_width=1)
         except ValueError as error:
             unread_bytes = _count_unread_bytes(error)
@@ -156,7 +157,7 @@ def check_scan(data: Buffer) -> None:
     remove_inessential(stream, header)
     colourspace = "cmyk" if header.components == 4 else "gray"
     try:
-        simplejpeg.decode_jpeg(stream, colourspace, min_height=1, min_width=1)
+        simplejpeg.decode_jpeg(stream, colourspace, min_height=1, min_width=1)  # the smallest scale is the fastest
     except ValueError as error:
         if any(warning in str(error).lower() for warning in _DAMAGE_WARNINGS):
             raise ImageError(f"the JPEG is damaged ({error})") from None

@@ -31,7 +31,7 @@ class LazyImage(ABC):
         width: The width of the upright image.
         seconds: The total time spent on this image in decoders and in the native kernel.
         notices: Warnings about the image. The caller shows them, since it knows the sample's name.
-        jpeg: The file, if it is a JPEG that the kernel may be able to decode.
+        kernel_input: The file, if it is a JPEG that the kernel may be able to decode.
         is_declined: Whether the image is a JPEG that the kernel leaves to another decoder.
     """
 
@@ -39,7 +39,7 @@ class LazyImage(ABC):
     width: int
     seconds = 0.0
     notices: Sequence[Notice] = ()
-    jpeg: Jpeg | None = None
+    kernel_input: Jpeg | None = None
     is_declined = False
 
     def can_shrink(self, factor: int) -> bool:
@@ -60,7 +60,7 @@ class LazyImage(ABC):
         """Returns all H x W x C pixels."""
         return self.region(Box(0, 0, self.height, self.width))
 
-    def verified(self) -> Array:
+    def decode_and_verify(self) -> Array:
         """Returns all pixels, after every check for damage that the format allows."""
         return self.whole()
 

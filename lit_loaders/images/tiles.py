@@ -60,7 +60,7 @@ class TiledJpegImage(JpegImage):
         if version != _TABLE_VERSION or not 1 <= orientation <= 8 or not 0 < width <= columns * self._tile_width:
             raise ImageError(_DAMAGED_TABLE)
         super().__init__(data, header, options, width, orientation)
-        self.jpeg = Jpeg(data, self.height, self.width, orientation, is_tiled=True)
+        self.kernel_input = Jpeg(data, self.height, self.width, orientation, is_tiled=True)
 
         # The length of each tile, and the offset of its end within the scan.
         lengths = np.frombuffer(table, _LENGTH_DTYPE, offset=_TABLE_FIELDS.size).astype(np.int64)

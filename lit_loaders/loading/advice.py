@@ -49,7 +49,7 @@ def _abandoned_passes(count: int) -> Notice | None:
 def _changed_data(spec: LoaderSpec) -> Notice | None:
     split = spec.planner.split
     samples = spec.fetcher.job.samples
-    if samples.is_resized:
+    if samples.has_new_length:
         return Notice.warning(
             "length-changed",
             f"The {split} data has changed its length, but this loader still loads the {spec.planner.size} samples "

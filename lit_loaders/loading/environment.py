@@ -38,10 +38,10 @@ class StepRange:
         epoch: The epoch.
         start: The first step.
         stop: The step at which the pass ends, or None for the end of the epoch.
-        stride: The number of epochs from this pass to the next, or None if no pass is known to follow.
+        epoch_increment: The number of epochs from this pass to the next, or None if no pass is known to follow.
         last_epoch: The epoch after which no pass follows.
         from_trainer: True if a Trainer chose these steps.
-        is_saved: True if the pass's progress is the position that a checkpoint saves.
+        updates_resume_state: True if the pass's progress is the position that a checkpoint saves.
         next_validation: A function that predicts the Trainer's next validation pass, if there will be one.
         index_recorder: In prediction, the batch sampler whose `seen_batch_indices` Lightning reads.
     """
@@ -49,19 +49,19 @@ class StepRange:
     epoch: int
     start: int = 0
     stop: int | None = None
-    stride: int | None = None
+    epoch_increment: int | None = None
     last_epoch: int | None = None
     from_trainer: bool = False
-    is_saved: bool = True
+    updates_resume_state: bool = True
     next_validation: "Callable[[], StepRange | None] | None" = None
     index_recorder: Any = None
 
     def following(self) -> "StepRange | None":
         """The steps of the next pass, if one is known to follow."""
         is_last = self.last_epoch is not None and self.epoch >= self.last_epoch
-        if self.stride is None or is_last:
+        if self.epoch_increment is None or is_last:
             return None
-        return replace(self, epoch=self.epoch + self.stride, start=0)
+        return replace(self, epoch=self.epoch + self.epoch_increment, start=0)
 
 
 def is_distributed() -> bool:

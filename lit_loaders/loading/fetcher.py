@@ -1,4 +1,4 @@
-"""Gets a loaded batch into the trainer's process, and replaces or leaves out its bad samples."""
+"""Gets a loaded batch into the main process, and replaces or leaves out its bad samples."""
 
 import contextlib
 import math
@@ -138,7 +138,7 @@ class _LoadedRows:
 
 
 class Fetcher:
-    """The trainer's side of one job. It collects batches from the pool, or loads them itself without workers."""
+    """The main process's side of one job. It collects batches from the pool, or loads them itself without workers."""
 
     def __init__(self, job: BatchJob, pool: Pool, config: LoaderConfig, stats: LoaderStats, notifier: Notifier) -> None:
         self.job = job

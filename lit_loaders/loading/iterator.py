@@ -97,7 +97,7 @@ class LoaderIterator:
 
     def _move_to(self, step: int) -> None:
         self._step = step
-        if self._steps.is_saved:
+        if self._steps.updates_resume_state:
             self._runner.state.record(self._steps.epoch, step, self._stop)
         if step >= self._stop and not self._spec.config.persistent_workers:
             self._runner.group.stop_if_unused()

@@ -22,7 +22,7 @@ from lit_loaders.samplers.planner import Planner
 from lit_loaders.sources.extras import Extras
 from lit_loaders.transforms.output import OutputSpec
 
-# An iterator that has made none of a loader's latest steps counts as abandoned, and gets no look-ahead.
+# An iterator that has made none of a loader's latest steps counts as abandoned, and is not prefetched for.
 _RECENT_STEPS = 32
 
 
@@ -56,7 +56,7 @@ class Owner(Protocol):
         """Has the hooks called again before these splits are next used."""
 
     def loaders(self, split: str) -> object:
-        """Brings the specs of the split's loaders up to date."""
+        """Brings the specs of the split's loaders up to date. A runner calls it for that effect alone."""
 
     def use_fingerprint(self, fingerprint: str) -> None:
         """Brings all specs up to date, if the training samples of a checkpoint affect them."""
@@ -78,7 +78,7 @@ def worker_count(config: LoaderConfig, split: str, local_ranks: int) -> int:
 
 
 class LoaderRunner:
-    """The internals of one Loader. It starts passes, and tells the group which batches to load ahead.
+    """The internals of one Loader. It starts passes, and tells the group which batches to prefetch.
 
     A pass is one run of an iterator through an epoch, or through part of one.
 
@@ -99,17 +99,18 @@ class LoaderRunner:
         self.spec = spec
         self.state = state
         self.split = spec.planner.split
-        self.training = spec.planner.ordering is not None
+        self.training = spec.planner.ordering is not None  # evaluation keeps the source's order
         self.last_indices: list[int] = []
         self.last_placement = self.placement()
         self.index_recorder: Any = None
         self.abandoned_passes = 0
         # The owner holds this runner, and a cycle would keep the workers alive until a garbage collection.
         self._weak_owner = None if owner is None else weakref.ref(owner)
+        # A loader is open but unused until its first step, then in use until `close`, then closed until `update`.
         self._is_closed = False
         self._is_in_use = False
         self._recent_iterators: deque[weakref.ref[RunningPass]] = deque(maxlen=_RECENT_STEPS)
-        # The steps of the pass that will probably come next, which are loaded ahead.
+        # The steps of the pass that will probably come next, which are prefetched.
         self._expected: StepRange | None = None
         self._next_pass_id = 0
         self._workers = 0
@@ -120,7 +121,7 @@ class LoaderRunner:
         return LoaderRunner, (self.group, self.spec, self.state)
 
     def update(self, spec: LoaderSpec) -> None:
-        """Takes a new spec. If it loads the same batches as the old one, the workers and the look-ahead are kept."""
+        """Takes a new spec. If it loads the same batches as the old one, the workers and prefetched batches stay."""
         if spec.fetcher.job.loads_like(self.spec.fetcher.job):
             spec = replace(spec, fetcher=self.spec.fetcher)
         if spec.planner.plans_like(self.spec.planner):
@@ -131,8 +132,8 @@ class LoaderRunner:
         self._is_closed = False
 
     def open(self) -> LoaderSpec:
-        """The spec. After `close`, or if the data was resized before its first use, the owner renews it first."""
-        is_stale = self._is_closed or (not self._is_in_use and self.spec.fetcher.job.samples.is_resized)
+        """The spec. After `close`, or if the data's length changed before its first use, the owner renews it."""
+        is_stale = self._is_closed or (not self._is_in_use and self.spec.fetcher.job.samples.has_new_length)
         owner = self._owner()
         if is_stale and owner is not None and not self.group.environment.is_ending_run():
             owner.loaders(self.split)
@@ -182,7 +183,7 @@ class LoaderRunner:
             "epoch": self.state.epoch,
             "step": self.state.step,
             "steps": self.state.steps,
-            "drawn": self.state.order_hash,
+            "drawn": self.state.order_hash,  # the key is part of the stored format
             "version": STATE_VERSION,
             "seed": self._seed(placement),
             "global_batch": planner.batch_size * ranks,
@@ -216,7 +217,10 @@ class LoaderRunner:
         new_pass = self._make_pass(plan, self._next_pass_id)
 
         ordering = self.spec.planner.ordering
-        if steps.is_saved and ordering is not None and ordering.is_user_defined and not ordering.presharded:
+        # A user's Sampler may draw another order after a resume, so a checkpoint holds a hash to compare. A Sampler
+        # that shards by itself has an order for each rank, which one checkpoint cannot hold.
+        must_verify_order = ordering is not None and ordering.is_user_defined and not ordering.presharded
+        if steps.updates_resume_state and must_verify_order:
             self.state.record_order(steps.epoch, steps.start, array_digest(plan.order))
         if not steps.from_trainer and plan.layout.steps > 1:
             self.abandoned_passes += 1  # until its second batch
@@ -248,7 +252,7 @@ class LoaderRunner:
         return self._transfer
 
     def pending_steps(self, training_steps: StepRange | None) -> prefetch.PendingSteps[Pass]:
-        """The steps that this loader may load ahead. `training_steps` is another loader's running training pass."""
+        """The steps that this loader may prefetch. `training_steps` is another loader's running training pass."""
         if training_steps is not None:
             self._expect_validation_after(training_steps)
         running = self._running_passes()
@@ -278,10 +282,13 @@ class LoaderRunner:
         return self.state.seed.get(among_ranks=shares_data and is_distributed())
 
     def _follow_changed_dataset(self) -> None:
-        """A DataLoader would see a change to its Dataset. Only a new length cannot be followed in a Trainer's call."""
+        """Renews the spec if the Dataset has changed, since a DataLoader would see that change.
+
+        A new length is left for the next reload, because a Trainer has already cached `len(loader)`.
+        """
         samples = self.open().fetcher.job.samples
         owner = self._owner()
-        if owner is not None and samples.is_changed and not samples.is_resized:
+        if owner is not None and samples.is_changed and not samples.has_new_length:
             owner.loaders(self.split)
 
     def _update_placement(self) -> None:
@@ -291,10 +298,12 @@ class LoaderRunner:
     def _steps_from_own_position(self) -> StepRange:
         """The steps of the next pass, where no Trainer chooses them."""
         start = self.state.next_start
-        stride = 1 if self.training else None
+        epoch_increment = 1 if self.training else None
         # A pass that a callback makes is no part of the run that a checkpoint saves.
-        is_saved = not self.last_placement.in_fit
-        return StepRange(start.epoch, start.step, stride=stride, is_saved=is_saved)
+        updates_resume_state = not self.last_placement.in_fit
+        return StepRange(
+            start.epoch, start.step, epoch_increment=epoch_increment, updates_resume_state=updates_resume_state
+        )
 
     def _expect_pass_after(self, steps: StepRange) -> None:
         next_epoch = steps.epoch + 1 if self.training else steps.epoch

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _MAX_AUTO_WORKERS = 32
-# With this many cores or fewer, none is left to the trainer.
+# With this many cores or fewer, none is left to the main process.
 _FEW_CORES = 4
 # torchrun and mpirun set these.
 _LAUNCHER_VARIABLES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
@@ -46,7 +46,7 @@ def core_share(local_ranks: int, root: Path = Path("/")) -> CoreShare:
 
 
 def auto_workers(cores: int) -> int:
-    """The worker count for "auto". It leaves a core to the trainer once there are more than four."""
+    """The worker count for "auto". It leaves a core to the main process once there are more than four."""
     if cores <= _FEW_CORES:
         return cores
     return min(cores - 1, _MAX_AUTO_WORKERS)

@@ -1,4 +1,4 @@
-"""The messages between the trainer's process, the supervisor and the workers.
+"""The messages between the main process, the supervisor and the workers.
 
 trainer  -- RequestUpdate ------------------------------>  supervisor  -- Task --------------->  worker
 trainer  <-- WorkResult, WorkerRestarted, StartupFailed --  supervisor  <-- READY, TaskReport --  worker
@@ -81,7 +81,7 @@ class Job(Protocol):
 
 
 class RequestUpdate(NamedTuple):
-    """The trainer's list of needed work.
+    """The main process's list of needed work.
 
     Attributes:
         items: The work items that the supervisor has not been sent before.

@@ -1,4 +1,4 @@
-"""The worker pool as the trainer's process uses it: set the list of requests, then collect their results."""
+"""The worker pool as the main process uses it: set the list of requests, then collect their results."""
 
 import itertools
 import math

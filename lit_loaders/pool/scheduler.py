@@ -1,4 +1,8 @@
-"""The pool's policy: which task runs next, and which is dropped or retried. It uses no process and no clock."""
+"""The pool's policy: which task runs next, and which is dropped or retried. It uses no process and no clock.
+
+A work item is a batch, and a row is one of its samples. A task is a range of rows for one worker. A job is the code
+that loads them.
+"""
 
 import math
 from collections import Counter, defaultdict, deque
@@ -10,9 +14,10 @@ from lit_loaders.pool.messages import NO_ROW, FailedRow, RequestUpdate, Task, Ta
 
 # A row is given up once this many workers have crashed or hung on it.
 TRIES = 3
-# Long enough that messages cost under 1% of a task, and short enough that an urgent batch soon overtakes look-ahead.
+# Long enough that messages cost under 1% of a task, and short enough that an urgent batch soon overtakes prefetching.
 TASK_SECONDS = 0.025
-# The supervisor keeps up with this many workers at any batch size. More of them get longer tasks for look-ahead.
+# The supervisor keeps up with this many workers at any batch size. With more workers, prefetched batches are cut
+# into fewer and longer tasks.
 _FEW_WORKERS = 16
 _LONGEST_QUEUE = 3
 # The weight of the latest task in the moving average of a job's time for each row.
@@ -96,7 +101,7 @@ class Scheduler:
         self._ranking = []
         for position, item_id in enumerate(update.ranking):
             state = self._states.get(item_id)
-            if state is not None:  # the trainer also lists finished items, until it has collected them
+            if state is not None:  # the main process also lists finished items, until it has collected them
                 state.position = position
                 self._ranking.append(state)
 
@@ -190,7 +195,7 @@ class Scheduler:
         """
         if not queue:
             return True
-        if self._waits_on_reads.get(item.job):
+        if self._waits_on_reads.get(item.job):  # a queued task starts its reads in the background
             return True
         if len(queue) > 1:
             return False
@@ -207,7 +212,8 @@ class Scheduler:
         if row_seconds is None:  # the job's first tasks measure its speed
             return 1
         tasks_per_worker = max(1, math.ceil(item.rows * row_seconds / (TASK_SECONDS * item.workers)))
-        # All workers share the most urgent item. One that is further back in the ranking can do with fewer.
+        # All workers share the most urgent item. One that is further back in the ranking can do with fewer:
+        # of 64 workers, 32 share the item at position 2, and never fewer than 16 any later one.
         fewest_workers = min(item.workers, _FEW_WORKERS)
         sharing_workers = max(item.workers / (1 + position / 2), fewest_workers)
         return math.ceil(item.rows / (tasks_per_worker * sharing_workers))

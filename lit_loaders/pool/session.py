@@ -1,4 +1,4 @@
-"""One run of the supervisor, as seen from the trainer's process."""
+"""One run of the supervisor, as seen from the main process."""
 
 import itertools
 import os
@@ -176,5 +176,5 @@ def _supervisor_setup(jobs: dict[int, Job], start_method: str, timeout: float) -
         fork_workers=start_method != "spawn",
         preload=preload,
         timeout=timeout,
-        trainer_pid=os.getpid(),
+        main_pid=os.getpid(),
     )

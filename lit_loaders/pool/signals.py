@@ -1,10 +1,10 @@
-"""Shields the pool's processes from the signals that are meant for the trainer."""
+"""Shields the pool's processes from the signals that are meant for the main process."""
 
 import contextlib
 import signal
 from collections.abc import Iterator
 
-# Terminals and job schedulers send these to the whole job, and the trainer must live to save its checkpoint.
+# Terminals and job schedulers send these to the whole job, and the main process must live to save its checkpoint.
 _JOB_SIGNAL_NAMES = ("SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")
 _JOB_SIGNALS = [getattr(signal, name) for name in _JOB_SIGNAL_NAMES if hasattr(signal, name)]
 

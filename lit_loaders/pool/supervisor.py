@@ -43,14 +43,14 @@ class SupervisorSetup(NamedTuple):
         fork_workers: False makes each worker a fresh interpreter.
         preload: Modules to import once, before any worker is forked.
         timeout: The seconds without progress after which a worker is replaced.
-        trainer_pid: The id of the trainer's process.
+        main_pid: The id of the main process.
     """
 
     jobs: Mapping[int, Job] | bytes
     fork_workers: bool
     preload: list[str]
     timeout: float
-    trainer_pid: int
+    main_pid: int
 
 
 def supervise(connection: socket.socket, arena_file: int, setup: SupervisorSetup) -> None:
@@ -80,7 +80,7 @@ class _Supervisor:
         signal.signal(signal.SIGTERM, self._record_sigterm)
 
     def run(self) -> None:
-        """Serves the trainer until it closes its socket or dies."""
+        """Serves the main process until it closes its socket or dies."""
         last_time = time.monotonic()
         seconds_since_check = 0.0
         try:
@@ -105,7 +105,7 @@ class _Supervisor:
     # Messages
 
     def _receive_messages(self) -> None:
-        """Waits for at most one tick, and handles the workers' messages and then the trainer's."""
+        """Waits for at most one tick, and handles the workers' messages and then the main process's."""
         trainer_is_active = False
         for worker in self._channels.wait(TICK_SECONDS):
             if worker is None:
@@ -129,7 +129,7 @@ class _Supervisor:
                 self._scheduler.finish(worker.number, TaskReport(*message))
 
     def _apply_update(self, update: RequestUpdate) -> None:
-        """Passes the trainer's requests to the Scheduler, and starts any further workers that they ask for."""
+        """Passes the main process's requests to the Scheduler, and starts any further workers that they ask for."""
         self._scheduler.set_requests(update)
         needed_workers = max((item.workers for item in update.items), default=0)
         for number in range(len(self._workers), needed_workers):
@@ -164,7 +164,7 @@ class _Supervisor:
 
     def _has_trainer_died(self) -> bool:
         # On Windows a parent's id never changes, and only the closed socket shows its end.
-        return sys.platform != "win32" and os.getppid() != self._setup.trainer_pid
+        return sys.platform != "win32" and os.getppid() != self._setup.main_pid
 
     def _check_worker(self, worker: WorkerHandle, elapsed_seconds: float) -> None:
         """Replaces a worker that has died, or that has made no progress within the timeout."""
@@ -211,7 +211,7 @@ class _Supervisor:
 
         reason = f"worker {worker.number} (pid {worker.child.pid}) {cause}".strip()
         if self._was_terminated_with_job(worker):
-            # It is replaced all the same, since the trainer may need more batches before it can save a checkpoint.
+            # It is replaced all the same, since the main process may need more batches before it can save a checkpoint.
             self._scheduler.requeue(worker.number)
         else:
             self._report_failure(worker, reason)
@@ -224,7 +224,7 @@ class _Supervisor:
         self._candidates = list(self._workers)
 
     def _report_failure(self, worker: WorkerHandle, reason: str) -> None:
-        """Informs the trainer and the Scheduler that a worker has failed, and on which row."""
+        """Informs the main process and the Scheduler that a worker has failed, and on which row."""
         queue = self._scheduler.queues[worker.number]
         item_id = queue[0].item.id if queue else None
         row = self._progress_table.progress(worker.number).row

@@ -1,4 +1,4 @@
-"""Sends any result from a worker to the trainer's process. Its arrays go through shared memory where they fit.
+"""Sends any result from a worker to the main process. Its arrays go through shared memory where they fit.
 
 This uses pickle's out-of-band buffers (protocol 5), which keep the bytes of arrays apart from the pickle itself.
 """

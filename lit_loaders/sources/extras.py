@@ -30,7 +30,7 @@ _COLUMNS_BY_SOURCE: weakref.WeakKeyDictionary[object, dict[str, Column]] = weakr
 class Extras:
     """A function from the indices of a batch to its extras.
 
-    It runs in the trainer's process, so workers and packs need not know of extras.
+    It runs in the main process, so workers and packs need not know of extras.
 
     Args:
         samples: The samples of the split.

@@ -102,14 +102,14 @@ class ConcatSource:
     # Noticing changes
 
     @property
-    def is_resized(self) -> bool:
+    def has_new_length(self) -> bool:
         """Whether one of the sources has grown or shrunk since this object was made."""
         return self._source_lengths != [len(part.source) for part in self.parts]
 
     @property
     def is_changed(self) -> bool:
         """Whether a source was resized, or an unwrapped Dataset was given other transforms, indices or files."""
-        if self.is_resized:
+        if self.has_new_length:
             return True
         return any(part.files is not None and part.files.is_outdated() for part in self.parts)
 

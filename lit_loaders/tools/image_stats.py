@@ -49,7 +49,7 @@ class ImageMeasurer:
     def __call__(self, index: int) -> ImageStats:
         image = self.samples[index][0]
         lazy = open_image(image, self.decode)
-        pixels = lazy.verified()
+        pixels = lazy.decode_and_verify()
         contents = image if isinstance(image, Buffer) else pixels.tobytes()
         warning = lazy.notices[0].text if lazy.notices else ""
         return ImageStats(

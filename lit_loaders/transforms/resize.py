@@ -35,10 +35,10 @@ class ResampleQueue:
             return
 
         renderer = self._renderer if max(plan.resized) <= LONGEST_SIDE else None
-        if renderer and image.jpeg and not image.is_declined:
+        if renderer and image.kernel_input and not image.is_declined:
             # The kernel decodes and resizes.
-            renderer.add(image.jpeg, plan, out)
-            self.bytes_held += len(image.jpeg.data)
+            renderer.add(image.kernel_input, plan, out)
+            self.bytes_held += len(image.kernel_input.data)
             self._queued.append((image, plan, out))
             return
 
@@ -99,7 +99,7 @@ def _decode_box(image: LazyImage, plan: Resampling) -> tuple[Array, Resampling]:
 
 
 def _resample_after_kernel_failed(image: LazyImage, plan: Resampling, out: Array) -> None:
-    if image.jpeg and not image.is_declined:
+    if image.kernel_input and not image.is_declined:
         # The kernel cannot decode this JPEG, but can still resize the pixels from another decoder.
         image.is_declined = True
         resample(image, plan, out)
@@ -123,7 +123,7 @@ def resample(image: LazyImage, plan: Resampling, out: Array) -> None:
 
 def box_pixels(image: LazyImage, box: Box, channels: int) -> Array:
     """Returns the pixels of `image.region(box)`. A JPEG is decoded by the kernel, which is faster."""
-    if image.jpeg is None:
+    if image.kernel_input is None:
         return image.region(box)
     height = box.bottom - box.top
     width = box.right - box.left

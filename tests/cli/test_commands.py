@@ -12,15 +12,18 @@ import numpy as np
 import pytest
 from omegaconf import OmegaConf
 from PIL import Image
+from torch import nn
 
 import lit_loaders
 from lit_loaders import _compat
+from lit_loaders.classifier import module as classifier
 from lit_loaders.cli.config import compose, instantiate, prepared
 from lit_loaders.kernel.build import system_compiler, zig_compiler
 from tests.support import (
     KINDS,
     LOOPBACK,
     PROJECT,
+    SOAK,
     encoded,
     files_of,
     import_path,
@@ -56,7 +59,7 @@ sys.argv = ["lit-loaders", "cache"]
 assert main() == 0
 assert not {"torch", "numpy"} & set(sys.modules)
 """
-    assert python("-c", script).stdout.count("usage: lit-loaders") == 8
+    assert python("-c", script, fresh=True).stdout.count("usage: lit-loaders") == 8
 
 
 def settings_of(data):
@@ -145,18 +148,41 @@ def test_nested_keys_need_no_plus():
     assert config.trainer.gradient_clip_val == 1
 
 
+def final_accuracy(output):
+    return float(re.search(r"Final metrics.*val_acc=([\d.]+)", output)[1])
+
+
+@pytest.mark.slow
+def test_a_small_network_learns_the_demo(command, monkeypatch):
+    def network(name, num_classes, pretrained):
+        layers = []
+        for inputs, outputs in [(3, 8), (8, 16), (16, 32)]:
+            layers += [nn.Conv2d(inputs, outputs, 3, stride=2, padding=1), nn.BatchNorm2d(outputs), nn.ReLU()]
+        return nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(32, num_classes))
+
+    monkeypatch.setattr(classifier, "build_network", network)
+    output = command("train", "model.lr=0.01", "trainer.enable_progress_bar=false")
+    assert final_accuracy(output) > 0.6  # a guess gets 0.25
+
+
 @pytest.mark.timeout(300)
 @pytest.mark.slow
-def test_the_demo_learns_from_an_unpacked_wheel(tmp_path):
+@pytest.mark.soak
+def test_the_demo_runs_from_an_unpacked_wheel(tmp_path):
     # Optimising the kernel would take a minute, and other tests use an optimised one.
     quick = {"CC": shlex.join(["sh", "-c", 'exec "$@" -O0', "sh", *(system_compiler() or zig_compiler())])}
-    python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist", cwd=PROJECT, env=quick)
+    python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist", cwd=PROJECT, env=quick, fresh=True)
     with zipfile.ZipFile(next((tmp_path / "dist").iterdir())) as wheel:
         assert {"lit_loaders/py.typed", "hydra_plugins/lit_loaders_configs/__init__.py"} <= set(wheel.namelist())
         wheel.extractall(tmp_path / "site")
     script = "import lit_loaders.cli.main as cli; assert '/site/' in cli.__file__; raise SystemExit(cli.main())"
-    output = python("-c", script, "train", env=import_path(tmp_path / "site"), timeout=280).stdout
-    assert float(re.search(r"Final metrics.*val_acc=([\d.]+)", output)[1]) > 0.9
+    shortened = [] if SOAK else ["trainer.max_epochs=1", "trainer.limit_train_batches=3", "trainer.limit_val_batches=1"]
+    output = python(
+        "-c", script, "train", *shortened, env=import_path(tmp_path / "site"), timeout=280, fresh=True
+    ).stdout
+    assert "Final metrics" in output
+    if SOAK:
+        assert final_accuracy(output) > 0.9
     assert "Waiting" in output
     assert "The native kernel is in use" in output
     assert "-py3-none-any" not in wheel.filename

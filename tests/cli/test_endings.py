@@ -1,25 +1,23 @@
 """A job ends cleanly: on an error in one rank, and on a signal to all its processes."""
 
-import json
 import os
 import random
 import signal
-import subprocess
-import sys
+import time
 from pathlib import Path
 
 import psutil
 import pytest
 import torch
 
-from tests.support import LOOPBACK, PROJECT, import_path, is_alive, python, start_python, wait_until
+from tests.support import LOOPBACK, SOAK, is_alive, python, signalled_job, start_python, start_ranks, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(200)]
 SMALL = ["data.batch_size=3", "trainer.enable_progress_bar=false", "trainer.accelerator=cpu"]
-SOAK = bool(os.environ.get("LIT_LOADERS_SOAK"))
 
 
-@pytest.mark.parametrize(("ranks", "bad_file"), [(2, "ant/00.jpg"), (3, "ant/04.jpg")])
+@pytest.mark.soak
+@pytest.mark.parametrize(("ranks", "bad_file"), [(2, "ant/00.jpg"), (3, "ant/04.jpg")][: 2 if SOAK else 1])
 def test_a_bad_file_on_one_rank_ends_all_of_them_with_its_name(pets, ranks, bad_file):
     os.truncate(pets / bad_file, 700)
     settings = ["data.sampling=sequential", "data.valid_fraction=0", "data.image_size=32", "data.num_workers=1"]
@@ -60,29 +58,32 @@ fitter.fit(Recorder(), datamodule=module({str(pets)!r}, sampling="sequential"))
 
 
 @pytest.fixture
-def train(pets, tmp_path):
-    """Runs the train command in a folder, and gives each rank's exit status."""
-    with (tmp_path / "log").open("w") as log:
-        server = subprocess.Popen(
-            [sys.executable, PROJECT / "tests/support/signalled_job.py"],
-            env=os.environ | LOOPBACK | import_path(PROJECT),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            text=True,
-        )
+def train(pets):
+    """Runs the train command in a folder, and gives each rank's exit status.
 
-    def run(folder, ranks, *overrides, number=None, moment=0, environment=None):
+    The signal `number` goes to the whole job. The whole part of `moment` counts the model's calls, and its fraction is
+    a time within that call or just after.
+    """
+    started = []
+
+    def run(folder, ranks, *overrides, number=None, moment=-1, environment=None):
         settings = ["data.image_size=8", "data.num_workers=4", "data.valid_fraction=0.25", "trainer.max_epochs=4"]
-        words = [f"data.root={pets}", f"hydra.run.dir={folder}", *SMALL, *settings, *overrides]
-        print(json.dumps([words, ranks, number, moment, environment or {}]), file=server.stdin, flush=True)
-        return json.loads(server.stdout.readline())
+        words = [f"data.root={pets}", f"hydra.run.dir={folder}", f"trainer.devices={ranks}", *SMALL, *settings]
+        command = [signalled_job.__file__, moment, *words, *overrides]
+        Path("reached").unlink(missing_ok=True)
+        jobs = start_ranks(ranks, *command) if ranks > 1 else [start_python(*command, env=environment)]
+        started.extend(jobs)
+        if number:
+            assert wait_until(Path("reached").exists, 60, interval=0.001)
+            time.sleep(moment % 1 * 1.5 * signalled_job.CALL_SECONDS)
+            os.killpg(jobs[0].pid, number)
+        for job in jobs:
+            print(*job.communicate(60))
+        return [job.returncode for job in jobs]
 
     yield run
-    for process in (*psutil.Process(server.pid).children(recursive=True), server):
-        process.kill()
-    server.communicate()
-    print((tmp_path / "log").read_text()[-5000:])
+    for job in started:
+        job.kill()
 
 
 def final_state(folder):
@@ -90,7 +91,8 @@ def final_state(folder):
     return checkpoint["global_step"], {name: value.tolist() for name, value in checkpoint["state_dict"].items()}
 
 
-@pytest.mark.parametrize(("ranks", "moments"), [(1, 14), (2, 6)] if SOAK else [(1, 4), (2, 3)])
+@pytest.mark.soak
+@pytest.mark.parametrize(("ranks", "moments"), [(1, 14), (2, 6)] if SOAK else [(1, 2), (2, 1)])
 def test_after_sigterm_to_the_job_at_any_moment_the_resumed_run_equals_an_unbroken_one(train, ranks, moments):
     assert train("whole", ranks) == [0] * ranks
     rng, stopped_at = random.Random(ranks), set()
@@ -103,6 +105,7 @@ def test_after_sigterm_to_the_job_at_any_moment_the_resumed_run_equals_an_unbrok
     assert len(stopped_at) > moments // 2
 
 
+@pytest.mark.soak
 def test_after_slurms_requeue_signal_the_resumed_run_equals_an_unbroken_one(train, tmp_path):
     (tmp_path / "scontrol").write_text("#!/bin/sh\nkill -TERM $PPID\n")  # SLURM ends a job that it requeues
     (tmp_path / "scontrol").chmod(0o755)

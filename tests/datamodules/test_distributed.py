@@ -1,10 +1,20 @@
 import os
-import socket
 
 import pytest
 import torch
 
-from tests.support import LOOPBACK, PROJECT, Recorder, module, python, same, start_python, trainer
+from tests.support import (
+    LOOPBACK,
+    PROJECT,
+    Recorder,
+    free_port,
+    module,
+    python,
+    python_ranks,
+    same,
+    start_python,
+    trainer,
+)
 
 JOB = PROJECT / "tests/support/distributed_job.py"
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(240)]
@@ -42,27 +52,25 @@ def check_everything(pets, ranks):
 
 
 def test_three_ranks_under_ddp(pets):
-    python(JOB, pets, 3, 1, env=LOOPBACK, timeout=220)
+    python_ranks(3, JOB, pets, 3, 1, timeout=220)
     check_everything(pets, 3)
 
 
 def test_two_torchrun_nodes(pets):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     launch = [
         "-m",
         "torch.distributed.run",
         "--nnodes=2",
         "--master-addr=127.0.0.1",
         "--local-addr=127.0.0.1",
-        f"--master-port={port}",
+        f"--master-port={free_port()}",
     ]
     nodes = [start_python(*launch, f"--node-rank={node}", JOB, pets, 2, 2, env=LOOPBACK) for node in (0, 1)]
     try:
         outputs = [node.communicate(timeout=200) for node in nodes]
     finally:
         for node in nodes:
-            if node.poll() is None:
+            if node.returncode is None:
                 os.killpg(node.pid, 15)
     assert [node.returncode for node in nodes] == [0, 0], outputs
     check_everything(pets, 2)

@@ -375,3 +375,19 @@ def test_a_subclass_may_use_properties_and_placeholders(pets):
     assert model.seen[0][0].shape == (8, 3, 8, 8)
     assert model.seen[0][0].min() >= 0
     assert list(data.report().splits) == ["train", "valid"]
+
+
+def test_samples_that_are_held_out_once_the_validation_data_is_gone_leave_training(pets):
+    class Changing(ImageDataModule):
+        has_valid = True
+
+        def source(self, split):
+            return pets if split == "train" or (split == "valid" and self.has_valid) else None
+
+    data = Changing(image_size=8, batch_size=4, num_workers=0, valid_fraction=0.25, drop_last=False)
+    assert sum(len(labels) for _, labels in data.train_dataloader()) == 36
+    data.val_dataloader().close()
+    data.has_valid = False
+    with pytest.warns(UserWarning, match="other samples are now held out"):
+        assert sum(len(labels) for _, labels in data.val_dataloader()) == 9
+    assert sum(len(labels) for _, labels in data.train_dataloader()) == 27

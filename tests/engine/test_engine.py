@@ -60,4 +60,4 @@ print([tuple(images.shape) for images, _ in engine.loaders("train")[0]])
 engine.close()
 print(sorted({{"lightning", "pytorch_lightning", "hydra", "omegaconf"}} & set(sys.modules)))
 """
-    assert python("-c", script).stdout.splitlines() == [str([(8, 3, 16, 16)] * 4), "[]"]
+    assert python("-c", script, fresh=True).stdout.splitlines() == [str([(8, 3, 16, 16)] * 4), "[]"]

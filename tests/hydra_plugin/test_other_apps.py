@@ -107,14 +107,17 @@ def test_a_program_that_imports_us_or_has_no_config_can_add_a_group(compose, mon
 
 @pytest.mark.slow
 def test_sweeps_and_help_in_real_apps(tmp_path):
+    def run_app(*words):
+        return python(tmp_path / "app.py", *words, fresh=True)
+
     (tmp_path / "app.py").write_text(APP)
     (tmp_path / "app.yaml").write_text("model: a")
-    assert "{'model': 'c'} False" in python(tmp_path / "app.py", "-m", "model=b,c").stdout
-    assert "finetune" not in python(tmp_path / "app.py", "--help").stdout
+    assert "{'model': 'c'} False" in run_app("-m", "model=b,c").stdout
+    assert "finetune" not in run_app("--help").stdout
     (tmp_path / "app.yaml").write_text("defaults: [{workers: laptop}]")
-    assert python(tmp_path / "app.py", "-m", "workers=glob(*gpu)").stdout.count("num_workers") == 2
-    assert "transform: basic, finetune" in python(tmp_path / "app.py", "--help").stdout
+    assert run_app("-m", "workers=glob(*gpu)").stdout.count("num_workers") == 2
+    assert "transform: basic, finetune" in run_app("--help").stdout
     (tmp_path / "data").mkdir()
     (tmp_path / "data/mine.yaml").write_text("k: 1")
     (tmp_path / "app.yaml").write_text("defaults: [{data: mine}]")
-    assert python(tmp_path / "app.py", "-m", "data=glob(*)").stdout.count("{'data'") == 1
+    assert run_app("-m", "data=glob(*)").stdout.count("{'data'") == 1

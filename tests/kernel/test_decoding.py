@@ -70,7 +70,7 @@ def test_each_orientation_is_undone(orientation, tiled):
             image.whole() if tiled else np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert("RGB"))
         )
         box = random_box(dice, image.height, image.width)
-        assert np.array_equal(decoded(image.jpeg, box), cut(upright, box)), case
+        assert np.array_equal(decoded(image.kernel_input, box), cut(upright, box)), case
 
 
 @pytest.mark.parametrize("shrink", [2, 4, 8])

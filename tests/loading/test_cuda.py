@@ -76,7 +76,7 @@ if not os.fork():
     os._exit(0)
 os.wait()
 """
-    assert python("-c", script).stdout == "1.0\n"
+    assert python("-c", script, fresh=True).stdout == "1.0\n"
 
 
 @pytest.mark.parametrize("device", ["cuda", "cpu"])
@@ -129,4 +129,4 @@ fitter = trainer(accelerator="cuda", devices=1, strategy={strategy!r})
 fitter.fit(model := Model(), datamodule=data)
 print(len(model.seen), fitter.callback_metrics["mean"].item())
 """
-    assert python("-c", script, env={"NCCL_SOCKET_IFNAME": "lo"}).stdout.splitlines()[-1] == "18 1.0"
+    assert python("-c", script, fresh=True, env={"NCCL_SOCKET_IFNAME": "lo"}).stdout.splitlines()[-1] == "18 1.0"

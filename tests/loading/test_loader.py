@@ -19,6 +19,7 @@ from lit_loaders import ImageDataModule, Source, fast_collate
 from lit_loaders.loading import device
 from lit_loaders.transforms.normalization import IMAGENET_MEAN, IMAGENET_STD
 from tests.support import (
+    SOAK,
     Draws,
     Hooked,
     Items,
@@ -314,6 +315,7 @@ def test_fast_collate_in_a_stock_data_loader():
 
 
 @pytest.mark.slow
+@pytest.mark.soak
 def test_nothing_leaks_over_many_short_passes_and_pools():
     def usage():
         process = psutil.Process()
@@ -325,7 +327,7 @@ def test_nothing_leaks_over_many_short_passes_and_pools():
     labels = [labels for _, labels in loader]
     with pytest.warns(UserWarning, match="new pass"):
         labels += [next(iter(loader))[1] for _ in range(200)]
-    for _ in range(50):
+    for _ in range(50 if SOAK else 10):
         other = module(train=Draws(8), num_workers=1)
         next(iter(other.train_dataloader()))
         other.close()

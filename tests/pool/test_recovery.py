@@ -152,7 +152,7 @@ def in_worker(index):
 cv2.setNumThreads(2), torch.set_num_threads(2), heavy(0)
 assert len(evaluated(Hooked(8, in_worker), num_workers=2)[1]) == 8 and heavy(0) == (2, 2)
 """
-    assert python("-c", script, env={"OMP_NUM_THREADS": "2"}).returncode == 0
+    assert python("-c", script, env={"OMP_NUM_THREADS": "2"}, fresh=True).returncode == 0
 
 
 @pytest.mark.slow

@@ -1,7 +1,6 @@
 """Short by default; `make soak` runs 500 faults."""
 
 import contextlib
-import os
 import random
 import signal
 import threading
@@ -10,14 +9,15 @@ import time
 import psutil
 import pytest
 
-from tests.support import make_folder, module, same, wait_until, workers_of
+from tests.support import SOAK, make_folder, module, same, wait_until, workers_of
 
-FAULTS = 500 if os.environ.get("LIT_LOADERS_SOAK") else 30
+FAULTS = 500 if SOAK else 10
 
 
 @pytest.mark.timeout(60 + 2 * FAULTS)
 @pytest.mark.filterwarnings("ignore:.*new pass")
 @pytest.mark.slow
+@pytest.mark.soak
 def test_batches_and_resources_are_untouched_by_random_faults(tmp_path, caplog):
     root = make_folder(tmp_path / "images", count=24)
     # Training writes straight into the batch, and validation goes the way of a user's transform.

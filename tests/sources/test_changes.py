@@ -20,6 +20,7 @@ from lit_loaders import ArchiveSource, ArraySource, DataError, FolderSource, Lmd
 from lit_loaders.packs import build
 from tests.support import (
     KINDS,
+    SOAK,
     encoded,
     evaluated,
     files_of,
@@ -273,19 +274,22 @@ def test_consecutive_members_of_a_shard_are_a_sample(tmp_path, names, labels):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["tar", "folder", "lmdb", "cached folder"])
+@pytest.mark.soak
 def test_descriptors_do_not_grow_with_the_number_of_sources(tmp_path, kind):
-    image, sources = encoded(photo(0, 8, 8)), []
-    for number in range(300):
+    count = 300 if SOAK else 100
+    image = encoded(photo(0, 8, 8))
+    sources = []
+    for number in range(count):
         members = {f"{number % 2}/{number}.jpg": image}
         if "folder" in kind:
             sources.append(make_folder(tmp_path / str(number), [str(number % 2)], 1))
         else:
             sources.append((write_tar if kind == "tar" else write_lmdb)(tmp_path / f"{number}.{kind}", members))
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) + 200, limits[1]))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) + count * 9 // 10, limits[1]))
     try:
         settings = {"cache": "raw"} if kind == "cached folder" else {"num_workers": 1}
-        assert evaluated(sources, **settings)[1].tolist() == [0, 1] * 150
+        assert evaluated(sources, **settings)[1].tolist() == [0, 1] * (count // 2)
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 

@@ -9,9 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from lit_loaders import DataError, SampleError
-from tests.support import KINDS, evaluated, files_of, make_folder, module, write_shards
+from tests.support import KINDS, SOAK, evaluated, files_of, make_folder, module, write_shards
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+MUTANTS = 600 if SOAK else 50
 
 
 def mutated(data, rng):
@@ -51,17 +53,18 @@ def original(kind, folder, command):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "pq", "tar", "shard", "deflated zip", "arrow", "parquet"])
+@pytest.mark.soak
 def test_a_mutated_file_gives_data_or_one_of_our_errors(kind, tmp_path, command, monkeypatch):
     monkeypatch.setattr("lit_loaders.storage.stamps.time.sleep", lambda _: None)  # each mutant is a new file
     path, refused = original(kind, tmp_path, command), 0
-    for seed in range(150):
+    for seed in range(MUTANTS):
         mutant = path.with_stem(f"mutant{seed}")
         mutant.write_bytes(mutated(path.read_bytes(), random.Random(seed)))
         try:
             evaluated(mutant)
         except (DataError, SampleError):
             refused += 1
-    assert refused > 20
+    assert refused > MUTANTS * 2 / 15
 
 
 @pytest.mark.timeout(20)

@@ -22,6 +22,7 @@ from tests.support import (
     encoded,
     evaluated,
     files_of,
+    free_port,
     joined,
     make_folder,
     module,
@@ -217,8 +218,7 @@ def s3(monkeypatch):
     for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
     # Small pages, so that every listing takes several.
     server = subprocess.Popen(command, env=os.environ | {"MOTO_S3_DEFAULT_MAX_KEYS": "10"}, stderr=subprocess.DEVNULL)

@@ -1,15 +1,24 @@
 """Running Python in other processes, and watching a DataModule's workers."""
 
+import contextlib
+import functools
+import json
 import os
+import selectors
+import signal
+import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 
 PROJECT = Path(__file__).parents[2]
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1"}
+# `make soak` sets this. Tests with the `soak` mark then run their long forms.
+SOAK = bool(os.environ.get("LIT_LOADERS_SOAK"))
 
 
 def import_path(folder):
@@ -18,27 +27,126 @@ def import_path(folder):
 
 
 def python(*words, timeout=110, check=True, **options):
-    """Runs Python in a process group of its own, which is ended if it overruns."""
+    """Runs Python in a process group of its own, which is ended if it overruns. See `start_python` for the options."""
     process = start_python(*words, **options)
     try:
         output, errors = process.communicate(timeout=timeout)
     except BaseException:
-        os.killpg(process.pid, 9)
+        os.killpg(process.pid, signal.SIGKILL)
         raise
     assert not check or process.returncode == 0, output + errors
     return subprocess.CompletedProcess(words, process.returncode, output, errors)
 
 
-def start_python(*words, env=None, cwd=None):
+def start_python(*words, env=None, cwd=None, fresh=False):
+    """Starts Python in a process group of its own.
+
+    The process is forked from one that has imported torch, Lightning and this package, which saves some seconds.
+    `fresh` starts a new interpreter, for tests of what happens on import.
+    """
+    if not fresh:
+        return ForkedPython(words, env, cwd)
     return subprocess.Popen(
         [sys.executable, *map(str, words)],
-        env=os.environ | import_path(PROJECT) | (env or {}),
+        env=_environment(env),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         cwd=cwd,
         text=True,
         start_new_session=True,
     )
+
+
+def start_ranks(count, *words, env=None):
+    """Starts Python once for each rank, with the variables that torchrun sets. All are in the first one's group."""
+    shared = {
+        "MASTER_PORT": str(free_port()),
+        "WORLD_SIZE": str(count),
+        "LOCAL_WORLD_SIZE": str(count),
+        "GROUP_RANK": "0",
+        "TORCHELASTIC_RUN_ID": "test",
+    }
+    ranks = []
+    for rank in range(count):
+        variables = LOOPBACK | shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)} | (env or {})
+        ranks.append(ForkedPython(words, variables, group=ranks[0].pid if ranks else 0))
+    return ranks
+
+
+def python_ranks(count, *words, timeout=110):
+    """Runs `start_ranks`, and checks that each rank ends well."""
+    ranks = start_ranks(count, *words)
+    try:
+        for rank in ranks:
+            output, errors = rank.communicate(timeout)
+            assert rank.returncode == 0, output + errors
+    finally:
+        for rank in ranks:
+            rank.kill()
+
+
+class ForkedPython:
+    """A process of the fork server, with the members of Popen that the tests use."""
+
+    def __init__(self, words, env=None, cwd=None, group=0):
+        request = {"words": list(map(str, words)), "env": _environment(env), "cwd": str(cwd or Path.cwd())}
+        readers, writers = zip(os.pipe(), os.pipe(), os.pipe(), strict=True)
+        socket.send_fds(_fork_server(), [json.dumps(request | {"group": group}).encode()], writers)
+        for writer in writers:
+            os.close(writer)
+        self.stdout = os.fdopen(readers[0])
+        self.stderr = os.fdopen(readers[1])
+        self._replies = os.fdopen(readers[2], "rb", buffering=0)
+        self.pid = int(self._replies.readline())
+        self.returncode = None
+
+    def wait(self, timeout):
+        if self.returncode is None:
+            with selectors.DefaultSelector() as selector:
+                selector.register(self._replies, selectors.EVENT_READ)
+                if not selector.select(timeout):
+                    raise TimeoutError(f"Process {self.pid} still runs after {timeout} s")
+            self.returncode = int(self._replies.readline())
+        return self.returncode
+
+    def communicate(self, timeout):
+        threads = ThreadPoolExecutor(2)
+        try:
+            reads = [threads.submit(stream.read) for stream in (self.stdout, self.stderr)]
+            self.wait(timeout)
+            return [read.result(timeout) for read in reads]
+        finally:
+            threads.shutdown(wait=self.returncode is not None)
+
+    def kill(self):
+        if self.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+
+
+@functools.cache
+def _fork_server():
+    """The connection to this test process's fork server, which ends when the connection closes."""
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs:
+        subprocess.Popen(
+            [sys.executable, "-m", "tests.support.fork_server", str(theirs.fileno())],
+            env=_environment(None),
+            stdin=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            cwd=PROJECT,
+            start_new_session=True,
+        )
+    return ours
+
+
+def _environment(changes):
+    return os.environ | import_path(PROJECT) | (changes or {})
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def is_alive(process):
@@ -48,10 +156,10 @@ def is_alive(process):
         return False
 
 
-def wait_until(condition, seconds=10):
+def wait_until(condition, seconds=10, interval=0.01):
     deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:
-        time.sleep(0.01)
+        time.sleep(interval)
     return condition()
 
 

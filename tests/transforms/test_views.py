@@ -27,7 +27,9 @@ def test_each_view_is_its_own_crop_of_a_file_that_is_decoded_once(tmp_path, monk
     expected = [rendered(crop, data, crop.size or (16, 16), seed) for crop, seed in zip(crops, seeds, strict=True)]
     sources, add, decode = [], Renderer.add, JpegImage._decode
     monkeypatch.setattr(Renderer, "add", lambda self, one, *rest: (sources.append(one), add(self, one, *rest))[1])
-    monkeypatch.setattr(JpegImage, "_decode", lambda self, *rest: (sources.append(self.jpeg), decode(self, *rest))[1])
+    monkeypatch.setattr(
+        JpegImage, "_decode", lambda self, *rest: (sources.append(self.kernel_input), decode(self, *rest))[1]
+    )
     ((views, _),) = module(predict=[tmp_path / "1.jpg"], eval_transform=Views(*crops)).predict_dataloader()
     assert sum(isinstance(source, Jpeg) for source in sources) == 1
     errors = [error_between(view[0].permute(1, 2, 0), own) for view, own in zip(views, expected, strict=True)]
