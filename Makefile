@@ -13,7 +13,7 @@ test: kernel
 	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 quick: kernel
-	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow"
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow" --first-case
 
 reference: .venv/installed-dev
 	$(BIN)/python scripts/write_reference.py

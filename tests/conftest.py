@@ -14,7 +14,6 @@ import pytest
 from hydra.core.hydra_config import HydraConfig
 
 from lit_loaders.cli import main
-from tests.support import make_folder
 
 
 @pytest.fixture(autouse=True)
@@ -34,6 +33,9 @@ def isolated(tmp_path, monkeypatch):
 @pytest.fixture
 def pets(tmp_path):
     """36 JPEGs in three class folders."""
+    # xdist's controller reads this file too, and the workers would wait while it imported torch.
+    from tests.support import make_folder
+
     return make_folder(tmp_path / "pets")
 
 
@@ -62,3 +64,15 @@ def command(monkeypatch, capsys):
 @pytest.fixture(params=["auto", "off"])
 def with_and_without_kernel(request, monkeypatch):
     monkeypatch.setenv("LIT_LOADERS_KERNEL", request.param)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--first-case", action="store_true", help="run only the first case of each parametrised test")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--first-case"):
+        first_cases = {}
+        for item in items:
+            first_cases.setdefault((item.path, item.originalname), item)
+        items[:] = first_cases.values()

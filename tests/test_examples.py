@@ -119,7 +119,10 @@ def test_the_manuals_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+)
 def test_the_manuals_snippets_run(page, pets):
     shutil.copytree(pets, "pets")
     Path("pets.csv").write_text(

@@ -163,6 +163,7 @@ def test_no_module_uses_the_private_members_of_another():
     assert wrong == []
 
 
+@pytest.mark.slow
 def test_the_dependencies_are_what_the_package_imports():
     def canonical(name):
         return re.match(r"[\w.-]+", name)[0].lower().replace("_", "-")

@@ -228,6 +228,7 @@ class DataSnapshot:
 
     def _make_jobs(self, split: str) -> list[BatchJob | Stream]:
         jobs: list[BatchJob | Stream] = []
+        # A hold-out that comes out empty has a Preprocessing, but no data set.
         sets = zip(self.catalog.sets(split), self.rules.of_sets(split), strict=False)
         for set_number, (data, preprocessing) in enumerate(sets):
             for notice in (preprocessing.warning, preprocessing.log_line):

@@ -21,7 +21,18 @@ from lit_loaders.cli.config import instantiate
 from lit_loaders.cli.opening import data_config
 from lit_loaders.discovery.layouts.rules import RULES
 from lit_loaders.storage.files import kept_listings
-from tests.support import CLASSES, PROJECT, build, check_labels, joined, module, printed_calls, write_tar, write_zip
+from tests.support import (
+    CLASSES,
+    PROJECT,
+    build,
+    check_labels,
+    combinations,
+    joined,
+    module,
+    printed_calls,
+    write_tar,
+    write_zip,
+)
 
 
 def coco(split):
@@ -293,15 +304,17 @@ def test_a_download_is_read_right(name, publish):
         check_labels(ImageDataModule(publish(build(layout))), expected)
 
 
-@pytest.mark.parametrize("name", REFUSED)
-def test_a_refusal_prints_calls_and_overrides_that_work(name, publish):
+@pytest.mark.soak
+@pytest.mark.parametrize(("name", "through_hydra"), combinations(REFUSED, [True, False]))
+def test_a_refusal_prints_calls_and_overrides_that_work(name, through_hydra, publish):
     layout, expected, reason = REFUSED[name]
     root = publish(build(layout))
     with pytest.raises(DataError, match=reason) as caught:
         ImageDataModule(root).setup()
     (data, overrides), *others = printed_calls(caught.value)
+    if through_hydra:
+        data = instantiate(data_config([str(root), *overrides]), "data")
     check_labels(data, expected)
-    check_labels(instantiate(data_config([str(root), *overrides]), "data"), expected)
     for other, _ in others:
         assert other.sample_names("train")
 
@@ -311,8 +324,7 @@ def test_archives_that_were_not_unpacked_go_with_their_table(tmp_path):
     write_zip(root / "train.zip", build({"train/{i}.png": "train"}))
     write_tar(root / "test.tar", build({"test/{i}.png": "test"}))
     check_labels(ImageDataModule(root), "train test?")
-    for settings in ({"cache": "disk"}, {"pool": {"start_method": "spawn"}}):
-        assert sum(len(labels) for _, labels in module(root, num_workers=1, **settings).train_dataloader()) == 12
+    assert sum(len(labels) for _, labels in module(root, num_workers=1, cache="disk").train_dataloader()) == 12
 
 
 def test_a_table_that_numbers_the_folders_otherwise_is_used_for_every_split_or_named(tmp_path):

@@ -73,6 +73,7 @@ def test_targets_outside_their_range_are_warned_of(pets):
         module(ManifestSource([(pets / "ant/00.jpg", [12.5, -3.25]), (pets / "ant/01.jpg", [7.5, 3.5])])).setup()
 
 
+@pytest.mark.slow
 def test_the_commands_and_a_notebook_show_the_description(pets, command):
     wrapped = make_folder(pets.parent / "download/pets").parent
     data = module(wrapped)

@@ -32,6 +32,7 @@ from tests.support import (
     module,
     photo,
     python,
+    python_ranks,
     same,
 )
 
@@ -68,6 +69,7 @@ def settings_of(data):
     return repr(shown | {"defaulted": sorted(config.defaulted - {_compat.FROM_OLD_CONFIG})})
 
 
+@pytest.mark.slow
 def test_every_argument_is_a_hydra_key_with_its_default():
     config = OmegaConf.to_container(compose(["data=image_data_module"]).data)
     assert {key for key in config if key[0] != "_"} == set(inspect.signature(lit_loaders.ImageDataModule).parameters)
@@ -205,16 +207,7 @@ def test_train_and_predict_on_two_ranks(pets, tmp_path, command):
     (job,) = Path("outputs").glob("*/*")
     new = shutil.copytree(pets / "ant", tmp_path / "new")
     shutil.copy(pets / "bee/00.jpg", new / "=SUM(1).jpg")
-    python(
-        "-m",
-        "lit_loaders",
-        "predict",
-        job / "checkpoints/last.ckpt",
-        new,
-        "--devices=2",
-        "--batch-size=4",
-        env=LOOPBACK,
-    )
+    python_ranks(2, "-m", "lit_loaders", "predict", job / "checkpoints/last.ckpt", new, "--devices=2", "--batch-size=4")
     command("predict", job / "checkpoints/last.ckpt", new, "--out=alone.csv")
     rows, alone = (list(csv.reader(Path(name).read_text().splitlines())) for name in ("predictions.csv", "alone.csv"))
     assert [row[0] for row in rows] == ["file", *(f"{number:02}.jpg" for number in range(12)), "'=SUM(1).jpg"]
@@ -231,6 +224,7 @@ def test_a_sweep_over_folds_works_and_is_refused_on_several_ranks(pets, command)
     )
 
 
+@pytest.mark.slow
 def test_check_reports_faults_and_statistics(tmp_path, command):
     root = tmp_path / "root"
     make_folder(root / "train", "ab", 3), make_folder(root / "val", "a", 2, seed=1)
@@ -258,6 +252,7 @@ def test_check_reports_faults_and_statistics(tmp_path, command):
     assert "[bold]cut.jpg" in text
 
 
+@pytest.mark.slow
 def test_pack_keeps_splits_and_overwrites_nothing_unasked(tmp_path, command):
     root = tmp_path / "root"
     make_folder(root / "train", "ab", 4), make_folder(root / "val", "b", 2)

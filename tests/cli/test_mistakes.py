@@ -107,6 +107,7 @@ def test_a_bug_in_our_own_constructor_is_raised_through_hydra(pets, command, mon
         command("preview", pets, "transform=basic")
 
 
+@pytest.mark.slow
 def test_a_bug_within_fit_shows_its_traceback(train, monkeypatch, capsys):
     monkeypatch.setattr(classifier.Classifier, "_loss", None)
     with pytest.raises(SystemExit, match="1"):  # Hydra prints the traceback, and exits

@@ -6,6 +6,7 @@ import torch
 from tests.support import (
     LOOPBACK,
     PROJECT,
+    SOAK,
     Recorder,
     free_port,
     module,
@@ -56,7 +57,7 @@ def test_three_ranks_under_ddp(pets):
     check_everything(pets, 3)
 
 
-def test_two_torchrun_nodes(pets):
+def run_with_torchrun(pets):
     launch = [
         "-m",
         "torch.distributed.run",
@@ -73,6 +74,14 @@ def test_two_torchrun_nodes(pets):
             if node.returncode is None:
                 os.killpg(node.pid, 15)
     assert [node.returncode for node in nodes] == [0, 0], outputs
+
+
+@pytest.mark.soak
+def test_two_torchrun_nodes(pets):
+    if SOAK:
+        run_with_torchrun(pets)
+    else:
+        python_ranks(2, JOB, pets, 2, 2, nodes=2, timeout=220)
     check_everything(pets, 2)
     assert sorted(torch.load("1.pt")["accelerate"]) == list(range(37))
 

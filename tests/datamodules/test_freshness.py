@@ -182,6 +182,7 @@ def test_data_that_changes_its_length_under_a_running_loader_gets_a_warning():
 
 
 @pytest.mark.parametrize("kind", ["root", "table"])
+@pytest.mark.slow
 def test_unchanged_data_is_neither_scanned_nor_packed_again(pets, tmp_path, monkeypatch, kind):
     rows = [(str(path), path.parent.name) for path in sorted(pets.glob("*/*"))]
     data = module(pets if kind == "root" else rows, cache="raw", valid_fraction=0.25, num_workers=1)
@@ -198,6 +199,7 @@ def test_unchanged_data_is_neither_scanned_nor_packed_again(pets, tmp_path, monk
 
 
 @pytest.mark.parametrize("cache", [None, "raw"])
+@pytest.mark.slow
 def test_files_that_were_added_or_edited_between_fits_are_seen(pets, cache):
     data = module(pets, cache=cache, drop_last=False, sampling="sequential", num_workers=1)
     labels_of_fit(data)
@@ -218,6 +220,7 @@ def test_workers_stay_for_a_whole_call(pets, reload):
     assert len(seen) == 2
 
 
+@pytest.mark.slow
 def test_a_loop_of_folds_leaves_no_process_even_where_teardown_is_overridden(pets):
     class Forgetful(ImageDataModule):
         def teardown(self, stage):

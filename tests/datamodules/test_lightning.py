@@ -91,6 +91,7 @@ def test_reloading_unchanged_files_gives_the_same_batches_and_keeps_the_look_ahe
     assert not misses
 
 
+@pytest.mark.slow
 def test_fit_validate_test_predict_and_a_second_fit_raise_no_warning(pets):
     data, model, fitter = (
         module(train=pets, valid=pets, test=pets, predict=pets, num_workers=1),
@@ -191,6 +192,7 @@ def test_a_prediction_writer_gets_its_indices(pets):
     assert writer.indices == [*range(5), *range(6, 36)]
 
 
+@pytest.mark.slow
 def test_lightning_cli_printing_and_pickling(pets, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["app"])
     words = [f"--data.root={pets}", '--data.num_workers={"train": 1, "valid": 0}', "--data.image_size=8"]

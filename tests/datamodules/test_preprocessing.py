@@ -174,6 +174,7 @@ def test_a_setting_that_a_datasets_items_cannot_take_gets_a_warning(image, recwa
 
 @pytest.mark.parametrize("settings", [{}, {"cache": "disk"}, {"cache": "raw", "num_workers": 1}])
 @pytest.mark.usefixtures("with_and_without_kernel")
+@pytest.mark.slow
 def test_a_fourth_channel_is_kept_or_named(settings):
     data = np.broadcast_to(np.uint8([50, 50, 50, 10]), (4, 20, 20, 4)), range(4)
     for transform in (None, False, TrainCrop(then=transforms.RandomVerticalFlip())):
@@ -190,6 +191,7 @@ def test_an_image_without_a_fourth_channel_is_refused_where_one_is_asked_for(pet
         evaluated(pets, decode={"channels": 4})
 
 
+@pytest.mark.slow
 def test_pretrained_weights_bring_their_preprocessing_unless_it_is_overridden(pets):
     def made(*overrides):
         words = ["data=folder", f"data.root={pets}", "model=finetune", *overrides]

@@ -6,7 +6,7 @@ import torch
 from omegaconf import OmegaConf
 
 from lit_loaders import ImageDataModule
-from tests.support import Draws, Recorder, joined, make_folder, module, photo, python, same, saving, trainer
+from tests.support import SOAK, Draws, Recorder, joined, make_folder, module, photo, python, same, saving, trainer
 
 
 def draws(workers=0, **settings):
@@ -26,12 +26,15 @@ def draws(workers=0, **settings):
     ],
 )
 @pytest.mark.slow
+@pytest.mark.soak
 def test_every_kind_of_checkpoint_resumes_exactly(tmp_path, when, flags, scheduled):
     saving(tmp_path / "saved", flags, **when).fit(whole := Recorder(scheduled=scheduled), datamodule=draws(seed=3))
     paths = sorted((tmp_path / "saved").iterdir())
     for number, path in enumerate(paths[:-1]):
         resumed = Recorder(scheduled=scheduled)
-        trainer(max_epochs=3, **flags).fit(resumed, datamodule=draws(number % 2), ckpt_path=path)
+        # Starting workers takes most of the time.
+        workers = number % 2 if SOAK else int(number == 1)
+        trainer(max_epochs=3, **flags).fit(resumed, datamodule=draws(workers), ckpt_path=path)
         assert same(resumed.seen, whole.seen[int(path.stem) :]), path.name
         assert torch.equal(resumed.weight, whole.weight)
     assert len(paths) >= 3

@@ -52,6 +52,7 @@ class OneSlow(Items):
         return f"<{index}>"
 
 
+@pytest.mark.slow
 def test_the_report_lists_only_samples_that_stand_out():
     data = module(valid=OneSlow(lambda _: (photo(0), 0), 40))
     assert len(torch.cat([labels for _, labels in data.val_dataloader()])) == 40

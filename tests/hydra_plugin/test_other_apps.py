@@ -7,7 +7,7 @@ import pytest
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
-from tests.support import python
+from tests.support import combinations, python
 
 GROUPS = ["model", "data", "workers", "trainer", "transform"]
 MNIST = "lit_loaders.MNISTDataModule"
@@ -33,9 +33,10 @@ def compose(tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("key", GROUPS)
-@pytest.mark.parametrize(("text", "value"), [("4", 4), ("finetune", "finetune"), ("[1]", [1]), ("null", None)])
-def test_a_plain_key_with_the_name_of_a_group_is_overridden_added_and_deleted(compose, key, text, value):
+@pytest.mark.soak
+@pytest.mark.parametrize(("key", "text"), combinations(GROUPS, ["finetune", "4", "[1]", "null"]))
+def test_a_plain_key_with_the_name_of_a_group_is_overridden_added_and_deleted(compose, key, text):
+    value = {"finetune": "finetune", "4": 4, "[1]": [1], "null": None}[text]
     assert compose(f"{key}: old", f"{key}={text}") == {key: value}
     assert compose(f"{key}: old", f"++{key}={text}") == {key: value}
     assert compose("other: 1", f"+{key}={text}") == {"other": 1, key: value}

@@ -12,6 +12,7 @@ import pytest
 from lit_loaders.kernel import build
 from lit_loaders.kernel.library import Kernel, kernel
 from lit_loaders.kernel.renderer import Jpeg, Renderer
+from tests.support import SOAK
 from tests.support.jpegs import content, damaged, random_jpeg, random_plan
 
 HARNESS = ["-I", build.FOLDER, Path(__file__).with_name("harness.c"), "-DKERNEL_EXACT_BUFFERS"]
@@ -77,10 +78,12 @@ def test_every_library_that_runs_here_gives_the_same_bytes(cases):
 
 @pytest.mark.slow
 @pytest.mark.timeout(300)
+@pytest.mark.soak
 def test_sanitizers_find_nothing(cases, tmp_path):
     # Clang's sanitizers are often a package of their own, and GCC's are not.
     compiler = ["gcc"] if shutil.which("gcc") else build.system_compiler()
-    flags = ["-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    # Optimising takes longer than the run does.
+    flags = ["-O1" if SOAK else "-O0", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     build.compile_sources(compiler, kernel().variant, tmp_path / "harness", *HARNESS, *flags)
     check_program([tmp_path / "harness"], cases)
 

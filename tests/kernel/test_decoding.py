@@ -124,6 +124,7 @@ def test_fill_bytes_before_markers_are_taken():
     assert np.array_equal(decoded(Jpeg(filled, 64, 96, 1)), simplejpeg.decode_jpeg(RESTARTED))
 
 
+@pytest.mark.slow
 def test_a_damaged_file_is_declined_or_libjpeg_turbo_takes_it_too():
     dice, taken, equal = np.random.default_rng(0), 0, 0
     for case in range(150):

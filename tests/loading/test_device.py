@@ -99,6 +99,7 @@ class SimulatedEvent:
 
 
 @pytest.mark.parametrize(("step_seconds", "least", "most"), [(0.15, 0, 0.09), (0.025, 0.4, 0.85)])
+@pytest.mark.slow
 def test_the_report_gives_the_devices_idle_time_and_not_the_hosts(monkeypatch, step_seconds, least, most):
     device = SimulatedDevice()
     monkeypatch.setattr(DeviceTransfer, "mark", lambda _: device.mark())

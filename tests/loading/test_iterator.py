@@ -45,6 +45,7 @@ def test_ctrl_c_while_a_batch_is_loading_loses_nothing(tmp_path, workers):
 
 
 @pytest.mark.parametrize(("workers", "stages_ahead", "stride"), [(0, False, 1), (1, False, 23), (1, True, 29)])
+@pytest.mark.slow
 def test_ctrl_c_at_any_line_of_a_step_loses_nothing(workers, stages_ahead, stride, monkeypatch):
     monkeypatch.setattr(DeviceTransfer, "stages_ahead", stages_ahead)
     settings = {"train": Draws(2000), "batch_size": 2, "pool": {"look_ahead": 2}}

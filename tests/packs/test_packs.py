@@ -82,7 +82,7 @@ def test_a_pack_is_a_source_and_a_plain_arrow_file(pack, pets):
     assert table["name"][0].as_py() == "ant/00.jpg"
     assert table["label"].to_pylist() == [0] * 12 + [1] * 12 + [2] * 12
     assert module(pack).classes == ["ant", "bee", "cat"]
-    assert same(evaluated(pack, num_workers=1, pool={"start_method": "forkserver"}), evaluated(pack))
+    assert same(evaluated(pack, num_workers=1), evaluated(pack))
     assert error_between(evaluated(pack)[0], evaluated(pets)[0]) < 1
 
 

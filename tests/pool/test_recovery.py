@@ -10,6 +10,7 @@ import torch
 
 from lit_loaders import SampleError, fast_collate
 from tests.support import (
+    SOAK,
     Draws,
     Hooked,
     evaluated,
@@ -156,9 +157,10 @@ assert len(evaluated(Hooked(8, in_worker), num_workers=2)[1]) == 8 and heavy(0) 
 
 
 @pytest.mark.slow
+@pytest.mark.soak
 def test_every_start_method_with_a_lambda_a_class_of_the_script_and_no_main_guard(tmp_path):
     (tmp_path / "script.py").write_text("""
-import random, psutil
+import random, sys, psutil
 from PIL import Image
 from torch.utils.data import Dataset
 from tests.support import *
@@ -167,10 +169,11 @@ class Own(Dataset):
     def __getitem__(self, index): return Image.new("RGB", (9, 9), (index, 0, 0)), random.random()
 shrink = lambda image: image.resize((3, 3))
 runs = [evaluated(Own(), eval_transform=shrink, num_workers=1, pool={"start_method": method})
-        for method in ("fork", "forkserver", "spawn")]
-print(same(runs[0], runs[1]) and same(runs[0], runs[2]), len(psutil.Process().children()))
+        for method in sys.argv[1:]]
+print(all(same(runs[0], run) for run in runs[1:]), len(psutil.Process().children()))
 """)
-    result = python(tmp_path / "script.py")
+    # Under spawn, the supervisor and the worker each import torch. tests/sources has a test of it too.
+    result = python(tmp_path / "script.py", "fork", "forkserver", *(["spawn"] if SOAK else []))
     assert result.stdout == "True 0\n"
     assert result.stderr == ""
 
@@ -253,6 +256,7 @@ def test_nothing_is_left_and_nothing_is_said_after_any_end(ending, number, group
     assert os.path.exists("saved.ckpt") if ending == "fit" else errors in ("", "planned\n")
 
 
+@pytest.mark.slow
 def test_sigterms_to_the_whole_job_never_count_against_a_sample(caplog):
     data = module(valid=Hooked(16, lambda _: time.sleep(0.3)), batch_size=8, num_workers=8)
     batches = iter(data.val_dataloader())

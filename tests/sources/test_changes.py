@@ -21,6 +21,7 @@ from lit_loaders.packs import build
 from tests.support import (
     KINDS,
     SOAK,
+    combinations,
     encoded,
     evaluated,
     files_of,
@@ -48,9 +49,11 @@ def stored(kind, folder, root, command):
     return data, next(data.glob("data[-.]*")) if data.is_dir() else data
 
 
-@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    ("kind", "workers"), combinations(["tar", "zip", "lmdb", "pack", "npy", "save_to_disk"], [0, 1])
+)
 @pytest.mark.parametrize("change", ["replaced", "overwritten", "cut", "deleted"])
-@pytest.mark.parametrize("kind", ["tar", "zip", "lmdb", "pack", "npy", "save_to_disk"])
 def test_a_file_that_changes_gives_the_old_data_or_an_error(pets, tmp_path, command, kind, change, workers):
     data, file = stored(kind, tmp_path / "first", pets, command)
     other = stored(kind, tmp_path / "second", make_folder(tmp_path / "other", seed=1), command)[1]

@@ -83,6 +83,7 @@ def test_a_list_without_labels_takes_them_from_its_folders():
     assert ManifestSource("train.txt", label=False).targets is None
 
 
+@pytest.mark.slow
 def test_signs_are_yes_and_no_and_other_mixtures_need_replace(table):
     assert ManifestSource(table("{},1,-1", "{},-1,-1", head="file,a,b")).targets.tolist() == [[1, 0], [0, 0]]
     path = table("{},1.0,", "{},-1.0,0.0", head="file,a,b")

@@ -16,7 +16,7 @@ import torch
 from fsspec.implementations.local import LocalFileSystem
 
 import lit_loaders
-from lit_loaders import ArchiveSource, DataError, LmdbSource, SampleError
+from lit_loaders import ArchiveSource, DataError, LmdbSource, ManifestSource, SampleError
 from tests.support import (
     KINDS,
     encoded,
@@ -51,8 +51,13 @@ def test_a_source_gives_the_folders_batches_and_resumes(pets, tmp_path, kind):
 
 
 @pytest.mark.slow
-def test_sources_work_in_a_fresh_interpreter(pets, tmp_path):
-    specs = [pets, *(KINDS[kind](tmp_path, pets) for kind in ("lmdb", "tar", "parquet"))]
+def test_sources_work_in_a_fresh_interpreter(pets, tmp_path, command):
+    command("pack", pets, tmp_path / "pets.arrow", "--workers=0")
+    write_zip(tmp_path / "images.zip", files_of(pets))
+    (tmp_path / "zipped.csv").write_text("".join(f"{name},{name[:3]}\n" for name in files_of(pets)))
+    zipped = ManifestSource(tmp_path / "zipped.csv", images=tmp_path / "images.zip")
+    specs = [pets, tmp_path / "pets.arrow", zipped]
+    specs += [KINDS[kind](tmp_path, pets) for kind in ("lmdb", "tar", "parquet")]
     assert same(evaluated(specs), evaluated(specs, num_workers=1, pool={"start_method": "spawn"}))
 
 

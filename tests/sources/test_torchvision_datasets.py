@@ -288,6 +288,7 @@ def test_a_run_that_only_tests_has_the_checkpoints_preprocessing(pets):
     assert data.state_dict()["preprocessing"] == state["preprocessing"]
 
 
+@pytest.mark.slow
 def test_a_config_names_any_dataset(tmp_path, pets):
     def made(*words):
         return instantiate(compose(prepared(["data=torchvision", *words])), "data")

@@ -9,7 +9,6 @@ with long_lived_imports():
     from tests.support.processes import (
         LOOPBACK,
         PROJECT,
-        SOAK,
         free_port,
         import_path,
         is_alive,
@@ -21,6 +20,7 @@ with long_lived_imports():
         wait_until,
         workers_of,
     )
+    from tests.support.soak import SOAK, combinations
     from tests.support.stores import KINDS, files_of, hugging_face, write_lmdb, write_shards, write_tar, write_zip
     from tests.support.training import QUIET, OldRecorder, Recorder, saving, trainer
 
@@ -38,6 +38,7 @@ __all__ = [
     "Recorder",
     "build",
     "check_labels",
+    "combinations",
     "dicom",
     "encoded",
     "error_between",

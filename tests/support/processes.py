@@ -17,8 +17,6 @@ import psutil
 
 PROJECT = Path(__file__).parents[2]
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1"}
-# `make soak` sets this. Tests with the `soak` mark then run their long forms.
-SOAK = bool(os.environ.get("LIT_LOADERS_SOAK"))
 
 
 def import_path(folder):
@@ -57,25 +55,25 @@ def start_python(*words, env=None, cwd=None, fresh=False):
     )
 
 
-def start_ranks(count, *words, env=None):
+def start_ranks(count, *words, nodes=1):
     """Starts Python once for each rank, with the variables that torchrun sets. All are in the first one's group."""
     shared = {
         "MASTER_PORT": str(free_port()),
         "WORLD_SIZE": str(count),
-        "LOCAL_WORLD_SIZE": str(count),
-        "GROUP_RANK": "0",
+        "LOCAL_WORLD_SIZE": str(count // nodes),
         "TORCHELASTIC_RUN_ID": "test",
     }
     ranks = []
     for rank in range(count):
-        variables = LOOPBACK | shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)} | (env or {})
+        node, local_rank = divmod(rank, count // nodes)
+        variables = LOOPBACK | shared | {"RANK": str(rank), "LOCAL_RANK": str(local_rank), "GROUP_RANK": str(node)}
         ranks.append(ForkedPython(words, variables, group=ranks[0].pid if ranks else 0))
     return ranks
 
 
-def python_ranks(count, *words, timeout=110):
+def python_ranks(count, *words, nodes=1, timeout=110):
     """Runs `start_ranks`, and checks that each rank ends well."""
-    ranks = start_ranks(count, *words)
+    ranks = start_ranks(count, *words, nodes=nodes)
     try:
         for rank in ranks:
             output, errors = rank.communicate(timeout)

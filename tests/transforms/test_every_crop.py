@@ -27,6 +27,7 @@ def test_it_depends_on_the_seed_just_if_it_says_so(kind):
     assert (len(results) > 1) == kind().is_random
 
 
+@pytest.mark.slow
 def test_workers_and_the_cache_change_nothing(kind, squares):
     expected = evaluated(squares, eval_transform=kind())
     assert same(evaluated(squares, eval_transform=kind(), cache="raw", num_workers=2), expected)

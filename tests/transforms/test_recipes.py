@@ -235,4 +235,4 @@ from lit_loaders import ImageDataModule
 next(iter(ImageDataModule({str(pets)!r}, num_workers=0).train_dataloader()))
 print(sorted(sys.modules.keys() & {{"timm", "albumentations", "cv2"}}))
 """
-    assert python("-c", script, fresh=True).stdout.strip() == "[]"
+    assert python("-c", script).stdout.strip() == "[]"

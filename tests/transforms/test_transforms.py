@@ -76,6 +76,7 @@ def test_evaluation_of_real_photos_matches_pillow(real_data):
     assert max(errors) <= 3
 
 
+@pytest.mark.slow
 def test_any_callable_sets_the_shape_and_only_pixels_are_normalised(pets):
     def shrink(image):
         return image.resize((7, 5))
@@ -151,6 +152,7 @@ def test_sizes_change_by_epoch_on_the_same_workers(pets):
     assert workers[0] == workers[-1]
 
 
+@pytest.mark.slow
 def test_pad_crop_on_whole_batches_equals_it_on_single_images():
     images = np.random.default_rng(0).integers(1, 256, (400, 8, 8, 3), np.uint8)
     settings = {"image_size": 8, "batch_size": 50, "sampling": "sequential", "num_workers": 1}
@@ -205,6 +207,7 @@ def test_preprocessing_from_torchvision_weights_and_a_timm_config(pets):
 
 
 @pytest.mark.parametrize("size", [(24, 40), (4, 60)])
+@pytest.mark.slow
 def test_erased_boxes_are_distributed_as_torchvisions(size):
     def boxes(images):
         erased = images[:, 0] == 0

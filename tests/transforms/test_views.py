@@ -37,6 +37,7 @@ def test_each_view_is_its_own_crop_of_a_file_that_is_decoded_once(tmp_path, monk
     assert not same(views[2], views[3])
 
 
+@pytest.mark.slow
 def test_views_do_not_depend_on_workers_or_the_cache_and_resume_exactly(pets):
     def make(**settings):
         return module(pets, train_transform=DINO, normalize=True, batch_transform=Mix(erase=0.5), **settings)
