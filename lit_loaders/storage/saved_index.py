@@ -10,15 +10,14 @@ import functools
 import json
 import os
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-import xxhash
-
 from lit_loaders._base.notices import Notice
 from lit_loaders.storage import cache_folder, index_file
+from lit_loaders.storage.cache_folder import digest
 from lit_loaders.storage.mapped_files import MappedFile
 from lit_loaders.storage.stamps import Stamp, has_changed, settled_stamp
 from lit_loaders.version import __version__
@@ -73,13 +72,22 @@ def saved_index(origin: str, key: object, build: Callable[[Path | None], IndexT]
 def code_digest() -> str:
     """A digest of this package's source. It is part of every key, since other code may index the files differently.
 
-    The version number alone would miss a change between two releases.
+    The version number alone would miss a change between two releases. Like Python's bytecode cache, this goes by each
+    file's size and modification time, since reading the files would slow every start.
     """
-    package = Path(__file__).parents[1]
-    hasher = xxhash.xxh3_128(__version__.encode())
-    for path in sorted(package.rglob("*.py")):
-        hasher.update(path.read_bytes())
-    return hasher.hexdigest()
+    package = os.path.dirname(os.path.dirname(__file__))
+    return digest(__version__, sorted(_source_stamps(package)))
+
+
+def _source_stamps(folder: str) -> Iterator[tuple[str, int, int]]:
+    """The name, size and modification time of each Python file below a folder."""
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.endswith(".py"):
+                status = entry.stat()
+                yield entry.name, status.st_size, status.st_mtime_ns
+            elif entry.is_dir() and entry.name != "__pycache__":
+                yield from _source_stamps(entry.path)
 
 
 def _build_and_save(origin: str, stem: Path, build: Callable[[Path | None], IndexT]) -> IndexT:
