@@ -225,6 +225,28 @@ def first_release_took_over_closing_steps(
     return starts_with_resize and is_plain_torchvision(transform) and not is_resize_random_crop
 
 
+# Crop boxes
+
+
+def delegate_name(transform: Any) -> str | None:
+    """Returns NAME if the whole body of a transform's `forward` or `__call__` is `return self.NAME(image)`.
+
+    Release 0.1 drew the crop boxes of such a wrapper itself. The wrapper is taken apart so that a seed keeps its boxes.
+    """
+
+    # Bytecode holds no names, so this matches a method with any names for the attribute and the argument.
+    def template(self: Any, image: Any) -> Any:
+        return self.transform(image)
+
+    torch = importlib.import_module("torch")
+    method_name = "forward" if isinstance(transform, torch.nn.Module) else "__call__"
+    method = getattr(type(transform), method_name, None)
+    code = getattr(method, "__code__", None)
+    if code is None or code.co_code != template.__code__.co_code:
+        return None
+    return str(code.co_names[0])
+
+
 # Cache keys
 
 _LATER_MANIFEST_OPTIONS = ("fold", "replace", "sheet")

@@ -24,7 +24,7 @@ LAYERS = [
     {"kernel", "storage"},
     {"images", "labels", "pool", "samplers"},
     {"sources", "transforms"},
-    {"transforms.recipes"},
+    {"transforms.recipes", "transforms.native"},
     {"transforms.pipeline", "transforms.image_processors"},
     {"diagnostics", "packs"},
     {"discovery"},

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 from lit_loaders.diagnostics.stats import STAGES, LoaderStats
 from lit_loaders.kernel.library import kernel, why_no_kernel
+from lit_loaders.transforms.step_log import StepTotals
 
 
 def kernel_status(figures: Mapping[str, float], cache: str | None) -> str:
@@ -40,7 +41,7 @@ def stage_advice(stage: str, figures: Mapping[str, float], loaders: list[LoaderS
     """The advice for a split whose workers spend most of their time in `stage`."""
     work = sum(figures[name] for name in STAGES)
     share = f"{figures[stage] / work:.0%} of the work"
-    reasons_not_fused = [loader.why_not_fused for loader in loaders if loader.why_not_fused]
+    reasons_not_fused = [loader.why_not_fused for loader in loaders if loader.why_not_fused and not _was_fused(loader)]
     if reasons_not_fused:
         not_fused = f"the crop is not fused: {reasons_not_fused[0]}"
         if stage != "reading":
@@ -48,7 +49,24 @@ def stage_advice(stage: str, figures: Mapping[str, float], loaders: list[LoaderS
         # Fusing saves no reading, unless "reading" includes a Dataset's own decoding and cropping.
         if any(loader.is_opaque for loader in loaders):
             return f"reading, in the Dataset's __getitem__, is {share}, and {not_fused}"
-    return f"{stage} is {share}; try {_remedy(stage, figures, cache)}"
+    remedy = _remedy(stage, figures, cache)
+    slow_steps = step_totals(loaders).not_native()
+    if stage == "transforming" and slow_steps:
+        return f"{stage} is {share}, and the slowest step that is not native is {slow_steps[0]}; try {remedy}"
+    return f"{stage} is {share}; try {remedy}"
+
+
+def step_totals(loaders: list[LoaderStats]) -> StepTotals:
+    """The totals of the transforms' steps in several loaders."""
+    totals = StepTotals()
+    for loader in loaders:
+        totals.add(loader.steps)
+    return totals
+
+
+def _was_fused(loader: LoaderStats) -> bool:
+    """Whether the transform's own crop spared the decoder. An opaque Dataset has decoded the image by then."""
+    return loader.steps.are_fused and not loader.is_opaque
 
 
 def _remedy(stage: str, figures: Mapping[str, float], cache: str | None) -> str:

@@ -4,13 +4,13 @@ import html
 import json
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from lit_loaders._base.splits import SPLITS
 from lit_loaders._base.text import printable
-from lit_loaders.diagnostics.advice import delivery_advice, kernel_status, stage_advice
+from lit_loaders.diagnostics.advice import delivery_advice, kernel_status, stage_advice, step_totals
 from lit_loaders.diagnostics.columns import aligned
 from lit_loaders.diagnostics.stats import STAGES, LoaderStats, Span, slowest_few
 from lit_loaders.pool.cores import CoreShare, auto_workers
@@ -53,6 +53,7 @@ class Report:
         workers: A sentence that gives each split's worker count, and how "auto" is reached.
         kernel: A sentence that says whether the native kernel is in use, and how many JPEGs it declined.
         advice: The part of the verdict that says what to try. It is empty where the loader keeps up.
+        steps: For each split whose transform has steps, the sentences that say which of them were native.
     """
 
     bottleneck: str | None
@@ -63,6 +64,7 @@ class Report:
     workers: str = ""
     kernel: str = ""
     advice: str = ""
+    steps: dict[str, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
         if not self.splits:
@@ -96,7 +98,7 @@ class Report:
         return [_table_row(split, figures) for split, figures in self.splits.items()]
 
     def _notes(self) -> list[str]:
-        """The lines below the table: the samples that stand out as slow, the workers, and the kernel."""
+        """The lines below the table: the samples that stand out as slow, the steps, the workers, and the kernel."""
         work = sum(map(_seconds_of_work, self.splits.values()))
         num_samples = sum(figures["samples"] for figures in self.splits.values())
         mean_seconds = work / num_samples
@@ -107,6 +109,7 @@ class Report:
         for name, seconds in self.slowest:
             if seconds >= threshold:
                 notes.append(f"slow: {seconds * 1000:7.1f} ms  {printable(name)}")
+        notes += [f"In {split}: {sentences}" for split, sentences in self.steps.items()]
         return [*notes, self.workers, self.kernel]
 
 
@@ -133,6 +136,7 @@ def make_report(
         _spans={split: _all_spans(group) for split, group in loaders_by_split.items()},
         workers=_describe_workers(loaders_by_split.keys(), asked, share),
         kernel=kernel_status(total, cache),
+        steps=_describe_steps(loaders_by_split),
     )
     if not total["consuming"]:
         return report
@@ -217,6 +221,15 @@ def _all_spans(loaders: list[LoaderStats]) -> list[Span]:
     for loader in loaders:
         spans.extend(loader.spans)
     return spans
+
+
+def _describe_steps(loaders_by_split: Mapping[str, list[LoaderStats]]) -> dict[str, str]:
+    descriptions = {}
+    for split, loaders in loaders_by_split.items():
+        sentences = step_totals(loaders).describe()
+        if sentences:
+            descriptions[split] = " ".join(sentences)
+    return descriptions
 
 
 def _describe_workers(splits: Iterable[str], asked: Mapping[str, int | None], share: CoreShare) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from lit_loaders._base.notices import log
 from lit_loaders._base.text import printable
+from lit_loaders.transforms.step_log import StepTotals
 
 # The stages of a worker's work on a sample. Each is a field of LoaderStats.
 STAGES = ("reading", "decoding", "transforming")
@@ -48,6 +49,7 @@ class TaskTimes:
         began: The time.perf_counter at the task's start.
         ended: The time.perf_counter at its end.
         process: The worker's process id.
+        steps: The totals of the transform's steps.
     """
 
     reading: float = 0.0
@@ -57,6 +59,7 @@ class TaskTimes:
     began: float = field(default_factory=time.perf_counter)
     ended: float = 0.0
     process: int = field(default_factory=os.getpid)
+    steps: StepTotals = field(default_factory=StepTotals)
 
 
 @dataclass
@@ -66,7 +69,7 @@ class LoaderStats:
     Attributes:
         split: The loader's split.
         is_opaque: Whether the samples come from a user's Dataset, whose whole `__getitem__` counts as reading.
-        why_not_fused: The reason why the crop is not fused with decoding, if there is one.
+        why_not_fused: The reason why the crop may not be fused with decoding. `steps` shows whether it was after all.
         batches: The number of delivered batches.
         samples: The number of delivered samples.
         passes: The number of passes that have begun.
@@ -82,6 +85,7 @@ class LoaderStats:
         decoding: The seconds that they spent on decoding.
         transforming: The rest of their working time.
         declined: The number of JPEGs that the native kernel left to the usual decoder.
+        steps: The totals of the transform's steps.
         slowest: The seconds of the slowest few samples, by name.
         skipped: The skipped samples, by index and name.
         spans: The latest waits and tasks, for the trace.
@@ -105,6 +109,7 @@ class LoaderStats:
     decoding: float = 0.0
     transforming: float = 0.0
     declined: int = 0
+    steps: StepTotals = field(default_factory=StepTotals)
     slowest: dict[str, float] = field(default_factory=dict)
     skipped: dict[tuple[int, str], Skip] = field(default_factory=dict)
     spans: deque[Span] = field(default_factory=lambda: deque(maxlen=_MAX_SPANS))
@@ -115,6 +120,7 @@ class LoaderStats:
         self.decoding += result.decoding
         self.declined += result.declined
         self.transforming += result.ended - result.began - result.reading - result.decoding
+        self.steps.add(result.steps)
         self.spans.append(Span("load", result.process, result.began, result.ended))
 
         seconds, index = result.slowest

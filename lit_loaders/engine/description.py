@@ -10,12 +10,17 @@ from lit_loaders.catalog.catalog import Catalog, Stream
 from lit_loaders.discovery.sources.manifest import ManifestSource
 from lit_loaders.engine.preprocessing import Preprocessing
 from lit_loaders.engine.snapshot import DataSnapshot
+from lit_loaders.engine.trial import Trial, try_out
 from lit_loaders.labels.targets import TargetKind
 from lit_loaders.sources.dataset_files import why_opaque
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.sources.subset import SourceSubset
+from lit_loaders.transforms.base import Crop
+from lit_loaders.transforms.crops import EvalCrop
 from lit_loaders.transforms.normalization import describe_normalization
 from lit_loaders.transforms.pipeline import View
+from lit_loaders.transforms.step_log import StepTotals
+from lit_loaders.transforms.steps import step_name
 
 _MAX_ORIGINS = 3
 _MAX_CLASS_NAMES = 10
@@ -76,7 +81,10 @@ def describe(snapshot: DataSnapshot, titles: Mapping[str, str] | None = None) ->
             writer.lines.append(f"{title}: {_heading(data, is_held_out)}")
             if isinstance(data, ConcatSource) and not is_held_out:
                 writer.add_details(_label_details(data, catalog))
-            writer.add_details(_transform_details(data, preprocessing))
+            trial = Trial(StepTotals())
+            if isinstance(data, ConcatSource):
+                trial = try_out(data, preprocessing, snapshot.config, split)
+            writer.add_details(_transform_details(data, preprocessing, trial))
         writer.add_details(label_notices)
     if writer.lines:
         writer.lines += _class_lines(catalog)
@@ -84,7 +92,10 @@ def describe(snapshot: DataSnapshot, titles: Mapping[str, str] | None = None) ->
 
 
 def why_not_fused(data: ConcatSource | Stream, preprocessing: Preprocessing) -> str:
-    """The reason why a data set's crop is not fused with decoding, and the remedy. It is empty if the crop is fused."""
+    """The reason why a data set's crop is not fused with decoding, and the remedy. It is empty if the crop is fused.
+
+    A transform that crops in its own code may be fused after all, which only running it can show.
+    """
     if not isinstance(data, ConcatSource):
         return "an IterableDataset runs on a stock DataLoader. Pass its files instead"
     for part in data.parts:
@@ -94,13 +105,10 @@ def why_not_fused(data: ConcatSource | Stream, preprocessing: Preprocessing) -> 
                 "and pass its transform as train_transform"
             )
     if preprocessing.selected.dataset_transforms:
-        unrecognised = [recipe for recipe in preprocessing.dataset_recipes if not recipe.is_known]
-        if unrecognised and unrecognised[0].why_not_fused:
-            return unrecognised[0].why_not_fused
-        return (
-            "the Dataset's own transform runs on each whole image, since it is not a complete recipe, differs between "
-            "Datasets, or feeds collate_fn. Pass it as train_transform or eval_transform instead"
-        )
+        reasons = [recipe.why_not_fused for recipe in preprocessing.dataset_recipes if recipe.why_not_fused]
+        if reasons:
+            return reasons[0]
+        return "the Dataset's own transform needs each whole image. Pass it as train_transform or eval_transform"
     for recipe in preprocessing.pipeline.recipes:
         if recipe.why_not_fused:
             return recipe.why_not_fused
@@ -172,15 +180,20 @@ def _label_kind(data: ConcatSource) -> str | None:
     return "one class for each sample"
 
 
-def _transform_details(data: ConcatSource | Stream, preprocessing: Preprocessing) -> list[_Detail]:
-    details: list[_Detail] = [f"transform: {_transform_line(preprocessing)}"]
+def _transform_details(data: ConcatSource | Stream, preprocessing: Preprocessing, trial: Trial) -> list[_Detail]:
+    line = _transform_line(preprocessing)
+    if trial.is_unchanged:
+        line = "none. The Dataset's items are delivered unchanged"
+    details: list[_Detail] = [f"transform: {line}"]
     reason = why_not_fused(data, preprocessing)
-    if reason:
+    is_opaque = isinstance(data, ConcatSource) and any(part.reader_traits.is_opaque for part in data.parts)
+    if reason and (is_opaque or not trial.steps.are_fused):
         details.append(f"The crop is not fused: {reason}.")
     else:
         details.append("The crop is fused with decoding, which is the fast path.")
+    details += trial.steps.describe()
     output = preprocessing.output
-    if not output.workers_make_floats:
+    if not output.workers_make_floats and not trial.is_unchanged:
         details.append(f"8-bit images are delivered with {describe_normalization(output.uint8_normalization)}.")
     if preprocessing.warning:
         details.append(preprocessing.warning)
@@ -200,11 +213,24 @@ def _transform_line(preprocessing: Preprocessing) -> str:
 
 
 def _view_steps(view: View) -> str:
-    names = [getattr(step, "__name__", type(step).__name__) for step in view.steps]
+    names = [step_name(step) for step in view.steps]
     if view.crop:
         sizes = " and later ".join(f"{height} x {width}" for height, width in view.sizes.values())
-        names.insert(0, f"{type(view.crop).__name__} to {sizes}")
+        names.insert(0, f"{type(view.crop).__name__} to {sizes}{_crop_remarks(view.crop, view.size(0))}")
     return ", ".join(names) or "none"
+
+
+def _crop_remarks(crop: Crop, size: tuple[int, int]) -> str:
+    """The ways in which a crop shows an image differently from the default crops, in brackets."""
+    remarks = []
+    if isinstance(crop, EvalCrop) and crop.stretches:
+        remarks.append("the whole image, stretched" if crop.resize == size else "stretched")
+    interpolation = getattr(crop, "interpolation", "bilinear")
+    if interpolation != "bilinear":
+        remarks.append(interpolation)
+    if not remarks:
+        return ""
+    return f" ({', '.join(remarks)})"
 
 
 def _class_lines(catalog: Catalog) -> list[str]:

@@ -20,9 +20,11 @@ from lit_loaders.engine.transform_choice import (
 )
 from lit_loaders.sources.subset import SourceSubset
 from lit_loaders.transforms.base import Size
+from lit_loaders.transforms.crops import EvalCrop
 from lit_loaders.transforms.normalization import Normalization, as_normalization
 from lit_loaders.transforms.output import OutputSpec
 from lit_loaders.transforms.pipeline import Pipeline
+from lit_loaders.transforms.recipes.recognise import Recipe
 from lit_loaders.transforms.whole_image import WholeImage
 
 
@@ -166,9 +168,18 @@ class PreprocessingRules:
     def _evaluation_transform(self, training: Preprocessing) -> list[Any]:
         """The default crop or a deterministic version of training's, followed by training's fixed colour steps."""
         recipe = training.main_recipe
-        crop = default_transform("valid")
+        return [self._evaluation_crop(recipe, self._evaluation_size(training)), *recipe.colour_steps]
+
+    def _evaluation_crop(self, recipe: Recipe, size: Size) -> Any:
+        """A crop that shows an image as training does: stretched or not, at its scale, and through its filter."""
         if isinstance(recipe.crop, WholeImage):
-            crop = dataclasses.replace(recipe.crop, size=None, flip=0, vflip=0)
-        elif training.uses_dataset_transform and recipe.size == self._evaluation_size(training):
-            crop = recipe.fixed_crop or crop
-        return [crop, *recipe.colour_steps]
+            return dataclasses.replace(recipe.crop, size=None, flip=0, vflip=0)
+        fixed_crop = recipe.fixed_crop
+        has_same_size = recipe.size == size or (recipe.size is None and recipe.keeps_crop_size)
+        if fixed_crop is not None and has_same_size:
+            return fixed_crop
+        if isinstance(fixed_crop, EvalCrop) and recipe.size is not None:
+            return dataclasses.replace(fixed_crop.at_size(recipe.size, size), size=None)
+        if recipe.interpolation in ("bilinear", "random"):
+            return default_transform("valid")
+        return EvalCrop(interpolation=recipe.interpolation)

@@ -24,8 +24,7 @@ from lit_loaders.sources.dataset_files import as_torchvision_reads
 from lit_loaders.sources.subset import SourceSubset
 from lit_loaders.storage.archives import ArchiveStorage
 from lit_loaders.storage.paths import as_location
-from lit_loaders.transforms.resize import whole_pixels
-from lit_loaders.transforms.steps import run_steps
+from lit_loaders.transforms.native.runner import StepRunner
 
 # Opening an image sets Pillow's global limits for a moment, and a server calls this from many threads.
 _OPENING = threading.Lock()
@@ -43,9 +42,14 @@ class Preprocessor:
         self._dataset_transforms = list(preprocessing.selected.dataset_transforms[:1])
         self._reads_as_torchvision = any(part.files for part in preprocessing.parts)
         self._ignores_exif = preprocessing.ignores_exif
+        self._dataset_runner = StepRunner()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_dataset_runner"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(_compat.upgrade_preprocessor_state(state))
+        self._dataset_runner = StepRunner()
 
     def __call__(self, image: Any) -> Any:
         if isinstance(image, str | os.PathLike):
@@ -82,9 +86,8 @@ class Preprocessor:
             image = as_torchvision_reads(image, self._ignores_exif)
         if self._dataset_transforms:
             as_rgb = dataclasses.replace(pipeline.decode, channels=3)
-            pixels = whole_pixels(_open(image, as_rgb), 3)
             steps = [step for step in self._dataset_transforms if step is not None]
-            image = run_steps(steps, pixels)
+            image = self._dataset_runner.run(steps, _open(image, as_rgb), channels=3, marks=False)
             if not is_image(image, True, pipeline.decode.channels):  # the Dataset's transform has made floats
                 return image
         return pipeline.apply(_open(image, pipeline.decode), seed=0, epoch=0)

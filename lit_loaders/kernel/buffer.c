@@ -10,8 +10,10 @@ void *reserve(Buffer *buffer, size_t size) {
   bool fits = buffer->memory && size <= buffer->size;
 #endif
   if (!fits) {
-    free(buffer->memory);
-    *buffer = (Buffer){malloc(size + SLACK), size};
+    free(buffer->allocation);
+    char *allocation = malloc(size + SLACK + CACHE_LINE);
+    char *aligned = allocation ? allocation + (-(uintptr_t)allocation & (CACHE_LINE - 1)) : NULL;
+    *buffer = (Buffer){aligned, allocation, size};
   }
   return buffer->memory;
 }

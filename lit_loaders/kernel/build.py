@@ -14,24 +14,29 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
 SUFFIX = ".dll" if os.name == "nt" else ".so"
+_AVX2_FLAGS = ["-DKERNEL_AVX2", "-mavx2", "-mbmi", "-mbmi2", "-mmovbe"]
+_AVX512_FLAGS = ["-DKERNEL_AVX512", "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vbmi"]
 VARIANT_FLAGS = {
     "portable": [],
     "ssse3": ["-DKERNEL_SSSE3", "-mssse3"],
-    "avx2": ["-DKERNEL_AVX2", "-mavx2", "-mbmi", "-mbmi2", "-mmovbe"],
+    "avx2": _AVX2_FLAGS,
+    "avx512": [*_AVX2_FLAGS, *_AVX512_FLAGS, "-mprefer-vector-width=512"],
     "neon": ["-DKERNEL_NEON"],
 }
-# Fused multiply-adds would round the resize's weights differently on some processors.
-FLAGS = ["-std=gnu11", "-O3", "-ffp-contract=off", "-fvisibility=hidden"]
+# Fused multiply-adds would round differently on some processors. Without traps, loops that choose between two floats
+# can be vectorised.
+FLAGS = ["-std=gnu11", "-O3", "-ffp-contract=off", "-fno-trapping-math", "-fvisibility=hidden"]
 STRICT = ["-Wall", "-Wextra", "-Wshadow", "-Wno-unused-parameter", "-Werror"]
 
 _LIBRARY_FLAGS = ["-shared", "-fPIC"]
 _VECTOR_VARIANTS = {
-    "x86_64": ["ssse3", "avx2"],
-    "amd64": ["ssse3", "avx2"],
+    "x86_64": ["ssse3", "avx2", "avx512"],
+    "amd64": ["ssse3", "avx2", "avx512"],
     "aarch64": ["neon"],
     "arm64": ["neon"],
 }
@@ -108,14 +113,15 @@ def build(folder: Path, *flags: str) -> list[Path]:
     if compiler is None:
         raise BuildError("There is no C compiler. Install one, or the ziglang package.")
 
-    libraries = []
-    with tempfile.TemporaryDirectory(dir=folder) as drafts:
-        for variant in variants():
+    def build_variant(variant: str) -> Path:
+        with tempfile.TemporaryDirectory(dir=folder) as drafts:
             draft = Path(drafts, library_name(variant))
             compile_sources(compiler, variant, draft, *_LIBRARY_FLAGS, "-g0", *flags)
             # The library is replaced and not overwritten, so a running job keeps the file that it has mapped.
-            library = draft.replace(folder / draft.name)
-            libraries.append(library)
+            return draft.replace(folder / draft.name)
+
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        libraries = list(threads.map(build_variant, variants()))
 
     for outdated in set(folder.glob(f"kernel-*{SUFFIX}")) - set(libraries):
         outdated.unlink()

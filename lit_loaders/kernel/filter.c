@@ -1,7 +1,7 @@
 // Computes the weights of an antialiased resize, with Pillow's bilinear and bicubic filters.
 //
-// These are the kernel's only floating-point operations. They are IEEE's basic ones, and the build keeps the compiler
-// from fusing them, so every processor gets the same weights.
+// It uses IEEE's basic floating-point operations, and the build keeps the compiler from fusing them, so every processor
+// gets the same weights.
 #include "resize.h"
 
 static double filter_at(double distance, bool bicubic) {
@@ -11,8 +11,18 @@ static double filter_at(double distance, bool bicubic) {
   return x < 2 ? ((-0.5 * x + 2.5) * x - 4) * x + 2 : 0;
 }
 
-bool build_filter(Filter *filter, Axis axis, int shrink, bool bicubic, bool flip, Buffer *buffer) {
-  double origin = (double)axis.start / shrink, scale = (double)(axis.stop - axis.start) / axis.resized / shrink;
+bool build_filter(Filter *filter, const Request *request, bool is_across, Buffer *buffer) {
+  Axis axis = is_across ? request->across : request->down;
+  int shrink = request->shrink;
+  bool bicubic = request->bicubic;
+  bool flip = is_across && request->flip;
+  double window_start = request->window[is_across];
+  double window_stop = request->window[2 + is_across];
+  if (window_stop == 0) window_stop = axis.stop - axis.start;
+  if (!(0 <= window_start && window_start < window_stop && window_stop <= axis.stop - axis.start)) return false;
+
+  double origin = (axis.start + window_start) / shrink;
+  double scale = (window_stop - window_start) / axis.resized / shrink;
   double spread = MAX(scale, 1), inverse_spread = 1 / spread, reach = spread * (bicubic ? 2 : 1);
   int least = axis.start / shrink, most = divide_up(axis.stop, shrink);
   int taps = (int)MIN(2 * reach, most - least);

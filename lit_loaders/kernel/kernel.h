@@ -1,4 +1,4 @@
-// The pixel kernel: JPEG bytes or pixels go in, and a resized box of them comes out.
+// The pixel kernel. It renders a resized box of a JPEG or of pixels, and applies augmentations to the result.
 //
 // render.c runs the stages, in this order:
 //   header.c        reads the markers before the scan
@@ -10,6 +10,14 @@
 //   colour.c        upsamples chroma, and converts to RGB
 //   filter.c        computes the weights of the resize
 //   resize.c        applies them, across and then down
+//
+// operations.c runs a chain of operations, which are in:
+//   layout.c        planes, mirroring, and floats
+//   tone.c          lookup tables, grey, brightness, contrast and saturation
+//   hue.c           the shift of hue
+//   blur.c          sharpness and both blurs
+//   warp.c          affine transforms
+//
 // They all get their memory from buffer.c.
 //
 // The file's bytes are never trusted. A stage that doubts them returns false, and the caller uses another decoder.
@@ -67,9 +75,78 @@ typedef struct {
   int32_t shrink;  // the JPEG is to be decoded, or the pixels were, 1, 2, 4 or 8 times smaller
   int32_t bicubic, flip;
   Axis down, across;
+  // If this is not all zeros, it is resized in place of the whole box: top, left, bottom and right, from the box's
+  // corner. The filter still reads the pixels around it, as with the `box` of Pillow's resize.
+  float window[4];
   int32_t done;  // this and the next are set by the kernel
   double seconds;
 } Request;
+
+// The kernel declines operations beyond these limits.
+enum { MOST_OPERATION_SIDE = 1 << 14, MOST_OPERATION_PIXELS = 1 << 26, MOST_BLUR_RADIUS = 63, MOST_FACTOR = 1000 };
+
+enum {
+  LOOK_UP,
+  BRIGHTNESS,
+  CONTRAST,
+  SATURATION,
+  SHARPNESS,
+  HUE,
+  TO_GREY,
+  TO_RGB,
+  MIRROR,
+  BOX_BLUR,
+  GAUSSIAN_BLUR,
+  WARP,
+};
+
+// Pillow's numbers for its filters.
+enum { NEAREST = 0, BILINEAR = 2, BICUBIC = 3 };
+
+// In the blurs' arrays, the axis across comes first, and then the axis down.
+typedef struct {
+  float radius[2];
+  int32_t passes;
+} BoxBlur;
+
+typedef struct {
+  int32_t radius[2];
+  float weights[2][MOST_BLUR_RADIUS + 1];  // by distance from the centre
+} GaussianBlur;
+
+typedef struct {
+  double matrix[6];       // from the output's x and y to the source's
+  int32_t height, width;  // of the output
+  int32_t filter;
+  uint8_t fill[4];
+} Warp;
+
+// One operation, as operations.py packs it.
+typedef struct {
+  int64_t kind;
+  union {
+    uint8_t tables[3][256];
+    float factor;
+    uint8_t hue_shift;
+    BoxBlur box_blur;
+    GaussianBlur gaussian_blur;
+    Warp warp;
+  };
+} Operation;
+
+// An image and the number of operations to apply to it. Both `pixels` and `out` are H x W x C without gaps, in grey or
+// RGB.
+typedef struct {
+  const uint8_t *pixels;
+  uint8_t *out;
+  int64_t out_bytes;
+  int32_t height, width, channels, count;
+} Chain;
+
+// One channel's way to floats: ((value * scale + value * fine_scale) - mean) / std.
+typedef struct {
+  float scale, fine_scale, mean, std;
+} Scaling;
 
 // Pixels with any strides. `end` is the first address after them that may not be read.
 typedef struct {
@@ -79,10 +156,11 @@ typedef struct {
 
 // Memory that is kept from one image to the next. Vector loops may overrun the size that they reserved by SLACK.
 typedef struct {
-  void *memory;
+  void *memory;  // the first multiple of CACHE_LINE in `allocation`
+  void *allocation;
   size_t size;
 } Buffer;
-enum { SLACK = 256 };
+enum { SLACK = 256, CACHE_LINE = 64 };
 
 // At least `size` bytes, of any content. NULL if there is no memory.
 void *reserve(Buffer *buffer, size_t size);
@@ -91,6 +169,12 @@ EXPORT void *lit_open_workspace(void);
 EXPORT void lit_close_workspace(void *workspace);
 // Carries out the requests. Threads may call it at once, each with a workspace of its own.
 EXPORT void lit_render(void *workspace, Request *requests, int count);
+// Applies the operations. It fails if there is no memory, if one of them is beyond a limit, or if `out` does not fit.
+EXPORT bool lit_apply(void *workspace, const Chain *chain, const char *operations);
+// These two take `count` grey or RGB pixels without gaps. The histogram has 256 counts for each channel.
+EXPORT void lit_histogram(const uint8_t *values, int64_t count, int channels, uint32_t *counts);
+EXPORT void lit_to_floats(const uint8_t *pixels, int64_t count, int channels, const Scaling *scalings, bool is_planar,
+                          float *out);
 // The fastest library that this processor can run, by its name in build.py.
 EXPORT const char *lit_best_variant(void);
 

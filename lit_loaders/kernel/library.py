@@ -5,7 +5,7 @@ import functools
 import os
 import threading
 import weakref
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lit_loaders._base.errors import SetupError
 from lit_loaders.kernel import build
@@ -29,12 +29,29 @@ class Kernel:
 
     def render(self, requests: bytearray, count: int) -> None:
         """Carries out `count` packed requests without the GIL, and writes each one's result into it."""
-        workspace = getattr(self._thread_local, "workspace", None)
+        first_byte = ctypes.c_char.from_buffer(requests)
+        self._library.lit_render(self._workspace(), ctypes.byref(first_byte), count)
+
+    def apply(self, chain: bytes, operations: bytes) -> bool:
+        """Carries out a packed chain of operations without the GIL. Returns False if the kernel could not."""
+        is_done: bool = self._library.lit_apply(self._workspace(), chain, operations)
+        return is_done
+
+    def histogram(self, pixels: int, count: int, channels: int, counts: int) -> None:
+        """Calls `lit_histogram`. `pixels` and `counts` are addresses."""
+        self._library.lit_histogram(pixels, count, channels, counts)
+
+    def to_floats(self, pixels: int, count: int, channels: int, scalings: bytes, is_planar: bool, out: int) -> None:
+        """Calls `lit_to_floats`. `pixels` and `out` are addresses."""
+        self._library.lit_to_floats(pixels, count, channels, scalings, is_planar, out)
+
+    def _workspace(self) -> ctypes.c_void_p:
+        """The calling thread's workspace."""
+        workspace: ctypes.c_void_p | None = getattr(self._thread_local, "workspace", None)
         if workspace is None:
             workspace = self._open_workspace()
             self._thread_local.workspace = workspace
-        first_byte = ctypes.c_char.from_buffer(requests)
-        self._library.lit_render(workspace, ctypes.byref(first_byte), count)
+        return workspace
 
     def _open_workspace(self) -> ctypes.c_void_p:
         """Allocates a workspace, which is freed with the returned pointer."""
@@ -56,6 +73,13 @@ def _open_library(variant: str) -> ctypes.CDLL:
     library.lit_close_workspace.restype = None
     library.lit_render.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int]
     library.lit_render.restype = None
+    library.lit_apply.argtypes = [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p]
+    library.lit_apply.restype = ctypes.c_bool
+    pixel_arguments: list[Any] = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_int]
+    library.lit_histogram.argtypes = [*pixel_arguments, ctypes.c_void_p]
+    library.lit_histogram.restype = None
+    library.lit_to_floats.argtypes = [*pixel_arguments, ctypes.c_char_p, ctypes.c_bool, ctypes.c_void_p]
+    library.lit_to_floats.restype = None
     return library
 
 

@@ -3,11 +3,8 @@
 #include <time.h>
 
 #include "jpeg.h"
+#include "operations.h"
 #include "resize.h"
-
-#ifdef __x86_64__
-#include <cpuid.h>
-#endif
 
 // A larger buffer is given back when the call ends.
 enum { MOST_KEPT_BYTES = 16 << 20 };
@@ -20,16 +17,19 @@ typedef struct {
   Resize resize;
   ScanBuffers scan;
   Buffer planes, colours, line;
+  OperationBuffers operations;
 } Workspace;
 
 static void give_back(Workspace *space, size_t most_kept) {
   Resize *resize = &space->resize;
   Buffer *buffers[] = {
-      &resize->down_buffer, &resize->across_buffer, &resize->narrowed_buffer, &resize->lines_buffer, &space->scan.scan,
-      &space->scan.starts,  &space->scan.runs,      &space->planes,           &space->colours,       &space->line};
+      &resize->down_buffer,      &resize->across_buffer, &resize->narrowed_buffer,   &resize->lines_buffer,
+      &space->scan.scan,         &space->scan.starts,    &space->scan.runs,          &space->planes,
+      &space->colours,           &space->line,           &space->operations.current, &space->operations.spare,
+      &space->operations.scratch};
   for (size_t number = 0; number < sizeof buffers / sizeof *buffers; number++) {
     if (buffers[number]->size < most_kept) continue;
-    free(buffers[number]->memory);
+    free(buffers[number]->allocation);
     *buffers[number] = (Buffer){0};
   }
 }
@@ -190,18 +190,9 @@ void lit_render(void *workspace, Request *requests, int count) {
   give_back(workspace, MOST_KEPT_BYTES);
 }
 
-const char *lit_best_variant(void) {
-#if defined(__x86_64__)
-  unsigned a, b, c, d, features = bit_AVX | bit_MOVBE | bit_OSXSAVE, extended = bit_AVX2 | bit_BMI | bit_BMI2;
-  if (!__get_cpuid(1, &a, &b, &c, &d) || !(c & bit_SSSE3)) return "portable";
-  if ((c & features) != features) return "ssse3";
-  __asm__("xgetbv" : "=a"(a), "=d"(d) : "c"(0));
-  bool system_saves_vectors = (a & 6) == 6;
-  return system_saves_vectors && __get_cpuid_count(7, 0, &a, &b, &c, &d) && (b & extended) == extended ? "avx2"
-                                                                                                       : "ssse3";
-#elif defined(__aarch64__)
-  return "neon";
-#else
-  return "portable";
-#endif
+bool lit_apply(void *workspace, const Chain *chain, const char *operations) {
+  Workspace *space = workspace;
+  bool is_done = apply_operations(&space->operations, chain, operations);
+  give_back(space, MOST_KEPT_BYTES);
+  return is_done;
 }

@@ -12,10 +12,11 @@ from lit_loaders.kernel.library import Kernel
 LONGEST_SIDE = 1 << 30
 
 # The layout of kernel.h's Request. `Renderer.add` names its fields.
-_REQUEST = struct.Struct("@PP4q18iid")
+_REQUEST = struct.Struct("@PP4q18i4fid")
 # The same bytes, of which only the last two fields are read: `done`, 4 bytes of padding, and `seconds`.
 _RESULT_BYTES = 16
 _RESULT = struct.Struct(f"={_REQUEST.size - _RESULT_BYTES}xi4xd")
+_NO_WINDOW = (0, 0, 0, 0)
 
 Array = npt.NDArray[np.uint8]
 
@@ -30,6 +31,8 @@ class Resampling(NamedTuple):
         interpolation: "bilinear" or "bicubic".
         flip: Whether the output is flipped horizontally.
         shrink: The image may be decoded this many times smaller. Positions are always at full scale.
+        window: The (top, left, bottom, right) within the box that is resized in its place. The filter still reads the
+            pixels around it, as with the `box` of Pillow's resize. Only the kernel takes this.
     """
 
     box: tuple[int, int, int, int]
@@ -38,6 +41,13 @@ class Resampling(NamedTuple):
     interpolation: str = "bilinear"
     flip: bool = False
     shrink: int = 1
+    window: tuple[float, float, float, float] | None = None
+
+    @property
+    def resizes(self) -> bool:
+        """False if the box keeps its pixels as they are."""
+        top, left, bottom, right = self.box
+        return self.window is not None or self.resized != (bottom - top, right - left)
 
 
 class Jpeg(NamedTuple):
@@ -108,6 +118,7 @@ class Renderer:
             bool(plan.flip),
             *down_axis,
             *across_axis,
+            *(plan.window or _NO_WINDOW),
             0,  # done
             0,  # seconds
         )

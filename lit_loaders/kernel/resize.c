@@ -3,13 +3,12 @@
 
 #include "vector.h"
 
-enum { AHEAD_ROWS = 8, CACHE_LINE = 64 };
+enum { AHEAD_ROWS = 8 };
 
 bool start_resize(Resize *resize, const Request *request) {
   Filter *down = &resize->down, *across = &resize->across;
-  if (!build_filter(down, request->down, request->shrink, request->bicubic, false, &resize->down_buffer) ||
-      !build_filter(across, request->across, request->shrink, request->bicubic, request->flip, &resize->across_buffer))
-    return false;
+  if (!build_filter(down, request, false, &resize->down_buffer)) return false;
+  if (!build_filter(across, request, true, &resize->across_buffer)) return false;
   resize->channels = MIN(request->channels, GROUP);
   // Taps of no weight reach beyond the last pixel and the last row, and vectors beyond that.
   resize->narrowed_stride = ((ptrdiff_t)across->length * resize->channels + 16 + 63) & ~63;

@@ -24,7 +24,7 @@ typedef struct {
   Buffer down_buffer, across_buffer, narrowed_buffer, lines_buffer;
 } Resize;
 
-bool build_filter(Filter *filter, Axis axis, int shrink, bool bicubic, bool flip, Buffer *buffer);
+bool build_filter(Filter *filter, const Request *request, bool is_across, Buffer *buffer);
 
 // Builds the filters. Their `start` and `stop` then say which source pixels are needed.
 bool start_resize(Resize *resize, const Request *request);

@@ -10,6 +10,7 @@
 //   zip_low, zip_high           a[0], b[0], a[1], b[1] and so on, from the low or the high half
 //   find_ff                     the index of the first byte that is 0xFF, or VECTOR_BYTES; this one sees all parts
 //   pick8                       the bytes that `indices` names, or 0 for PICK_ZERO
+//   look_up8                    each byte's entry in a table of 256
 #ifndef VECTOR_H
 #define VECTOR_H
 
@@ -27,6 +28,8 @@ enum { VECTOR_BYTES = 16 * PARTS, PICK_ZERO = 0x80 };
 
 INLINE Vector pairs16(int16_t a, int16_t b) { return repeat32((uint16_t)a | (uint32_t)(uint16_t)b << 16); }
 INLINE Vector repeat16(int16_t value) { return pairs16(value, value); }
+
+INLINE Vector load_repeated(const void *part) { return load_parts(part, part); }
 
 INLINE Vector load_pairs16(const int16_t *pair) {
   uint32_t both;

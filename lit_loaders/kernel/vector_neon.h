@@ -44,3 +44,20 @@ INLINE int find_ff(Vector a) {
   uint64_t nibbles = vget_lane_u64((uint64x1_t)vshrn_n_u16((uint16x8_t)vceqq_u8(a, vdupq_n_u8(0xFF)), 4), 0);
   return nibbles ? __builtin_ctzll(nibbles) / 4 : 16;
 }
+
+typedef struct {
+  uint8x16x4_t quarters[4];
+} ByteTable;
+
+INLINE ByteTable load_byte_table(const uint8_t *entries) {
+  ByteTable table;
+  for (int n = 0; n < 16; n++) table.quarters[n / 4].val[n % 4] = load(entries + 16 * n);
+  return table;
+}
+
+INLINE Vector look_up8(const ByteTable *table, Vector bytes) {
+  Vector result = vqtbl4q_u8(table->quarters[0], bytes);
+  UNROLL
+  for (int n = 1; n < 4; n++) result = vqtbx4q_u8(result, table->quarters[n], vsubq_u8(bytes, vdupq_n_u8(64 * n)));
+  return result;
+}

@@ -52,3 +52,8 @@ INLINE int find_ff(Vector a) {
   while (index < 16 && a.u8[index] != 0xFF) index++;
   return index;
 }
+
+typedef const uint8_t *ByteTable;
+
+INLINE ByteTable load_byte_table(const uint8_t *entries) { return entries; }
+DEFINE(look_up8, (const ByteTable *table, Vector bytes), u8, (*table)[bytes.u8[i]])

@@ -1,4 +1,4 @@
-// vector.h for AVX2, and for SSSE3, which has the same operations on one part.
+// vector.h for AVX2, and for SSSE3, which has the same operations on one part. The AVX-512 build keeps AVX2's vectors.
 #include <immintrin.h>
 
 #ifdef KERNEL_AVX2
@@ -58,3 +58,55 @@ INLINE int find_ff(Vector a) {
 #define zip_low32 X86(unpacklo_epi32)
 #define zip_high32 X86(unpackhi_epi32)
 #define pick8 X86(shuffle_epi8)
+
+#ifdef KERNEL_AVX512
+typedef struct {
+  __m512i quarters[4];
+} ByteTable;
+
+INLINE ByteTable load_byte_table(const uint8_t *entries) {
+  ByteTable table;
+  for (int n = 0; n < 4; n++) table.quarters[n] = _mm512_loadu_si512(entries + 64 * n);
+  return table;
+}
+
+INLINE Vector look_up8(const ByteTable *table, Vector bytes) {
+  __m512i indices = _mm512_zextsi256_si512(bytes);
+  __m512i low = _mm512_permutex2var_epi8(table->quarters[0], indices, table->quarters[1]);
+  __m512i high = _mm512_permutex2var_epi8(table->quarters[2], indices, table->quarters[3]);
+  return _mm256_blendv_epi8(_mm512_castsi512_si256(low), _mm512_castsi512_si256(high), bytes);
+}
+#else
+// Each half of the table is eight rows of 16 entries. A row is stored as its difference from the row before it.
+typedef struct {
+  Vector rows[2][8];
+} ByteTable;
+
+INLINE ByteTable load_byte_table(const uint8_t *entries) {
+  ByteTable table;
+  for (int half = 0; half < 2; half++) {
+    Vector before = repeat32(0);
+    for (int n = 0; n < 8; n++, entries += 16) {
+      Vector row = load_parts(entries, entries);
+      table.rows[half][n] = X86(sub_epi8)(row, before);
+      before = row;
+    }
+  }
+  return table;
+}
+
+// A negative index picks zero. So as the index steps down by 16, a byte adds up the differences as far as its own row.
+INLINE Vector look_up8(const ByteTable *table, Vector bytes) {
+  Vector result = repeat32(0);
+  UNROLL
+  for (int half = 0; half < 2; half++) {
+    Vector indices = X86(add_epi8)(bytes, X86(set1_epi8)(half ? -128 : 0));
+    UNROLL
+    for (int n = 0; n < 8; n++) {
+      result = X86(add_epi8)(result, pick8(table->rows[half][n], indices));
+      indices = X86(subs_epi8)(indices, X86(set1_epi8)(16));
+    }
+  }
+  return result;
+}
+#endif

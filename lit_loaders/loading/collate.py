@@ -10,6 +10,7 @@ from PIL import Image
 
 from lit_loaders._base.errors import UsageError, UsageTypeError
 from lit_loaders.images.lazy import Array
+from lit_loaders.transforms.pending_floats import PendingFloats
 from lit_loaders.transforms.steps import Pixels, pixels_of
 
 # numpy's codes for integers, floats, booleans and complex numbers.
@@ -24,11 +25,13 @@ class Unstacked:
         rows: An array for each sample. Rows of bfloat16, which numpy lacks, are held as int16.
         dtype: The type of the tensor.
         is_pixels: True for uint8 images whose last three axes are H x W x C. The loader normalises those.
+        pending: If the pixels stand for a transform's own floats, the way to each row's. They share one Conversion.
     """
 
     rows: Sequence[np.ndarray] | np.ndarray
     dtype: torch.dtype = torch.uint8
     is_pixels: bool = False
+    pending: Sequence[PendingFloats] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -101,6 +104,8 @@ def _collate(
     first_pixels = as_pixels(first)
     if first_pixels is not None:
         return stack(_rows_of([first_pixels, *map(as_pixels, samples[1:])], is_pixels=True))
+    if isinstance(first, PendingFloats):
+        return stack(_pending_rows(samples))
     if isinstance(first, torch.Tensor):
         return _collate_tensors(samples, stack)
     if isinstance(first, np.ndarray) and first.dtype.kind in _NUMERIC_KINDS:
@@ -145,6 +150,15 @@ def _collate_tensors(samples: Sequence[torch.Tensor], stack: Callable[[Unstacked
         bits = _rows_of([sample.bfloat16().view(torch.int16) for sample in samples])
         return stack(Unstacked(bits.rows, torch.bfloat16))
     return stack(_rows_of(samples))
+
+
+def _pending_rows(samples: Sequence[Any]) -> Unstacked:
+    """The rows of float images, of which the first is PendingFloats. They stay uint8 if all are converted alike."""
+    conversion = samples[0].conversion
+    if not all(isinstance(sample, PendingFloats) and sample.conversion == conversion for sample in samples):
+        return _rows_of(samples)
+    _check_shapes([sample.pixels.transpose(2, 0, 1) for sample in samples])
+    return Unstacked([sample.pixels for sample in samples], is_pixels=True, pending=samples)
 
 
 def _check_shapes(values: Sequence[Any]) -> None:

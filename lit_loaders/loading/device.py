@@ -4,7 +4,7 @@ import contextlib
 import math
 import weakref
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,12 +16,15 @@ from lit_loaders._base.errors import UsageTypeError
 from lit_loaders._base.seeding import derive_seed, preserved_globals, seed_globals
 from lit_loaders.diagnostics.idle_timer import Event
 from lit_loaders.loading.collate import Unstacked, sequence_like
+from lit_loaders.loading.erasures import BatchErasures
 from lit_loaders.transforms.normalization import Normalization, normalize_into_planes, normalize_on_cpu, scale_and_shift
 from lit_loaders.transforms.output import OutputSpec
+from lit_loaders.transforms.pending_floats import PendingFloats
 
 # Above this size, the allocator takes fresh pages from the system, which cost more than the copy into them.
 _WORTH_RECYCLING_BYTES = 1 << 16
 _MAX_SPARE_BUFFERS = 4
+_MAX_NORMALIZATIONS = 64
 
 
 class InTransfer(NamedTuple):
@@ -32,9 +35,19 @@ class InTransfer(NamedTuple):
 
 
 class _PixelsOnDevice(NamedTuple):
-    """A marker for uint8 N x H x W x C pixels that are on the device and have yet to be normalised."""
+    """A marker for uint8 N x H x W x C pixels that are on the device and have yet to be normalised.
+
+    Attributes:
+        pixels: The pixels.
+        normalization: Their mean and std, or None to leave them uint8.
+        channels_last: Whether to give them channels-last strides.
+        erasures: The rectangles to overwrite after that.
+    """
 
     pixels: torch.Tensor
+    normalization: Normalization | None
+    channels_last: bool
+    erasures: BatchErasures | None = None
 
 
 def _map_tensors(value: Any, function: Callable[[Any], Any]) -> Any:
@@ -69,7 +82,7 @@ class DeviceTransfer:
         self._may_use_cuda = may_use_cuda
         self._copy_stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._spare_buffers: deque[np.ndarray] = deque(maxlen=_MAX_SPARE_BUFFERS)
-        self._coefficients_by_channels: dict[int, torch.Tensor] = {}
+        self._coefficients_on_device: dict[tuple[Normalization, int], torch.Tensor] = {}
 
     @property
     def stages_ahead(self) -> bool:
@@ -154,11 +167,26 @@ class DeviceTransfer:
         on_host = value.stacked(self._host_tensor(value.shape, value.dtype))
         on_device = self._to_device(on_host)
         if value.is_pixels:
-            return _PixelsOnDevice(on_device)
+            return self._with_closing_steps(on_device, value.pending)
         return on_device
+
+    def _with_closing_steps(self, pixels: torch.Tensor, pending: Sequence[PendingFloats]) -> _PixelsOnDevice:
+        if not pending:
+            return _PixelsOnDevice(pixels, self._normalization, self._channels_last)
+        erasures = BatchErasures.of(pending)
+        if erasures is not None:
+            erasures = erasures._replace(values=self._send(erasures.values))  # type: ignore[arg-type]
+        return _PixelsOnDevice(pixels, pending[0].conversion.normalization, False, erasures)
 
     def _finish_on_cpu(self, pixels: Unstacked) -> torch.Tensor:
         """N x C x H x W images, which are normalised during their one copy."""
+        if pixels.pending:
+            count, height, width, channels = pixels.shape
+            images = self._host_tensor((count, channels, height, width), torch.float32)
+            for pending, floats in zip(pixels.pending, images.numpy(), strict=True):
+                pending.write(floats)
+            return images
+
         in_memory_order = pixels if self._channels_last else pixels.as_planes()
         if self._normalization is None:
             images = in_memory_order.stacked(self._host_tensor(in_memory_order.shape, torch.uint8))
@@ -198,26 +226,36 @@ class DeviceTransfer:
         return np.empty(size, np.uint8)
 
     def _receive(self, value: _PixelsOnDevice | torch.Tensor) -> torch.Tensor:
-        tensor = value.pixels if isinstance(value, _PixelsOnDevice) else value
+        if not isinstance(value, _PixelsOnDevice):
+            return self._for_model_stream(value)
+        images = self._for_model_stream(value.pixels)
+        if value.normalization is not None:
+            scale, shift = self._coefficients(value.normalization, channels=images.shape[-1])
+            images = torch.addcmul(shift, images, scale)
+        images = images.movedim(-1, -3)
+        if not value.channels_last:
+            images = images.contiguous()
+        if value.erasures is not None:
+            self._for_model_stream(value.erasures.values)
+            value.erasures.apply(images)
+        return images
+
+    def _for_model_stream(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Keeps the memory of a tensor from the copy stream until the model's stream is done with it."""
         if self._copy_stream is not None:
             tensor.record_stream(self._model_stream())
-        if not isinstance(value, _PixelsOnDevice):
-            return tensor
-        if self._normalization is not None:
-            scale, shift = self._coefficients(self._normalization, channels=tensor.shape[-1])
-            tensor = torch.addcmul(shift, tensor, scale)
-        images = tensor.movedim(-1, -3)
-        if self._channels_last:
-            return images
-        return images.contiguous()
+        return tensor
 
     def _coefficients(self, normalization: Normalization, channels: int) -> torch.Tensor:
         """The scale and the shift of each channel, on the device."""
-        if channels not in self._coefficients_by_channels:
+        key = (normalization, channels)
+        if key not in self._coefficients_on_device:
+            if len(self._coefficients_on_device) == _MAX_NORMALIZATIONS:
+                self._coefficients_on_device.clear()
             with torch.inference_mode(False):  # they outlive a validation pass
                 on_host = torch.from_numpy(scale_and_shift(normalization, channels))
-                self._coefficients_by_channels[channels] = self._to_device(on_host)
-        return self._coefficients_by_channels[channels]
+                self._coefficients_on_device[key] = self._to_device(on_host)
+        return self._coefficients_on_device[key]
 
 
 _compat.serve_old_names(__name__)

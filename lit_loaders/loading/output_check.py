@@ -42,7 +42,7 @@ def check_training_batch(batch: Any, evaluation: OutputSpec) -> Notice | None:
         return None
     sizes = [_size_of(view) for view in views]
     size_differs = bool(evaluation.sizes) and set(sizes).isdisjoint(evaluation.sizes)
-    if not evaluation.is_certain and views[0].dtype.is_floating_point:
+    if not evaluation.is_certain and _has_own_floats(views[0]):
         notice = unknown_output_notice("mean and std", describe_normalization(evaluation.normalization))
         if size_differs:
             text = f"{notice.text} Their size differs: {describe_size(evaluation.sizes[0])} in evaluation."
@@ -65,6 +65,11 @@ def _image_views(batch: Any) -> list[_Images]:
         first = batch[0]
     candidates = first if isinstance(first, list | tuple) else [first]
     return [view for view in candidates if isinstance(view, _Images) and len(view.shape) >= 4]
+
+
+def _has_own_floats(view: _Images) -> bool:
+    """Whether the transform decides the floats, and not the loader's mean and std."""
+    return view.dtype.is_floating_point or (isinstance(view, Unstacked) and bool(view.pending))
 
 
 def _size_of(view: _Images) -> Size:

@@ -15,22 +15,15 @@ from lit_loaders._base.errors import UsageError, UsageTypeError
 from lit_loaders._base.seeding import Seeds
 from lit_loaders._base.serialization import is_users_class, savable, to_plain
 from lit_loaders.images.lazy import Array, DecodedImage, LazyImage
-from lit_loaders.kernel.library import kernel
 from lit_loaders.kernel.renderer import Resampling
+from lit_loaders.transforms.deferred import is_native
 from lit_loaders.transforms.resize import OPENCV_INTERPOLATIONS, resample
-from lit_loaders.transforms.steps import as_step_list, pixels_of, run_steps
+from lit_loaders.transforms.steps import as_step_list, pixels_of, run_step, run_steps
 
 # (height, width)
 Size = tuple[int, int]
 # A transform on PIL images, or one from Albumentations. With type arguments here, LightningCLI would reject classes.
 Step = Callable  # type: ignore[type-arg]
-
-# In a smaller image, shrinking in the decoder saves too little time to be worth a difference from Pillow's pixels.
-_MIN_PIXELS_TO_SHRINK = 500_000
-# The native kernel's resize is so cheap that it can stay closer to Pillow: it shrinks only larger images, and by less.
-_KERNEL_MIN_PIXELS_TO_SHRINK = 4_000_000
-_KERNEL_HEADROOM = 3
-_SHRINK_FACTORS = (8, 4, 2)
 
 _SEED_LIMIT = 1 << 62
 # The user's `random` module gets a sample's plain seed, so a crop changes the seed to get other numbers.
@@ -82,14 +75,37 @@ class Crop(ABC):
             raise UsageTypeError(
                 f"{name} takes a PIL image, not a {type(image).__name__}. Put it first in the transform."
             )
-        pixels = pixels_of(image)
-        height, width = as_size("size", self.size)
-        cropped = np.empty((height, width, pixels.shape[2]), np.uint8)
+        size = as_size("size", self.size)
         seed = 0
         if self.is_random:
             seed = int(torch.randint(_SEED_LIMIT, ()))
+        result = self._deferred_crop(image, seed, size)
+        if result is not None:
+            for step in self.later_steps:
+                result = run_step(step, result)
+            return result
+
+        pixels = pixels_of(image)
+        cropped = np.empty((*size, pixels.shape[2]), np.uint8)
         self.render(DecodedImage(pixels), seed, cropped)
         return run_steps(self.later_steps, cropped)
+
+    def _deferred_crop(self, image: Image.Image, seed: int, size: Size) -> Any:
+        """Crops a DeferredImage through its own methods, so that it is not decoded whole. None for any other case."""
+        if not is_native(image) or self.is_user_defined:
+            return None
+        of_same_size = DecodedImage(np.empty((image.height, image.width, 0), np.uint8))
+        plan = self.resampling(of_same_size, seed, size)
+        if plan is None or plan.interpolation in OPENCV_INTERPOLATIONS:
+            return None
+        top, left, bottom, right = plan.box
+        result = image.crop((left, top, right, bottom))
+        result = result.resize(plan.resized[::-1], Image.Resampling[plan.interpolation.upper()])
+        top, left = plan.offset
+        result = result.crop((left, top, left + size[1], top + size[0]))
+        if plan.flip:
+            return result.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        return result
 
     @abstractmethod
     def render(self, image: LazyImage, seed: int, out: Array) -> None:
@@ -150,24 +166,3 @@ def random_stream(seed: int) -> Callable[[], float]:
     """Returns a function that draws a crop's next random number from 0 to 1."""
     # Of the generator's methods, only `random()` keeps its results across Python versions.
     return random.Random(seed ^ _CROP_SEED_MASK).random
-
-
-def shrink_factor(image: LazyImage, interpolation: str, reduction: float, headroom: float) -> int:
-    """Chooses how many times smaller to decode an image that is going to be made `reduction` times smaller.
-
-    The decoder's filter is crude, so a reduction of at least `headroom` is left to the resize.
-    """
-    if interpolation in OPENCV_INTERPOLATIONS:
-        # These filters sample single pixels, and a shrunk image has other ones.
-        return 1
-    pixel_count = image.height * image.width
-    if pixel_count < _MIN_PIXELS_TO_SHRINK:
-        return 1
-    if kernel():
-        if pixel_count < _KERNEL_MIN_PIXELS_TO_SHRINK:
-            return 1
-        headroom = _KERNEL_HEADROOM
-    for factor in _SHRINK_FACTORS:
-        if reduction >= factor * headroom and image.can_shrink(factor):
-            return factor
-    return 1

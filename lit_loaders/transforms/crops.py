@@ -17,8 +17,8 @@ from lit_loaders._base.errors import ImageError, SetupError, UsageError
 from lit_loaders._base.seeding import Seeds, seeds_at
 from lit_loaders.images.lazy import Array, Box, LazyImage
 from lit_loaders.kernel.renderer import Resampling
-from lit_loaders.transforms.base import Crop, ResizingCrop, Size, Step, as_size, random_stream, shrink_factor
-from lit_loaders.transforms.resize import INTERPOLATIONS, OPENCV_INTERPOLATIONS
+from lit_loaders.transforms.base import Crop, ResizingCrop, Size, Step, as_size, random_stream
+from lit_loaders.transforms.resize import INTERPOLATIONS, OPENCV_INTERPOLATIONS, shrink_factor
 from lit_loaders.transforms.torch_resize import mirror
 
 # (top, left)
@@ -147,6 +147,11 @@ class EvalCrop(ResizingCrop):
     def is_random(self) -> bool:
         return False
 
+    @property
+    def stretches(self) -> bool:
+        """Whether the resize changes the aspect ratio."""
+        return isinstance(self.resize, tuple)
+
     def at_size(self, old_size: Size, size: Size) -> "EvalCrop":
         """Returns a crop that keeps the same share of the image at `size` as this one keeps at `old_size`."""
         if self.resize is None:
@@ -249,6 +254,10 @@ class ResizeRandomCrop(EvalCrop):
 @dataclass(frozen=True, kw_only=True)
 class KeepRatioCrop(EvalCrop):
     """The fused form of timm's ResizeKeepRatio and a centre crop. `resize` is the minimum (height, width)."""
+
+    @property
+    def stretches(self) -> bool:
+        return False
 
     def resized(self, height: int, width: int, size: Size) -> Size:
         min_rows, min_columns = as_size("resize", self.resize)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import torch
 from torchvision.transforms import v2
 
-from lit_loaders._base.checks import check_range
-from lit_loaders._base.errors import UsageTypeError
+from lit_loaders._base.checks import check_choice, check_range
+from lit_loaders._base.errors import UsageError, UsageTypeError
 from lit_loaders._base.serialization import savable
 
 _MAX_ALPHA = 1000
@@ -32,18 +32,22 @@ class Mix:
         cutmix: The alpha of CutMix's Beta distribution. 0 turns CutMix off. With both, each batch gets one of them.
         probability: The probability that a batch is mixed.
         erase: The probability that an image has a random rectangle erased.
+        erase_mode: The rectangle's fill, as in timm: "const" for zeros, "rand" for one colour from a normal
+            distribution, or "pixel" for such noise in every pixel.
     """
 
     mixup: float = 0.0
     cutmix: float = 0.0
     probability: float = 1.0
     erase: float = 0.0
+    erase_mode: str = "const"
 
     def __post_init__(self) -> None:
         check_range("mixup", self.mixup, 0, _MAX_ALPHA)
         check_range("cutmix", self.cutmix, 0, _MAX_ALPHA)
         check_range("probability", self.probability, 0, 1)
         check_range("erase", self.erase, 0, 1)
+        check_choice("erase_mode", self.erase_mode, ["const", "rand", "pixel"])
 
     @property
     def mixes(self) -> bool:
@@ -55,7 +59,7 @@ class Mix:
         if self.erase:
             views = images if isinstance(images, list) else [images]
             for view in views:
-                _erase(view, self.erase)
+                _erase(view, self.erase, self.erase_mode)
         if not self.mixes:
             return images, labels
 
@@ -84,7 +88,7 @@ def _to_soft_labels(labels: torch.Tensor, num_classes: int) -> torch.Tensor:
     return labels.float()
 
 
-def _erase(images: torch.Tensor, probability: float) -> None:
+def _erase(images: torch.Tensor, probability: float, mode: str) -> None:
     """Applies torchvision's RandomErasing to each image in place, with a few operations on the whole batch."""
     count = len(images)
     height, width = images.shape[-2:]
@@ -101,7 +105,18 @@ def _erase(images: torch.Tensor, probability: float) -> None:
     mask = erased_rows & erased_columns  # N x H x W
     while mask.ndim < images.ndim:
         mask = mask.unsqueeze(1)
-    images.masked_fill_(mask, 0)
+    if mode == "const":
+        images.masked_fill_(mask, 0)
+    else:
+        torch.where(mask, _noise_for(images, mode), images, out=images)
+
+
+def _noise_for(images: torch.Tensor, mode: str) -> torch.Tensor:
+    """Normal noise for each pixel, or for each channel of each image."""
+    if not images.is_floating_point():
+        raise UsageError(f"erase_mode={mode!r} fills with normal noise, which needs floats. Leave normalize on.")
+    shape = images.shape if mode == "pixel" else (*images.shape[:-2], 1, 1)
+    return torch.randn(shape, dtype=images.dtype, device=images.device)
 
 
 def _draw_erased_boxes(count: int, height: int, width: int, probability: float) -> torch.Tensor:

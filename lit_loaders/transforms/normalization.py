@@ -8,6 +8,8 @@ import torch
 
 from lit_loaders._base.errors import UsageError
 from lit_loaders.images.lazy import Array
+from lit_loaders.kernel import operations
+from lit_loaders.kernel.library import kernel
 
 # (mean, std), on a scale of 0 to 1. Each has one value, or one for each channel.
 Normalization = tuple[tuple[float, ...], tuple[float, ...]]
@@ -87,6 +89,8 @@ def scale_and_shift(normalization: Normalization, channels: int) -> np.ndarray:
 
 def normalize_on_cpu(images: Sequence[Array] | Array, normalization: Normalization, out: np.ndarray) -> None:
     """Normalises H x W x C images into `out`, in one thread. More threads would take cores from the workers."""
+    if _normalize_in_kernel(images, normalization, out, is_planar=False):
+        return
     width, channels = out.shape[-2:]
     rows_per_chunk = max(1, _CHUNK_VALUES // (width * channels))
     scales, shifts = np.tile(scale_and_shift(normalization, channels), rows_per_chunk * width)
@@ -111,9 +115,29 @@ def _normalize_in_chunks(pixels: Array, scales: np.ndarray, shifts: np.ndarray, 
 
 def normalize_into_planes(images: Sequence[Array] | Array, normalization: Normalization, out: np.ndarray) -> None:
     """Normalises H x W x C images into the C x H x W images of `out`."""
+    if out.ndim == 4 and _normalize_in_kernel(images, normalization, out, is_planar=True):
+        return
     channels = out.shape[-3]
     scale, shift = scale_and_shift(normalization, channels)[:, :, None, None]
     for pixels, planes in zip(images, out, strict=True):
         planes[:] = np.moveaxis(pixels, -1, -3)
         planes *= scale
         planes += shift
+
+
+def _normalize_in_kernel(
+    images: Sequence[Array] | Array, normalization: Normalization, out: np.ndarray, is_planar: bool
+) -> bool:
+    """Has the kernel write the same floats as numpy would. Returns False if it cannot take these images."""
+    native_kernel = kernel()
+    channels = images[0].shape[-1]
+    if native_kernel is None or channels not in operations.CHANNELS:
+        return False
+    scales, shifts = scale_and_shift(normalization, channels)
+    scalings = np.stack([scales, np.zeros_like(scales), -shifts, np.ones_like(scales)], axis=1).tobytes()
+    if isinstance(images, np.ndarray) and not is_planar:
+        operations.to_floats(native_kernel, images, scalings, out, is_planar)
+        return True
+    for pixels, floats in zip(images, out, strict=True):
+        operations.to_floats(native_kernel, pixels, scalings, floats, is_planar)
+    return True

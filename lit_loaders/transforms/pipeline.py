@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,11 +17,13 @@ from lit_loaders.images.lazy import Array, LazyImage
 from lit_loaders.kernel.renderer import Resampling
 from lit_loaders.transforms.base import Crop, Size, as_size
 from lit_loaders.transforms.crops import EvalCrop
+from lit_loaders.transforms.native.runner import StepRunner
 from lit_loaders.transforms.normalization import Normalization
 from lit_loaders.transforms.recipes.recognise import Recipe, recognise
 from lit_loaders.transforms.resize import ResampleQueue, whole_pixels
-from lit_loaders.transforms.steps import Pixels, is_8_bit_image, mark_pixels, run_step, run_steps, to_uint8_tensor
-from lit_loaders.transforms.views import SharedImage, Views
+from lit_loaders.transforms.shared_image import SharedImage
+from lit_loaders.transforms.steps import Pixels, to_uint8_tensor
+from lit_loaders.transforms.views import Views
 
 
 def as_schedule(name: str, value: Any) -> dict[int, Size]:
@@ -61,7 +64,7 @@ class View:
     """The transform of one view of each image.
 
     Attributes:
-        crop: The fused crop. Without one, the whole image is decoded.
+        crop: The fused crop. Without one, the steps get an image that is not decoded yet.
         sizes: The crop's output size from each epoch on.
         steps: The user's callables that run after the crop.
         closing: The steps that convert to normalised floats. The loader normalises whole batches in their place, so
@@ -77,20 +80,6 @@ class View:
         """The crop's output size in an epoch."""
         last_change = max(start for start in self.sizes if start <= epoch)
         return self.sizes[last_change]
-
-    def finish(self, pixels: Array, collates: bool) -> Any:
-        """Runs the steps on cropped pixels. If the loader `collates`, the 8-bit images in the result are Pixels."""
-        if not self.steps:
-            if collates:
-                return Pixels(pixels)
-            return to_uint8_tensor(pixels)
-        result = run_steps(self.steps, pixels)
-        if not is_8_bit_image(result):
-            for step in self.closing:
-                result = run_step(step, result)
-        if collates:
-            return mark_pixels(result)
-        return result
 
 
 class Pipeline:
@@ -127,6 +116,13 @@ class Pipeline:
                 "train_size changes by epoch, so train_transform must start with a crop such as TrainCrop or "
                 "RandomResizedCrop, or be Views of which one has no size."
             )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_runner"}
+
+    @functools.cached_property
+    def _runner(self) -> StepRunner:
+        return StepRunner()
 
     def _make_view(self, recipe: Recipe, sizes: dict[int, Size]) -> View:
         # The user asked explicitly for a size that changes by epoch, so it outranks the size in a Compose.
@@ -189,13 +185,22 @@ class Pipeline:
         """Transforms one image into Pixels, or into any other result of the user's steps. Views give a list."""
         if self.has_views:
             crops = self._render_views(image, seed, epoch)
-            return [view.finish(pixels, self._collates) for view, pixels in zip(self.views, crops, strict=True)]
+            return [self._finish(view, crop) for view, crop in zip(self.views, crops, strict=True)]
         view = self.views[0]
-        pixels = self._render(view, image, seed, epoch)
-        return view.finish(pixels, self._collates)
+        return self._finish(view, self._render(view, image, seed, epoch))
 
-    def _render_views(self, image: LazyImage, seed: int, epoch: int) -> list[Array]:
-        """Returns the cropped pixels of each view. The image is decoded once for all of them."""
+    def _finish(self, view: View, image: LazyImage | Array) -> Any:
+        """Runs a view's steps. If the loader collates, the 8-bit images in the result are Pixels."""
+        channels = self.decode.channels
+        if view.steps:
+            return self._runner.run(view.steps, image, channels, self._collates, view.closing)
+        pixels = whole_pixels(image, channels) if isinstance(image, LazyImage) else image
+        if self._collates:
+            return Pixels(pixels)
+        return to_uint8_tensor(pixels)
+
+    def _render_views(self, image: LazyImage, seed: int, epoch: int) -> list[LazyImage | Array]:
+        """Returns the result of `_render` for each view. The image is decoded once for all of them."""
         view_seeds: list[int] = seeds_at(seed, range(len(self.views))).tolist()
         plans = []
         for view, view_seed in zip(self.views, view_seeds, strict=True):
@@ -206,10 +211,10 @@ class Pipeline:
         crops = []
         for view, view_seed, plan in zip(self.views, view_seeds, plans, strict=True):
             if plan is None:
-                pixels = self._render(view, shared_image, view_seed, epoch)
-            else:
-                pixels = np.empty((*view.size(epoch), self.decode.channels), np.uint8)
-                queue.add(shared_image, plan._replace(shrink=shared_image.shrink), pixels)
+                crops.append(self._render(view, shared_image, view_seed, epoch))
+                continue
+            pixels = np.empty((*view.size(epoch), self.decode.channels), np.uint8)
+            queue.add(shared_image, plan._replace(shrink=shared_image.shrink), pixels)
             crops.append(pixels)
         errors = queue.run()
         if errors:
@@ -223,9 +228,10 @@ class Pipeline:
             return None
         return view.crop.resampling(image, seed, view.size(epoch))
 
-    def _render(self, view: View, image: LazyImage, seed: int, epoch: int) -> Array:
+    def _render(self, view: View, image: LazyImage, seed: int, epoch: int) -> LazyImage | Array:
+        """The pixels of a view's crop. Without a crop, it is left to the steps how much of the image is decoded."""
         if view.crop is None:
-            return whole_pixels(image, self.decode.channels)
+            return image
         pixels = np.empty((*view.size(epoch), self.decode.channels), np.uint8)
         view.crop.render(image, seed, pixels)
         return pixels

@@ -13,6 +13,34 @@ from lit_loaders.transforms.torch_resize import resample_with_torch
 OPENCV_INTERPOLATIONS = ("cv2_nearest", "cv2_linear", "cv2_cubic", "cv2_area", "cv2_lanczos")
 INTERPOLATIONS = ("bilinear", "bicubic", *OPENCV_INTERPOLATIONS)
 
+# In a smaller image, shrinking in the decoder saves too little time to be worth a difference from Pillow's pixels.
+_MIN_PIXELS_TO_SHRINK = 500_000
+# The native kernel's resize is so cheap that it can stay closer to Pillow: it shrinks only larger images, and by less.
+_KERNEL_MIN_PIXELS_TO_SHRINK = 4_000_000
+_KERNEL_HEADROOM = 3
+_SHRINK_FACTORS = (8, 4, 2)
+
+
+def shrink_factor(image: LazyImage, interpolation: str, reduction: float, headroom: float) -> int:
+    """Chooses how many times smaller to decode an image that is going to be made `reduction` times smaller.
+
+    The decoder's filter is crude, so a reduction of at least `headroom` is left to the resize.
+    """
+    if interpolation in OPENCV_INTERPOLATIONS:
+        # These filters sample single pixels, and a shrunk image has other ones.
+        return 1
+    pixel_count = image.height * image.width
+    if pixel_count < _MIN_PIXELS_TO_SHRINK:
+        return 1
+    if kernel():
+        if pixel_count < _KERNEL_MIN_PIXELS_TO_SHRINK:
+            return 1
+        headroom = _KERNEL_HEADROOM
+    for factor in _SHRINK_FACTORS:
+        if reduction >= factor * headroom and image.can_shrink(factor):
+            return factor
+    return 1
+
 
 class ResampleQueue:
     """A queue of images to resample, so that one call to the kernel serves them all.
@@ -42,9 +70,7 @@ class ResampleQueue:
             self._queued.append((image, plan, out))
             return
 
-        top, left, bottom, right = plan.box
-        is_plain_copy = plan.resized == (bottom - top, right - left) and not plan.flip
-        if is_plain_copy:
+        if not plan.resizes and not plan.flip:
             _copy_region(image, plan, out)
         elif renderer:
             # Another decoder decodes, and the kernel resizes.
@@ -95,7 +121,7 @@ def _decode_box(image: LazyImage, plan: Resampling) -> tuple[Array, Resampling]:
     corner_top = shrunk_box.top * shrink
     corner_left = shrunk_box.left * shrink
     box = (top - corner_top, left - corner_left, bottom - corner_top, right - corner_left)
-    return pixels, Resampling(box, plan.resized, plan.offset, plan.interpolation, plan.flip, shrink)
+    return pixels, plan._replace(box=box)
 
 
 def _resample_after_kernel_failed(image: LazyImage, plan: Resampling, out: Array) -> None:
@@ -103,9 +129,11 @@ def _resample_after_kernel_failed(image: LazyImage, plan: Resampling, out: Array
         # The kernel cannot decode this JPEG, but can still resize the pixels from another decoder.
         image.is_declined = True
         resample(image, plan, out)
-    else:
+    elif plan.window is None:
         # The kernel ran out of memory.
         resample_with_torch(image, plan, out)
+    else:
+        raise MemoryError("The kernel has no memory for a resize.")
 
 
 def resample(image: LazyImage, plan: Resampling, out: Array) -> None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from lit_loaders._base.options import DecodeOptions
 from lit_loaders.images.depth import has_deep_mode
 from lit_loaders.images.lazy import Array
 from lit_loaders.images.pillow import from_pil, to_pil
+from lit_loaders.transforms.deferred import is_native
 
 # The numbers of channels in grey, RGB and RGBA.
 _USUAL_CHANNELS = (1, 3, 4)
@@ -32,22 +33,37 @@ def as_step_list(transform: Any) -> list[Any]:
     return [transform]
 
 
-@functools.cache
-def _is_albumentations(step_class: type) -> bool:
+def step_name(step: Any) -> str:
+    """The name of a function, or of a step's class. That of a RandomApply is followed by its members' names."""
+    name = getattr(step, "__name__", None) or step.__class__.__name__
+    if name in ("RandomApply", "RandomChoice", "RandomOrder") and hasattr(step, "transforms"):
+        return f"{name}({', '.join(map(step_name, step.transforms))})"
+    return str(name)
+
+
+def is_albumentations(step: Any) -> bool:
+    return _is_albumentations_class(step.__class__)
+
+
+@functools.lru_cache(maxsize=256)
+def _is_albumentations_class(step_class: type) -> bool:
     return any(base.__module__.startswith("albumentations") for base in step_class.__mro__)
 
 
-def run_steps(steps: Sequence[Any], pixels: Array) -> Any:
-    """Runs steps in order on H x W x C pixels. The first gets a PIL image, or an array if it is from Albumentations."""
+def first_input(steps: Sequence[Any], pixels: Array) -> Any:
+    """H x W x C pixels as the first step takes them: a PIL image, or an array if the step is from Albumentations."""
     channels = pixels.shape[2]
-    value: Any
-    if steps and _is_albumentations(type(steps[0])):  # type: ignore[arg-type]
-        value = pixels[:, :, 0] if channels == 1 else pixels
-    elif channels in (1, 3):
-        value = to_pil(pixels)
-    else:
-        # Pillow would take a fourth channel for alpha, and multiply the others by it.
-        value = to_uint8_tensor(pixels)
+    if steps and is_albumentations(steps[0]):
+        return pixels[:, :, 0] if channels == 1 else pixels
+    if channels in (1, 3):
+        return to_pil(pixels)
+    # Pillow would take a fourth channel for alpha, and multiply the others by it.
+    return to_uint8_tensor(pixels)
+
+
+def run_steps(steps: Sequence[Any], pixels: Array) -> Any:
+    """Runs steps in order on H x W x C pixels, without the native kernel."""
+    value = first_input(steps, pixels)
     for step in steps:
         value = run_step(step, value)
     return value
@@ -55,7 +71,7 @@ def run_steps(steps: Sequence[Any], pixels: Array) -> Any:
 
 def run_step(step: Any, image: Any) -> Any:
     """Calls one step on an image, in the way that the step's library expects."""
-    if not _is_albumentations(type(step)):  # type: ignore[arg-type]
+    if not is_albumentations(step):
         return step(image)
     # Some steps write to their input, and decoded pixels may belong to a source or be shared between views.
     private_copy = np.array(image)
@@ -69,6 +85,8 @@ def to_uint8_tensor(pixels: Array) -> torch.Tensor:
 
 def pixels_of(image: Image.Image) -> Array:
     """Converts a PIL image to H x W x C pixels in grey or RGB. Its EXIF orientation is not applied."""
+    if is_native(image) and not image.has_transparency_data:
+        return image.pixels()
     is_grey = image.mode in ("1", "L", "LA") or has_deep_mode(image)
     channels = 1 if is_grey else 3
     return from_pil(image, DecodeOptions(channels=channels, exif_orientation=False)).whole()
@@ -83,11 +101,24 @@ def is_8_bit_image(value: Any) -> bool:
     return False
 
 
+def map_members(value: Any, function: Callable[[Any], Any]) -> Any:
+    """Applies a function to a value, or to each value within its lists, tuples and dicts."""
+    if type(value) in (list, tuple):
+        return type(value)(map_members(member, function) for member in value)
+    if type(value) is dict:
+        return {key: map_members(member, function) for key, member in value.items()}
+    return function(value)
+
+
 def mark_pixels(value: Any) -> Any:
     """Wraps each 8-bit image in a result as Pixels, also within lists, tuples and dicts.
 
     A PIL image with more than 8 bits becomes a 1 x H x W float tensor.
     """
+    return map_members(value, _marked)
+
+
+def _marked(value: Any) -> Any:
     if isinstance(value, Image.Image):
         if has_deep_mode(value):
             return torch.from_numpy(np.array(value, np.float32))[None]
@@ -96,10 +127,6 @@ def mark_pixels(value: Any) -> Any:
         return _array_to_pixels(_tensor_to_array(value))
     if isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim in (2, 3, 4):
         return _array_to_pixels(value)
-    if type(value) in (list, tuple):
-        return type(value)(map(mark_pixels, value))
-    if type(value) is dict:
-        return {key: mark_pixels(member) for key, member in value.items()}
     return value
 
 

@@ -12,9 +12,9 @@ from lit_loaders._base.checks import check_choice, check_integer, check_range
 from lit_loaders._base.errors import SetupError
 from lit_loaders.images.lazy import Array, LazyImage
 from lit_loaders.kernel.renderer import Resampling
-from lit_loaders.transforms.base import Crop, Size, Step, random_stream, shrink_factor
+from lit_loaders.transforms.base import Crop, Size, Step, random_stream
 from lit_loaders.transforms.crops import torchvision_mode
-from lit_loaders.transforms.resize import INTERPOLATIONS, resample
+from lit_loaders.transforms.resize import INTERPOLATIONS, resample, shrink_factor
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,10 +24,11 @@ from lit_loaders.pool.messages import NO_ROW, Task
 from lit_loaders.sources.reading import SampleReader
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.sources.subset import SourceSubset
+from lit_loaders.transforms.native.made_floats import tracking_floats
+from lit_loaders.transforms.native.runner import StepRunner
 from lit_loaders.transforms.pipeline import Pipeline, recipes_of, unapplied_settings_notice
 from lit_loaders.transforms.recipes.recognise import Recipe
-from lit_loaders.transforms.resize import whole_pixels
-from lit_loaders.transforms.steps import run_steps
+from lit_loaders.transforms.step_log import logging_steps
 
 
 class BatchJob:
@@ -62,6 +63,7 @@ class BatchJob:
         self.user_code = UserCode(samples, [*pipeline.steps, *dataset_steps, *other_callables], worker_init_fn)
         self.takes_hints = any(part.reader_traits.takes_hints for part in parts)
         self._reader = SampleReader(samples)
+        self._dataset_runner = StepRunner()
         self._reads_many = any(part.read_many for part in parts)
         runs_dataset_transforms = bool(dataset_steps) or any(part.runs_own_transform for part in parts)
         self._gets_only_pairs = all(part.reader_traits.returns_pairs for part in parts) and not runs_dataset_transforms
@@ -155,7 +157,8 @@ class BatchJob:
     def _checked_load(self, task: RowTask) -> None:
         # Reading a mapped file that was truncated would crash, and one that changes meanwhile gives other samples.
         self.samples.check_unchanged(task.spec.indices)
-        self._load(task)
+        with logging_steps(task.result.steps):
+            self._load(task)
         self.samples.check_unchanged(task.spec.indices)
 
     def _load(self, task: RowTask) -> None:
@@ -180,7 +183,7 @@ class BatchJob:
                 else:
                     item = self._read(index)
                 result.reading += time.perf_counter() - row_began
-                value = self._transform(task, row, item)
+                value = self._row_value(task, row, item)
             except task.caught as error:
                 result.failures[row] = Failure.of(error)
             result.values.append(value)
@@ -227,8 +230,14 @@ class BatchJob:
         task.enter_row(NO_ROW)
         return failures
 
-    def _transform(self, task: RowTask, row: int, item: Any) -> Any:
+    def _row_value(self, task: RowTask, row: int, item: Any) -> Any:
         """The value of one row: its transformed sample, or only its label if the image went into `task.pixels`."""
+        if self.collates or not self.user_code.present:
+            return self._transform(task, row, item)
+        with tracking_floats() as made_floats:
+            return made_floats.deferred_in(self._transform(task, row, item))
+
+    def _transform(self, task: RowTask, row: int, item: Any) -> Any:
         if not self._gets_only_pairs:
             part, position = self.samples.locate(task.spec.indices[row])
             if part.files is not None:
@@ -260,10 +269,9 @@ class BatchJob:
         transform, target_transform = part.files.transforms_at(part.source_index(position))
         if part.runs_own_transform:
             lazy = open_image(image, dataclasses.replace(self.pipeline.decode, channels=3))
-            pixels = whole_pixels(lazy, 3)
-            self._record(task, row, lazy)
             steps = [] if transform is None else [transform]
-            image = run_steps(steps, pixels)
+            image = self._dataset_runner.run(steps, lazy, channels=3, marks=False)
+            self._record(task, row, lazy)
         if target_transform is not None:
             label = target_transform(label)
         return image, label

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from lit_loaders import _compat
 from lit_loaders.transforms.base import Crop
 from lit_loaders.transforms.recipes.adapters import ADAPTERS, library_of
 
@@ -33,25 +34,10 @@ def _members(transform: Any) -> list[Any] | None:
     if adapter is not None:
         members: list[Any] | None = adapter.members(transform)
         return members
-    attribute = _delegate_name_from_bytecode(transform)
+    attribute = _compat.delegate_name(transform)
     if attribute is None:
         return None
     delegate = getattr(transform, attribute)
     if library_of(delegate) in ("torchvision", "torch", "lit_loaders"):
         return [delegate]
     return None
-
-
-def _delegate_name_from_bytecode(transform: Any) -> str | None:
-    """Returns NAME if the whole body of a transform's `forward` or `__call__` is `return self.NAME(image)`."""
-
-    # Bytecode holds no names, so this matches a method with any names for the attribute and the argument.
-    def template(self: Any, image: Any) -> Any:
-        return self.transform(image)
-
-    method_name = "forward" if isinstance(transform, torch.nn.Module) else "__call__"
-    method = getattr(type(transform), method_name, None)
-    code = getattr(method, "__code__", None)
-    if code is None or code.co_code != template.__code__.co_code:
-        return None
-    return str(code.co_names[0])

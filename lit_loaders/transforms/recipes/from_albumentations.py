@@ -18,6 +18,8 @@ from lit_loaders.transforms.resize import OPENCV_INTERPOLATIONS
 
 # Most steps are augmentations. These are not: they run user code, or change the scale or the layout of the values.
 _NOT_AUGMENTATIONS = ("Lambda", "Normalize", "ToFloat", "FromFloat", "ToRGB", "ToTensorV2", "ToTensor3D")
+# Only a weighted sum of the channels gives the same result before a resize as after it.
+_LINEAR_GREY_METHODS = ("weighted_average", "average")
 # Matches the names of the steps that change the size of an image.
 _CHANGING_SIZE = re.compile("Crop|Resize|Scale$|Pad|MaxSize")
 
@@ -78,9 +80,11 @@ def _geometry_meaning(step: Any, before: list[Meaning]) -> Meaning | None:
 def _value_meaning(step: Any, before: list[Meaning]) -> Meaning | None:
     """Describes a fixed change of colours or a conversion, and returns None for any other step."""
     match type(step).__name__:
-        case "ToGray":
+        case "ToGray" if getattr(step, "method", "average") in _LINEAR_GREY_METHODS:
             return Meaning(StepKind.COLOUR_MODE)
-        case "InvertImg" | "Equalize" | "AutoContrast" | "CLAHE" | "ToSepia":
+        case "CLAHE" if min(step.clip_limit) < max(step.clip_limit):  # it draws its limit from that range
+            return AUGMENTATION
+        case "ToGray" | "InvertImg" | "Equalize" | "AutoContrast" | "CLAHE" | "ToSepia":
             return Meaning(StepKind.FIXED_COLOUR_CHANGE)
         case "Normalize" if step.normalization == "standard":
             # The step multiplies its mean and std by max_pixel_value, whatever the scale of its input is.

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from lit_loaders.transforms.base import Crop, as_size
 from lit_loaders.transforms.crops import EvalCrop, KeepRatioCrop, ResizeRandomCrop, TrainCrop
-from lit_loaders.transforms.recipes.adapters import ADAPTERS, RecipeStep, library_of
+from lit_loaders.transforms.recipes.adapters import RecipeStep
 from lit_loaders.transforms.recipes.meaning import (
     CROP_KINDS,
     RANDOM_CROP_KINDS,
@@ -13,6 +13,7 @@ from lit_loaders.transforms.recipes.meaning import (
     StepKind,
     any_makes_floats,
 )
+from lit_loaders.transforms.steps import step_name
 
 # These steps give the same result after a crop as before it, apart from rounding.
 _MOVABLE_KINDS = (StepKind.CONVERSION, StepKind.COLOUR_MODE)
@@ -24,7 +25,7 @@ class Fusion(NamedTuple):
     Attributes:
         crop: The crop that replaces the first steps, if there is one.
         remaining_steps: The steps that it does not replace.
-        why_not_fused: If there is no crop, the reason and the remedy.
+        why_not_fused: If there is no crop, the likely reason why the steps would need the whole image, and the remedy.
     """
 
     crop: Crop | None
@@ -117,17 +118,12 @@ def _match_resize_and_crop(resize: Meaning, crop: Meaning, next_step: Meaning) -
 def _why_not_fused(steps: list[RecipeStep]) -> str:
     """Explains why no crop matches the first steps, and says what to change."""
     first, *later_steps = steps
-    name = getattr(first.transform, "__name__", type(first.transform).__name__)
+    name = step_name(first.transform)
     if first.meaning.obstacle:
         return first.meaning.obstacle
 
-    if first.kind is StepKind.RESIZE:
-        second = later_steps[0].meaning if later_steps else UNKNOWN
-        if second.obstacle:
-            return second.obstacle
-        if second.kind is StepKind.RANDOM_RESIZED_CROP:
-            return f"{name} comes before RandomResizedCrop, which resizes by itself. Leave {name} out"
-        return f"{name} keeps the aspect ratio, and no crop that fits follows it. Put CenterCrop or RandomCrop next"
+    if first.kind is StepKind.RESIZE:  # the resize of a PIL image is fused whatever follows it
+        return f"{name} does not get a PIL image that the native kernel can resize. Convert after the crop"
 
     for step in later_steps:
         if step.kind is StepKind.RESIZE or step.kind in CROP_KINDS:
@@ -135,16 +131,5 @@ def _why_not_fused(steps: list[RecipeStep]) -> str:
             return f"{name} comes before {later_name}, and needs the whole image. Move it after the crop"
 
     if first.kind is StepKind.UNKNOWN:
-        return f"what {name} does cannot be seen. {_advice_for_unknown_step(first.transform, name)}"
-    return (
-        f"{name} works on the whole image. "
-        "Start with a crop of lit_loaders, RandomResizedCrop, or Resize and then CenterCrop or RandomCrop"
-    )
-
-
-def _advice_for_unknown_step(transform: Any, name: str) -> str:
-    """Suggests passing the library's transform that a user's object holds, or else putting a crop before it."""
-    for attribute, value in getattr(transform, "__dict__", {}).items():
-        if callable(value) and library_of(value) in ADAPTERS:
-            return f"Pass its .{attribute} itself"
-    return f"Pass TrainCrop(then={name}), or EvalCrop(then={name})"
+        return f"{name} needs all of the image's pixels. Let it crop or resize first, or pass TrainCrop(then={name})"
+    return f"{name} works on the whole image. Start with a crop or a resize"

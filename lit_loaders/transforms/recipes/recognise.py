@@ -7,7 +7,7 @@ from torchvision import transforms
 
 from lit_loaders import _compat
 from lit_loaders.transforms.base import Crop, Size
-from lit_loaders.transforms.crops import EvalCrop, ResizeRandomCrop
+from lit_loaders.transforms.crops import EvalCrop, PadCrop, ResizeRandomCrop
 from lit_loaders.transforms.normalization import Normalization
 from lit_loaders.transforms.recipes.adapters import RecipeStep, read_steps
 from lit_loaders.transforms.recipes.flatten import flatten
@@ -43,9 +43,10 @@ class Recipe:
         cuts: Whether a step cuts a part out of the image.
         colour_steps: The steps that change the colours of every image in the same way.
         fixed_steps: All steps that are not known to be random.
-        fixed_crop: A centre crop at the recipe's scale, for evaluation. It is None unless the recipe has one scale.
+        fixed_crop: The steps that show an image at the recipe's scale, for evaluation. None if it has several.
         has_contiguous_floats: Whether the first release left the closing steps to the workers, and so delivered
             contiguous images. Programs that call `.view` rely on that.
+        interpolation: The filter of the recipe's resize, if that is known.
     """
 
     crop: Crop | None
@@ -63,6 +64,7 @@ class Recipe:
     fixed_steps: list[Any]
     fixed_crop: Any
     has_contiguous_floats: bool
+    interpolation: str = "bilinear"
 
     @property
     def is_output_known(self) -> bool:
@@ -94,6 +96,7 @@ def recognise(transform: Any) -> Recipe:
     )
     sizing_steps = [step for step in steps if step.sets_size]
     size = sizing_steps[-1].meaning.size if sizing_steps else None
+    sizing_crop = crop or fuse_leading_crop(sizing_steps).crop
     return Recipe(
         crop=crop,
         steps=worker_steps,
@@ -108,7 +111,8 @@ def recognise(transform: Any) -> Recipe:
         cuts=any(step.kind in CROP_KINDS for step in steps),
         colour_steps=[step.transform for step in steps if step.kind in COLOUR_KINDS],
         fixed_steps=[step.transform for step in steps if not step.is_random],
-        fixed_crop=_fixed_crop(crop, sizing_steps),
+        fixed_crop=_fixed_crop(sizing_crop, sizing_steps),
+        interpolation=getattr(sizing_crop, "interpolation", "bilinear"),
         has_contiguous_floats=has_contiguous_floats,
     )
 
@@ -151,6 +155,10 @@ def _fixed_crop(crop: Crop | None, sizing_steps: list[RecipeStep]) -> Any:
         return EvalCrop(size=crop.size, resize=crop.resize, interpolation=crop.interpolation)
     if isinstance(crop, EvalCrop):
         return crop
+    if isinstance(crop, PadCrop):
+        return EvalCrop(size=crop.size, fraction=1)
+    if sizing_steps and all(step.kind in (StepKind.RESIZE, StepKind.CENTRE_CROP) for step in sizing_steps):
+        return [step.transform for step in sizing_steps]
     never_resizes = all(step.kind in (StepKind.RANDOM_CROP, StepKind.CENTRE_CROP) for step in sizing_steps)
     if sizing_steps and never_resizes:
         return transforms.CenterCrop(sizing_steps[-1].meaning.size)

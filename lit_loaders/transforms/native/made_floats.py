@@ -1,0 +1,70 @@
+"""Float tensors that were made for a user's code. If it returns one unchanged, its uint8 pixels are sent instead."""
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torchvision import tv_tensors
+
+from lit_loaders.transforms.pending_floats import PendingFloats
+from lit_loaders.transforms.steps import map_members
+
+
+class _Made(NamedTuple):
+    """A tensor, and what it was made from."""
+
+    tensor: torch.Tensor
+    pending: PendingFloats
+    channels_last: bool
+
+
+class MadeFloats:
+    """The tensors that `make_tensor` has made for one sample."""
+
+    def __init__(self) -> None:
+        self._by_id: dict[int, _Made] = {}
+
+    def add(self, made: _Made) -> None:
+        self._by_id[id(made.tensor)] = made
+
+    def deferred_in(self, sample: Any) -> Any:
+        """The sample with PendingFloats in place of each of these tensors that is as it was made."""
+        if not self._by_id:
+            return sample
+        return map_members(sample, self._deferred)
+
+    def _deferred(self, value: Any) -> Any:
+        made = self._by_id.get(id(value))
+        if made is None or value.requires_grad or value.dtype != torch.float32:
+            return value
+        # A tensor's version counter misses changes through `.numpy()` and `.data`, so only its values can tell.
+        is_unchanged = np.array_equal(value.numpy(), made.pending.compute(made.channels_last))
+        return made.pending if is_unchanged else value
+
+
+_CURRENT: ContextVar[MadeFloats | None] = ContextVar("made_floats", default=None)
+
+
+@contextlib.contextmanager
+def tracking_floats() -> Iterator[MadeFloats]:
+    """Collects the tensors that `make_tensor` makes within the context."""
+    made_floats = MadeFloats()
+    token = _CURRENT.set(made_floats)
+    try:
+        yield made_floats
+    finally:
+        _CURRENT.reset(token)
+
+
+def make_tensor(pending: PendingFloats, channels_last: bool = False, is_tv_image: bool = False) -> torch.Tensor:
+    """Computes the floats as a C x H x W tensor."""
+    tensor = torch.from_numpy(pending.compute(channels_last))
+    if is_tv_image:
+        tensor = tv_tensors.Image(tensor)
+    made_floats = _CURRENT.get()
+    if made_floats is not None:
+        made_floats.add(_Made(tensor, pending, channels_last))
+    return tensor
