@@ -25,6 +25,7 @@ from lit_loaders.transforms.normalization import Normalization, as_normalization
 from lit_loaders.transforms.output import OutputSpec
 from lit_loaders.transforms.pipeline import Pipeline
 from lit_loaders.transforms.recipes.recognise import Recipe
+from lit_loaders.transforms.steps import as_step_list
 from lit_loaders.transforms.whole_image import WholeImage
 
 
@@ -168,7 +169,8 @@ class PreprocessingRules:
     def _evaluation_transform(self, training: Preprocessing) -> list[Any]:
         """The default crop or a deterministic version of training's, followed by training's fixed colour steps."""
         recipe = training.main_recipe
-        return [self._evaluation_crop(recipe, self._evaluation_size(training)), *recipe.colour_steps]
+        crop = self._evaluation_crop(recipe, self._evaluation_size(training))
+        return [*as_step_list(crop), *recipe.colour_steps]
 
     def _evaluation_crop(self, recipe: Recipe, size: Size) -> Any:
         """A crop that shows an image as training does: stretched or not, at its scale, and through its filter."""
@@ -180,6 +182,6 @@ class PreprocessingRules:
             return fixed_crop
         if isinstance(fixed_crop, EvalCrop) and recipe.size is not None:
             return dataclasses.replace(fixed_crop.at_size(recipe.size, size), size=None)
-        if recipe.interpolation in ("bilinear", "random"):
+        if recipe.interpolation in ("bilinear", "cv2_linear", "random"):
             return default_transform("valid")
         return EvalCrop(interpolation=recipe.interpolation)

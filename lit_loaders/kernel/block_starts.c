@@ -5,7 +5,7 @@
 // finds at the same bit, and at the same place in its MCU, everything that the other lane found is right too.
 #include "jpeg.h"
 
-enum { LANES = 6, STEPS = 4, LEAST_LANE_BITS = 8192 };
+enum { LANES = 8, STEPS = 4, LEAST_LANE_BITS = 8192 };
 // Only a step's index has to be within the bits that were read. Two steps take 44 bits at most, a DC symbol's 23 and an
 // AC symbol's 21, so the third needs no check either.
 enum { SPARE_BITS = PEEK_BITS - LONG_BITS, FIRST_COUNT = EXHAUSTED - 1 - SPARE_BITS, UNCHECKED_STEPS = 3 };
@@ -62,6 +62,8 @@ static void skip(const Machine *machine, const uint8_t *bytes, Lane *const *lane
     case 3: skip_rounds(machine, bytes, lanes, 3, rounds); break;
     case 4: skip_rounds(machine, bytes, lanes, 4, rounds); break;
     case 5: skip_rounds(machine, bytes, lanes, 5, rounds); break;
+    case 6: skip_rounds(machine, bytes, lanes, 6, rounds); break;
+    case 7: skip_rounds(machine, bytes, lanes, 7, rounds); break;
     default: skip_rounds(machine, bytes, lanes, LANES, rounds);
   }
 }
@@ -103,9 +105,13 @@ static bool join(const Machine *machine, Scan scan, Lane *true_lane, const Lane 
 }
 
 // Whether each block ended as a block may, and the last one left no more than the bits that pad a byte.
-static bool ends_well(const Machine *machine, const BlockStart *ends, size_t blocks, uint32_t end_bit) {
-  bool is_bad = false;
-  for (size_t block = 0; block < blocks; block++) is_bad |= machine->is_bad[ends[block].state];
+static bool ends_well(const BlockStart *ends, size_t blocks, uint32_t end_bit) {
+  // This is the machine's `is_bad` as arithmetic, which can be vectorised.
+  unsigned is_bad = 0;
+  for (size_t block = 0; block < blocks; block++) {
+    uint16_t state = (uint16_t)ends[block].state % STATES;
+    is_bad |= (state != FULL) & ((uint16_t)(state - (ENDED + 1)) >= FULL);
+  }
   return !is_bad && end_bit - ends[blocks - 1].bit < 8;
 }
 
@@ -128,7 +134,7 @@ const BlockStart *find_block_starts(Scan scan, const Frame *frame, const Machine
   lanes[0].end_bit = scan.bits;
   if (!skip_to_ends(machine, scan, lanes, 1) || lanes[0].next <= starts + blocks) return NULL;
 
-  return ends_well(machine, starts + 1, blocks, scan.bits) ? starts : NULL;
+  return ends_well(starts + 1, blocks, scan.bits) ? starts : NULL;
 }
 
 bool runs_are_sound(Scan scan, const Frame *frame, const Machine *machine, const Run *runs, int count, Buffer *buffer) {
@@ -143,7 +149,7 @@ bool runs_are_sound(Scan scan, const Frame *frame, const Machine *machine, const
     for (int n = 0; n < used; n++) {
       size_t blocks = (size_t)runs[n].mcus * frame->mcu_blocks;
       const BlockStart *found = starts + n * room;
-      if (lanes[n].next < found + blocks || !ends_well(machine, found, blocks, runs[n].end_bit)) return false;
+      if (lanes[n].next < found + blocks || !ends_well(found, blocks, runs[n].end_bit)) return false;
     }
   }
   return true;

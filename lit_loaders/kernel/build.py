@@ -20,7 +20,7 @@ from pathlib import Path
 FOLDER = Path(__file__).parent
 SUFFIX = ".dll" if os.name == "nt" else ".so"
 _AVX2_FLAGS = ["-DKERNEL_AVX2", "-mavx2", "-mbmi", "-mbmi2", "-mmovbe"]
-_AVX512_FLAGS = ["-DKERNEL_AVX512", "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vbmi"]
+_AVX512_FLAGS = ["-DKERNEL_AVX512", *(f"-mavx512{part}" for part in ("f", "bw", "dq", "vl", "vbmi", "vbmi2"))]
 VARIANT_FLAGS = {
     "portable": [],
     "ssse3": ["-DKERNEL_SSSE3", "-mssse3"],

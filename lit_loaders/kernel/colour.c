@@ -3,7 +3,7 @@
 #include "vector.h"
 
 // Loops take a whole number of vectors, so that the compiler adds no slow loop for the rest.
-static int whole_vectors(int count) { return (count + 15) & ~15; }
+static int whole_vectors(int count) { return (count + VECTOR_BYTES / 2 - 1) & -(VECTOR_BYTES / 2); }
 
 // libjpeg's "fancy" upsampling: three parts of the nearer sample and one of the farther, down and then across. It
 // writes two pixels for each of `count` samples, and repeats the sample at an edge of the image.
@@ -32,15 +32,15 @@ static void convert_row(const uint8_t *lumas, const uint8_t *blues, const uint8_
                                                      shift32(add32(dot16(zip_high16(cb, cr), to_green), half), 16)));
     Vector red_blue = narrow16(red, blue), greens = narrow16(green, green);
     Vector front = zip_low8(red_blue, greens), back = zip_high8(red_blue, greens);
-    store_parts(out, out + 32, zip_low16(front, back));
-    store_parts(out + 16, out + 48, zip_high16(front, back));
+    store_parts(out, 32, zip_low16(front, back));
+    store_parts(out + 16, 32, zip_high16(front, back));
   }
 }
 
 void convert_colour(const Frame *frame, const Planes *planes, int shrink, Box box, uint8_t *out, ptrdiff_t stride,
                     uint8_t *line) {
   static const uint16_t roundings[2][2] = {{4, 8}, {8, 7}};  // for 4:2:2 and 4:2:0
-  int width = box.right - box.left, samples = divide_up(width, 2), room = whole_vectors(samples) + 16;
+  int width = box.right - box.left, samples = divide_up(width, 2), room = whole_vectors(samples + 2);
   int top = planes->mcus.top * frame->luma_down * planes->block_height[0];
   int left = planes->mcus.left * frame->luma_across * planes->block_width[0];
   for (int y = box.top; y < box.bottom; y++, out += stride) {

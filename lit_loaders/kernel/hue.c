@@ -78,12 +78,12 @@ static void unsort_channels(const Sorted *restrict colours, int count, uint8_t *
   for (int i = 0; i < count; i++) {
     uint8_t high = colours->high[i], middle = colours->middle[i], low = colours->low[i];
     uint8_t sector = colours->sector[i];  // 6 is a whole turn, and so the same as 0
-    uint8_t red = (sector == 1) | (sector == 4) ? middle : high;
-    uint8_t green = (sector == 1) | (sector == 2) ? high : middle;
-    uint8_t blue = (sector == 2) | (sector == 5) ? middle : low;
-    red = (sector == 2) | (sector == 3) ? low : red;
-    green = (sector == 4) | (sector == 5) ? low : green;
-    blue = (sector == 3) | (sector == 4) ? high : blue;
+    uint8_t red = ((sector == 1) | (sector == 4)) ? middle : high;
+    uint8_t green = ((sector == 1) | (sector == 2)) ? high : middle;
+    uint8_t blue = ((sector == 2) | (sector == 5)) ? middle : low;
+    red = ((sector == 2) | (sector == 3)) ? low : red;
+    green = ((sector == 4) | (sector == 5)) ? low : green;
+    blue = ((sector == 3) | (sector == 4)) ? high : blue;
     reds[i] = red;
     greens[i] = green;
     blues[i] = blue;

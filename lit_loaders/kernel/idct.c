@@ -49,7 +49,7 @@ INLINE void transpose32(Vector out[4], const Vector in[4]) {
 // Four columns of four values, as four rows of four bytes.
 INLINE Vector as_rows(const Vector columns[4]) {
   static const uint8_t order[16] = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-  return pick8(narrow16(narrow32(columns[0], columns[1]), narrow32(columns[2], columns[3])), load_parts(order, order));
+  return pick8(narrow16(narrow32(columns[0], columns[1]), narrow32(columns[2], columns[3])), load_repeated(order));
 }
 
 // Stores up to four rows of each block, from `top` on. `left` and `right` hold four bytes of each row.
@@ -73,15 +73,16 @@ INLINE void store_rows(const Block blocks[PARTS], ptrdiff_t stride, int top, int
 }
 
 INLINE void transform_blocks(const Block blocks[PARTS], ptrdiff_t stride, int height, int width) {
-  const Block *last = &blocks[PARTS - 1];
   Vector halves[2][8], inputs[4];
   UNROLL
   for (int half = 0; half < 2; half++) {
     UNROLL
-    for (int n = 0; n < 4; n++) {
+    for (int n = 0; n < 4; n += PARTS) {
       int at = 32 * half + 8 * n;
-      inputs[n] = multiply16(load_parts(blocks->coefficients + at, last->coefficients + at),
-                             load_parts(blocks->quantisers + at, last->quantisers + at));
+      UNROLL
+      for (int part = 0; part < PARTS; part++)
+        inputs[n + part] = multiply16(load(blocks[part].coefficients + at), load(blocks[part].quantisers + at));
+      transpose_parts(inputs + n);
     }
     transform(halves[half], inputs, repeat32(1 << (COLUMN_SHIFT - 1)));
     average(halves[half], height, COLUMN_SHIFT);
@@ -106,7 +107,7 @@ INLINE void transform_blocks(const Block blocks[PARTS], ptrdiff_t stride, int he
 
 INLINE void transform_all(const Block *blocks, int count, ptrdiff_t stride, int height, int width) {
   for (int first = 0; first < count; first += PARTS) {
-    Block together[PARTS];  // an odd block out is done twice
+    Block together[PARTS];  // the last block fills any spare parts
     UNROLL
     for (int part = 0; part < PARTS; part++) together[part] = blocks[MIN(first + part, count - 1)];
     transform_blocks(together, stride, height, width);

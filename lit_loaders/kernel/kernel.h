@@ -160,7 +160,7 @@ typedef struct {
   void *allocation;
   size_t size;
 } Buffer;
-enum { SLACK = 256, CACHE_LINE = 64 };
+enum { SLACK = 512, CACHE_LINE = 64 };
 
 // At least `size` bytes, of any content. NULL if there is no memory.
 void *reserve(Buffer *buffer, size_t size);
@@ -171,10 +171,13 @@ EXPORT void lit_close_workspace(void *workspace);
 EXPORT void lit_render(void *workspace, Request *requests, int count);
 // Applies the operations. It fails if there is no memory, if one of them is beyond a limit, or if `out` does not fit.
 EXPORT bool lit_apply(void *workspace, const Chain *chain, const char *operations);
-// These two take `count` grey or RGB pixels without gaps. The histogram has 256 counts for each channel.
+// These three take `count` grey or RGB pixels without gaps. The histogram has 256 counts for each channel.
 EXPORT void lit_histogram(const uint8_t *values, int64_t count, int channels, uint32_t *counts);
 EXPORT void lit_to_floats(const uint8_t *pixels, int64_t count, int channels, const Scaling *scalings, bool is_planar,
-                          float *out);
+                          float *floats);
+// Whether `floats` hold just what lit_to_floats would write.
+EXPORT bool lit_are_floats_of(const uint8_t *pixels, int64_t count, int channels, const Scaling *scalings,
+                              bool is_planar, float *floats);
 // The fastest library that this processor can run, by its name in build.py.
 EXPORT const char *lit_best_variant(void);
 

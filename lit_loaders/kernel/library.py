@@ -15,35 +15,30 @@ VARIABLE = "LIT_LOADERS_KERNEL"
 
 
 class Kernel:
-    """One variant of the compiled library, and a workspace in it for each thread."""
+    """One variant of the compiled library, and a workspace in it for each thread.
+
+    The functions that need no workspace are called on `library` itself.
+    """
 
     def __init__(self, variant: str) -> None:
         self.variant = variant
-        self._library = _open_library(variant)
+        self.library = _open_library(variant)
         self._thread_local = threading.local()
 
     def best_variant(self) -> str:
         """The fastest variant that this processor can run."""
-        name: bytes = self._library.lit_best_variant()
+        name: bytes = self.library.lit_best_variant()
         return name.decode()
 
     def render(self, requests: bytearray, count: int) -> None:
         """Carries out `count` packed requests without the GIL, and writes each one's result into it."""
         first_byte = ctypes.c_char.from_buffer(requests)
-        self._library.lit_render(self._workspace(), ctypes.byref(first_byte), count)
+        self.library.lit_render(self._workspace(), ctypes.byref(first_byte), count)
 
     def apply(self, chain: bytes, operations: bytes) -> bool:
         """Carries out a packed chain of operations without the GIL. Returns False if the kernel could not."""
-        is_done: bool = self._library.lit_apply(self._workspace(), chain, operations)
+        is_done: bool = self.library.lit_apply(self._workspace(), chain, operations)
         return is_done
-
-    def histogram(self, pixels: int, count: int, channels: int, counts: int) -> None:
-        """Calls `lit_histogram`. `pixels` and `counts` are addresses."""
-        self._library.lit_histogram(pixels, count, channels, counts)
-
-    def to_floats(self, pixels: int, count: int, channels: int, scalings: bytes, is_planar: bool, out: int) -> None:
-        """Calls `lit_to_floats`. `pixels` and `out` are addresses."""
-        self._library.lit_to_floats(pixels, count, channels, scalings, is_planar, out)
 
     def _workspace(self) -> ctypes.c_void_p:
         """The calling thread's workspace."""
@@ -55,11 +50,11 @@ class Kernel:
 
     def _open_workspace(self) -> ctypes.c_void_p:
         """Allocates a workspace, which is freed with the returned pointer."""
-        address = self._library.lit_open_workspace()
+        address = self.library.lit_open_workspace()
         if not address:
             raise MemoryError
         workspace = ctypes.c_void_p(address)
-        finalizer = weakref.finalize(workspace, self._library.lit_close_workspace, address)
+        finalizer = weakref.finalize(workspace, self.library.lit_close_workspace, address)
         finalizer.atexit = False  # a daemon thread may still be rendering at exit
         return workspace
 
@@ -80,6 +75,8 @@ def _open_library(variant: str) -> ctypes.CDLL:
     library.lit_histogram.restype = None
     library.lit_to_floats.argtypes = [*pixel_arguments, ctypes.c_char_p, ctypes.c_bool, ctypes.c_void_p]
     library.lit_to_floats.restype = None
+    library.lit_are_floats_of.argtypes = library.lit_to_floats.argtypes
+    library.lit_are_floats_of.restype = ctypes.c_bool
     return library
 
 

@@ -7,6 +7,7 @@ import enum
 import math
 import struct
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,7 @@ _OPERATION = struct.Struct("=q768s")
 _CHAIN = struct.Struct("@PPq4i")
 _BOX_BLUR = struct.Struct("=2fi")
 _GAUSSIAN_WEIGHTS = struct.Struct(f"={4 * (_MAX_BLUR_RADIUS + 1)}s")
+_SCALING_BYTES = 16
 _WARP = struct.Struct("=6d3i4s")
 
 # Pillow approximates a Gaussian with this many box blurs.
@@ -137,7 +139,7 @@ def histogram(kernel: Kernel, pixels: Array) -> list[int]:
     pixels = np.ascontiguousarray(pixels)
     height, width, channels = pixels.shape
     counts = np.empty(256 * channels, np.uint32)
-    kernel.histogram(pixels.ctypes.data, height * width, channels, counts.ctypes.data)
+    kernel.library.lit_histogram(pixels.ctypes.data, height * width, channels, counts.ctypes.data)
     values: list[int] = counts.tolist()
     return values
 
@@ -147,9 +149,19 @@ def to_floats(kernel: Kernel, pixels: Array, scalings: bytes, out: np.ndarray, i
 
     `scalings` holds one of kernel.h's Scalings for each channel.
     """
+    _call_on_floats(kernel.library.lit_to_floats, pixels, scalings, out, is_planar)
+
+
+def are_floats_of(kernel: Kernel, pixels: Array, scalings: bytes, floats: np.ndarray, is_planar: bool) -> bool:
+    """Whether `floats` hold just what `to_floats` would write into them."""
+    return bool(_call_on_floats(kernel.library.lit_are_floats_of, pixels, scalings, floats, is_planar))
+
+
+def _call_on_floats(function: Any, pixels: Array, scalings: bytes, floats: np.ndarray, is_planar: bool) -> Any:
     pixels = np.ascontiguousarray(pixels)
     channels = pixels.shape[-1]
-    are_floats = out.dtype == np.float32 and out.size == pixels.size and out.flags.carray
-    if not are_floats or pixels.dtype != np.uint8 or channels not in CHANNELS or len(scalings) != 16 * channels:
-        raise ValueError("The kernel takes grey or RGB uint8 pixels, and a contiguous float32 output of their size.")
-    kernel.to_floats(pixels.ctypes.data, pixels.size // channels, channels, scalings, is_planar, out.ctypes.data)
+    floats_fit = floats.dtype == np.float32 and floats.size == pixels.size and floats.flags.carray
+    pixels_fit = pixels.dtype == np.uint8 and channels in CHANNELS and len(scalings) == _SCALING_BYTES * channels
+    if not floats_fit or not pixels_fit:
+        raise ValueError("The kernel takes grey or RGB uint8 pixels, and contiguous float32 values of their size.")
+    return function(pixels.ctypes.data, pixels.size // channels, channels, scalings, is_planar, floats.ctypes.data)

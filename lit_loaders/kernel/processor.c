@@ -18,7 +18,8 @@ const char *lit_best_variant(void) {
   if (!has_all(saved_state, AVX_STATE) || !__get_cpuid_count(7, 0, &a, &b, &c, &d)) return "ssse3";
   if (!has_all(b, bit_AVX2 | bit_BMI | bit_BMI2)) return "ssse3";
   // VBMI also rules out the first processors with AVX-512, which lower their clock for it.
-  bool has_avx512 = has_all(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL) && has_all(c, bit_AVX512VBMI);
+  bool has_avx512 = has_all(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL) &&
+                    has_all(c, bit_AVX512VBMI | bit_AVX512VBMI2);
   return has_avx512 && has_all(saved_state, AVX512_STATE) ? "avx512" : "avx2";
 }
 #elif defined(__aarch64__)

@@ -5,6 +5,7 @@
 #include "jpeg.h"
 #include "operations.h"
 #include "resize.h"
+#include "vector.h"
 
 // A larger buffer is given back when the call ends.
 enum { MOST_KEPT_BYTES = 16 << 20 };
@@ -80,6 +81,41 @@ static bool lay_out_planes(Planes *planes, const Frame *frame, int shrink, Buffe
   return true;
 }
 
+// Whether a JPEG's box is wanted just as it is stored.
+static bool is_plain_copy(const Request *request) {
+  Axis down = request->down, across = request->across;
+  bool keeps_rows = down.resized == down.stop - down.start && down.length == down.resized;
+  bool keeps_columns = across.resized == across.stop - across.start && across.length == across.resized;
+  bool has_window = request->window[2] != 0 || request->window[3] != 0;
+  bool is_moved = request->flip || request->orientation != 1 || request->shrink != 1;
+  return keeps_rows && keeps_columns && !has_window && !is_moved;
+}
+
+static void drop_fourth_bytes(const uint8_t *restrict pixels, ptrdiff_t count, uint8_t *restrict out) {
+  ptrdiff_t x = 0;
+  // Each part's 16 bytes end in four that the next part overwrites.
+  static const uint8_t order[16] = {0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14};
+  for (; x + VECTOR_BYTES / 4 + 2 <= count; x += VECTOR_BYTES / 4)
+    store_parts(out + 3 * x, 12, pick8(load(pixels + 4 * x), load_repeated(order)));
+  for (; x < count; x++) memcpy(out + 3 * x, pixels + 4 * x, 3);
+}
+
+// Writes a box of a colour image as RGB, with no resize.
+static bool copy_planes(Workspace *space, const Frame *frame, const Planes *planes, Box box, uint8_t *out) {
+  int odd = frame->luma_across == 2 ? box.left % 2 : 0;
+  ptrdiff_t width = box.right - box.left;
+  ptrdiff_t stride = (4 * (width + odd) + 63) & ~63;
+  uint8_t *colours = reserve(&space->colours, STRIP_ROWS * stride), *line = reserve(&space->line, stride);
+  if (!colours || !line) return false;
+  for (int top = box.top; top < box.bottom; top += STRIP_ROWS) {
+    Box strip = {top, box.left - odd, MIN(top + STRIP_ROWS, box.bottom), box.right};
+    convert_colour(frame, planes, 1, strip, colours, stride, line);
+    for (ptrdiff_t y = 0; y < strip.bottom - top; y++, out += 3 * width)
+      drop_fourth_bytes(colours + y * stride + 4 * odd, width, out);
+  }
+  return true;
+}
+
 // Resizes a box of the stored image across.
 static bool resize_planes(Workspace *space, const Frame *frame, const Planes *planes, int shrink, Box box, Turn turn) {
   const Resize *resize = &space->resize;
@@ -123,10 +159,10 @@ static bool render_jpeg(Workspace *space, const Request *request, Box needed) {
   Planes planes = {.mcus = mcus_under(box, &frame, shrink), .count = MIN(frame.components, request->channels)};
   Scan scan;
   int runs = find_runs(&scan, &frame, &space->machine, planes.mcus, &space->scan);
-  if (!runs || !lay_out_planes(&planes, &frame, shrink, &space->planes) ||
-      !decode_runs(scan, &frame, &space->machine, space->scan.runs.memory, runs, &planes) ||
-      !resize_planes(space, &frame, &planes, shrink, box, turn))
-    return false;
+  if (!runs || !lay_out_planes(&planes, &frame, shrink, &space->planes)) return false;
+  if (!decode_runs(scan, &frame, &space->machine, space->scan.runs.memory, runs, &planes)) return false;
+  if (planes.count == 3 && is_plain_copy(request)) return copy_planes(space, &frame, &planes, box, request->out);
+  if (!resize_planes(space, &frame, &planes, shrink, box, turn)) return false;
   resize_down(&space->resize, request->out, request->channels);
   return true;
 }

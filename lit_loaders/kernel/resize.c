@@ -14,8 +14,8 @@ bool start_resize(Resize *resize, const Request *request) {
   resize->narrowed_stride = ((ptrdiff_t)across->length * resize->channels + 16 + 63) & ~63;
   resize->line_stride =
       MAX(resize->narrowed_stride, ((ptrdiff_t)across->stop - across->start + across->taps) * GROUP + 16);
-  resize->narrowed =
-      reserve(&resize->narrowed_buffer, ((size_t)down->stop - down->start + down->taps) * resize->narrowed_stride);
+  resize->narrowed = reserve(&resize->narrowed_buffer,
+                             ((size_t)down->stop - down->start + down->taps + PARTS) * resize->narrowed_stride);
   resize->lines = reserve(&resize->lines_buffer, PARTS * resize->line_stride);
   return resize->narrowed && resize->lines;
 }
@@ -35,10 +35,7 @@ static Layout make_layout(int pixel_stride, int channel_stride, int channels) {
       pairs[pixel / 2][4 * channel + 2 * (pixel % 2)] = (uint8_t)(pixel * pixel_stride + channel * channel_stride);
       closing[pixel * channels + channel] = (uint8_t)(GROUP * pixel + channel);
     }
-  return (Layout){{load_parts(pairs[0], pairs[0]), load_parts(pairs[1], pairs[1])},
-                  load_parts(closing, closing),
-                  pixel_stride,
-                  channels};
+  return (Layout){{load_repeated(pairs[0]), load_repeated(pairs[1])}, load_repeated(closing), pixel_stride, channels};
 }
 
 INLINE Vector as_bytes(const Vector sums[4]) {
@@ -47,8 +44,8 @@ INLINE Vector as_bytes(const Vector sums[4]) {
 }
 
 // Each part of a vector works on a row of its own, and holds the channels of one output pixel.
-INLINE void filter_rows(Filter filter, int taps, Layout layout, const uint8_t *upper, const uint8_t *lower,
-                        uint8_t *out, ptrdiff_t out_stride) {
+INLINE void filter_rows(Filter filter, int taps, Layout layout, const uint8_t *const lines[PARTS], uint8_t *out,
+                        ptrdiff_t out_stride) {
   const int16_t *weights = filter.weights;
   for (int x = 0; x < filter.length; x += GROUP, out += GROUP * layout.channels) {
     Vector sums[GROUP];
@@ -57,13 +54,13 @@ INLINE void filter_rows(Filter filter, int taps, Layout layout, const uint8_t *u
       ptrdiff_t at = filter.first[x + n] * layout.pixel_stride;
       sums[n] = repeat32(1 << (WEIGHT_BITS - 1));
       for (int tap = 0; tap < taps; tap += GROUP, at += GROUP * layout.pixel_stride) {
-        Vector pixels = load_parts(upper + at, lower + at);
+        Vector pixels = load_parts(lines, at);
         sums[n] = add32(sums[n], dot16(pick8(pixels, layout.tap_pairs[0]), load_pairs16(weights + tap)));
         if (tap + 2 < taps)
           sums[n] = add32(sums[n], dot16(pick8(pixels, layout.tap_pairs[1]), load_pairs16(weights + tap + 2)));
       }
     }
-    store_parts(out, out + out_stride, pick8(as_bytes(sums), layout.closing));
+    store_parts(out, out_stride, pick8(as_bytes(sums), layout.closing));
   }
 }
 
@@ -107,13 +104,12 @@ void resize_across(const Resize *resize, Pixels source, int row, int rows) {
     Layout layout = must_copy ? copied : in_place;
     ptrdiff_t stride = resize->narrowed_stride;
     uint8_t *out = resize->narrowed + (row + y) * stride;
-    const uint8_t *upper = lines[0], *lower = lines[PARTS - 1];
     switch (filter.taps) {
-      case 2: filter_rows(filter, 2, layout, upper, lower, out, stride); break;
-      case 4: filter_rows(filter, 4, layout, upper, lower, out, stride); break;
-      case 6: filter_rows(filter, 6, layout, upper, lower, out, stride); break;
-      case 8: filter_rows(filter, 8, layout, upper, lower, out, stride); break;
-      default: filter_rows(filter, filter.taps, layout, upper, lower, out, stride);
+      case 2: filter_rows(filter, 2, layout, lines, out, stride); break;
+      case 4: filter_rows(filter, 4, layout, lines, out, stride); break;
+      case 6: filter_rows(filter, 6, layout, lines, out, stride); break;
+      case 8: filter_rows(filter, 8, layout, lines, out, stride); break;
+      default: filter_rows(filter, filter.taps, layout, lines, out, stride);
     }
   }
 }
@@ -139,10 +135,12 @@ void resize_down(const Resize *resize, uint8_t *out, int pixel_stride) {
   Filter filter = resize->down;
   int width = resize->across.length, channels = resize->channels;
   ptrdiff_t stride = resize->narrowed_stride, bytes = (ptrdiff_t)width * channels;
-  bool is_direct = pixel_stride == channels && bytes % VECTOR_BYTES == 0;
+  // A row's last vector may run over into the next rows, which are written later.
+  ptrdiff_t rows_overrun = (-bytes & (VECTOR_BYTES - 1)) ? divide_up(VECTOR_BYTES, (int)MIN(bytes, VECTOR_BYTES)) : 0;
   for (ptrdiff_t y = 0; y < filter.length; y++, out += (ptrdiff_t)width * pixel_stride) {
     const uint8_t *rows = resize->narrowed + filter.first[y] * stride;
     const int16_t *weights = filter.weights + y * filter.taps;
+    bool is_direct = pixel_stride == channels && y + rows_overrun < filter.length;
     uint8_t *line = is_direct ? out : resize->lines;
     int taps = filter.taps;
     while (taps > 2 && !weights[taps - 1] && !weights[taps - 2]) taps -= 2;

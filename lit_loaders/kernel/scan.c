@@ -6,19 +6,45 @@ enum { RST0 = 0xD0, EOI = 0xD9 };
 // Positions are counted in bits, in 32 bits.
 enum { MOST_SCAN_BYTES = 1 << 28 };
 
+// Copies whole vectors of the scan until it is near `last`, or at a 0xFF that the caller has to look at.
+INLINE void copy_vectors(const uint8_t **source, const uint8_t *last, uint8_t **target) {
+  const uint8_t *from = *source;
+  uint8_t *to = *target;
+#ifdef KERNEL_AVX512
+  // The byte after each 0xFF is dropped, so only a marker ends the loop.
+  for (; last - from >= VECTOR_BYTES; from += VECTOR_BYTES) {
+    Vector next = load(from);
+    uint64_t markers = _mm512_mask_test_epi8_mask(mark_ff(next), load(from + 1), load(from + 1));
+    uint64_t kept = ~mark_ff(load(from - 1));
+    store(to, _mm512_maskz_compress_epi8(kept, next));
+    if (markers) {
+      to += __builtin_popcountll(_bzhi_u64(kept, __builtin_ctzll(markers)));
+      from += __builtin_ctzll(markers);
+      break;
+    }
+    to += __builtin_popcountll(kept);
+  }
+  if (from > *source && from[-1] == 0xFF) from++;
+#else
+  for (; last - from >= VECTOR_BYTES; from += VECTOR_BYTES, to += VECTOR_BYTES) {
+    Vector next = load(from);
+    int plain = find_ff(next);
+    store(to, next);
+    if (plain == VECTOR_BYTES) continue;
+    from += plain, to += plain;
+    break;
+  }
+#endif
+  *source = from;
+  *target = to;
+}
+
 // Copies the scan, and notes the bit at which each of its restart intervals ends.
 static bool unstuff(const Frame *frame, uint8_t *bytes, uint32_t *ends, int intervals) {
   const uint8_t *from = frame->scan, *last = frame->file_end - 1;
   uint8_t *to = bytes;
   for (int interval = 0; interval < intervals;) {
-    for (; last - from >= VECTOR_BYTES; from += VECTOR_BYTES, to += VECTOR_BYTES) {
-      Vector next = load(from);
-      int plain = find_ff(next);
-      store(to, next);
-      if (plain == VECTOR_BYTES) continue;
-      from += plain, to += plain;
-      break;
-    }
+    copy_vectors(&from, last, &to);
     while (from < last && *from != 0xFF) *to++ = *from++;
     if (from >= last) return false;
     *to = *from++;

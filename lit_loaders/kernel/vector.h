@@ -1,7 +1,11 @@
-// Integer vectors for AVX2, SSSE3, NEON and plain C. Each operation gives the same bytes on all of them.
+// Integer vectors for AVX-512, AVX2, SSSE3, NEON and plain C. Each operation gives the same bytes on all of them.
 //
-// A vector has PARTS parts of 16 bytes, and nothing here moves data between parts. A function that takes two addresses
-// uses the second only if there are two parts. The number in a name is the bits of an element.
+// A vector has PARTS parts of 16 bytes. The number in a name is the bits of an element. These move whole parts:
+//   load_parts                  part n from `offset` bytes after starts[n]
+//   load_repeated               the same 16 bytes in every part
+//   store_parts                 part n to n * `stride` bytes after `first`
+//   transpose_parts             swaps part n of vector m with part m of vector n
+// The others keep to each part:
 //   add, subtract, multiply16   wrap around
 //   scale16                     a * b / 2^15, rounded
 //   dot16                       a[0] * b[0] + a[1] * b[1] and so on, in 32 bits
@@ -28,8 +32,6 @@ enum { VECTOR_BYTES = 16 * PARTS, PICK_ZERO = 0x80 };
 
 INLINE Vector pairs16(int16_t a, int16_t b) { return repeat32((uint16_t)a | (uint32_t)(uint16_t)b << 16); }
 INLINE Vector repeat16(int16_t value) { return pairs16(value, value); }
-
-INLINE Vector load_repeated(const void *part) { return load_parts(part, part); }
 
 INLINE Vector load_pairs16(const int16_t *pair) {
   uint32_t both;

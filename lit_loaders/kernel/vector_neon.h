@@ -6,9 +6,8 @@ enum { PARTS = 1 };
 
 INLINE Vector load(const void *from) { return vld1q_u8((const uint8_t *)from); }
 INLINE Vector load_widened(const uint8_t *from) { return (Vector)vmovl_u8(vld1_u8(from)); }
-INLINE Vector load_parts(const void *first, const void *second) { return load(first); }
 INLINE void store(void *to, Vector a) { vst1q_u8((uint8_t *)to, a); }
-INLINE void store_parts(void *first, void *second, Vector a) { store(first, a); }
+#include "vector_one_part.h"
 INLINE void store_halves(void *low, void *high, Vector a, int part) {
   vst1_u8((uint8_t *)low, vget_low_u8(a));
   vst1_u8((uint8_t *)high, vget_high_u8(a));

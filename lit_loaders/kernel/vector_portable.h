@@ -40,9 +40,8 @@ DEFINE(zip_low32, (Vector a, Vector b), u32, (i % 2 ? b : a).u32[i / 2])
 DEFINE(zip_high32, (Vector a, Vector b), u32, (i % 2 ? b : a).u32[i / 2 + 2])
 DEFINE(pick8, (Vector a, Vector indices), u8, indices.u8[i] < 16 ? a.u8[indices.u8[i]] : 0)
 
-INLINE Vector load_parts(const void *first, const void *second) { return load(first); }
 INLINE void store(void *to, Vector a) { memcpy(to, &a, sizeof a); }
-INLINE void store_parts(void *first, void *second, Vector a) { store(first, a); }
+#include "vector_one_part.h"
 INLINE void store_halves(void *low, void *high, Vector a, int part) {
   memcpy(low, a.u8, 8);
   memcpy(high, a.u8 + 8, 8);

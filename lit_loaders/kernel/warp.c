@@ -141,22 +141,27 @@ static void make_weights(int filter, int16_t weights[PHASES][MOST_TAPS]) {
   }
 }
 
-// The channels of output `x` in the first part, and of output `x + 4` in any second.
+// The channels of output `x` in the first part, of output `x + 4` in the second, and so on.
 INLINE Vector interpolate(Padded padded, Taps taps, ptrdiff_t x, int16_t weights[PHASES][MOST_TAPS], int count) {
   enum { Z = PICK_ZERO };
   static const uint8_t pixel_pairs[2][16] = {{0, Z, 4, Z, 1, Z, 5, Z, 2, Z, 6, Z, Z, Z, Z, Z},
                                              {8, Z, 12, Z, 9, Z, 13, Z, 10, Z, 14, Z, Z, Z, Z, Z}};
   static const uint8_t weight_pairs[2][16] = {{0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3},
                                               {4, 5, 6, 7, 4, 5, 6, 7, 4, 5, 6, 7, 4, 5, 6, 7}};
-  ptrdiff_t other = x + 4 * (PARTS - 1);
-  Vector across = load_parts(weights[taps.phase_across[x]], weights[taps.phase_across[other]]);
-  Vector down = load_parts(weights[taps.phase_down[x]], weights[taps.phase_down[other]]);
+  const uint8_t *corners[PARTS], *across_weights[PARTS], *down_weights[PARTS];
+  UNROLL
+  for (int part = 0; part < PARTS; part++) {
+    corners[part] = (const uint8_t *)(padded.pixels + taps.at[x + 4 * part]);
+    across_weights[part] = (const uint8_t *)weights[taps.phase_across[x + 4 * part]];
+    down_weights[part] = (const uint8_t *)weights[taps.phase_down[x + 4 * part]];
+  }
+  Vector across = load_parts(across_weights, 0);
+  Vector down = load_parts(down_weights, 0);
 
   Vector rows[MOST_TAPS];
   UNROLL
   for (int row = 0; row < count; row++) {
-    const uint32_t *first = padded.pixels + (ptrdiff_t)row * padded.stride;
-    Vector pixels = load_parts(first + taps.at[x], first + taps.at[other]);
+    Vector pixels = load_parts(corners, row * padded.stride * (ptrdiff_t)sizeof *padded.pixels);
     Vector sum = repeat32(1 << (WEIGHT_BITS - KEPT_BITS - 1));
     UNROLL
     for (int pair = 0; pair < count / 2; pair++) {

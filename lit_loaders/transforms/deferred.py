@@ -19,6 +19,9 @@ from lit_loaders.transforms.step_log import current_log
 CHANNELS_OF_MODE = {"L": 1, "RGB": 3}
 _MODE_OF_CHANNELS = {1: "L", 3: "RGB"}
 _RESIZE_FILTERS = {None: "bicubic", Image.Resampling.BICUBIC: "bicubic", Image.Resampling.BILINEAR: "bilinear"}
+_SEQUENCE_TYPES = (tuple, list, np.ndarray)
+_INTEGER_TYPES = frozenset({int, np.int32, np.int64})
+_NUMBER_TYPES = _INTEGER_TYPES | {float, np.float32, np.float64}
 _WARP_FILTERS = (Image.Resampling.NEAREST, Image.Resampling.BILINEAR, Image.Resampling.BICUBIC)
 
 
@@ -160,7 +163,7 @@ class DeferredImage(Image.Image, metaclass=_EqualToImage):
 
     def crop(self, box: Any = None) -> Image.Image:
         if self._is_deferred and _are_numbers(box, 4):
-            left, top, right, bottom = (int(round(edge)) for edge in box)  # noqa: RUF046  (numpy rounds to floats)
+            left, top, right, bottom = map(round, box)
             if 0 <= left < right <= self.width and 0 <= top < bottom <= self.height:
                 return self._of(self._region().cropped(Box(top, left, bottom, right)))
         return super().crop(box)
@@ -282,14 +285,14 @@ def is_native(value: Any) -> TypeGuard[DeferredImage]:
 
 
 def _are_numbers(values: Any, count: int) -> bool:
-    if not isinstance(values, tuple | list | np.ndarray) or len(values) != count:
+    if not isinstance(values, _SEQUENCE_TYPES) or len(values) != count:
         return False
-    return all(isinstance(value, int | float | np.integer | np.floating) for value in values)
+    return _NUMBER_TYPES.issuperset(map(type, values))
 
 
 def _is_size(size: Any) -> bool:
     """Whether a value is a (width, height) that the kernel can make."""
-    are_integers = _are_numbers(size, 2) and all(isinstance(side, int | np.integer) for side in size)
+    are_integers = _are_numbers(size, 2) and _INTEGER_TYPES.issuperset(map(type, size))
     return are_integers and operations.fits(int(size[1]), int(size[0]))
 
 
@@ -315,7 +318,7 @@ def _table_bytes(table: Sequence[float]) -> bytes:
     try:
         return bytes(list(table))  # type: ignore[arg-type]
     except (TypeError, ValueError):
-        return bytes(min(max(round(value), 0), 255) for value in table)
+        return bytes(np.rint(np.array(table, float)).clip(0, 255).astype(np.uint8))
 
 
 def _filter_operation(image_filter: Any) -> Operation | None:

@@ -62,6 +62,17 @@ class PendingFloats:
         self.write(out)
         return out
 
+    def equals(self, floats: np.ndarray) -> bool:
+        """Whether a C x H x W float32 array holds this image."""
+        native_kernel = kernel()
+        is_planar = floats.flags.c_contiguous
+        in_memory_order = floats if is_planar else floats.transpose(1, 2, 0)
+        has_same_shape = floats.shape == self.pixels.transpose(2, 0, 1).shape
+        if native_kernel is None or self.erasures or not has_same_shape or not in_memory_order.flags.carray:
+            return np.array_equal(floats, self.compute(channels_last=not is_planar))
+        scalings = _scalings(self.conversion).tobytes()
+        return operations.are_floats_of(native_kernel, self.pixels, scalings, in_memory_order, is_planar)
+
     def write(self, out: np.ndarray) -> None:
         """Writes the floats into a C x H x W array, which is contiguous or has channels-last strides."""
         scalings = _scalings(self.conversion)

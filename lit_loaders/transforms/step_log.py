@@ -53,6 +53,12 @@ class StepTotals:
         """Whether the steps' own crop was fused with decoding on most images."""
         return self.fused_images > self.whole_images
 
+    def count_image(self, was_needed_whole: bool) -> None:
+        if was_needed_whole:
+            self.whole_images += 1
+        else:
+            self.fused_images += 1
+
     def add(self, other: "StepTotals") -> None:
         self.fused_images += other.fused_images
         self.whole_images += other.whole_images

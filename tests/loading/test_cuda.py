@@ -4,6 +4,7 @@ import time
 
 import pytest
 import torch
+from torchvision.transforms import Normalize, RandomErasing, ToTensor
 from torchvision.transforms.functional import to_tensor
 
 from lit_loaders import Mix, TrainCrop, fast_collate
@@ -17,6 +18,7 @@ RECIPES = {
     "PIL transform": {"train_transform": TrainCrop(then=lambda image: image.rotate(90))},
     "floats": {"train_transform": TrainCrop(then=to_tensor)},
     "contiguous": {"channels_last": False, "batch_transform": Mix(cutmix=1)},
+    "erasing": {"train_transform": TrainCrop(then=[ToTensor(), Normalize(0.5, 0.2), RandomErasing(value="random")])},
     "mix": {"batch_transform": Mix(mixup=0.8, cutmix=1, erase=0.5)},
 }
 

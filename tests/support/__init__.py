@@ -6,6 +6,7 @@ with long_lived_imports():
     from tests.support.batches import error_between, evaluated, joined, module, same
     from tests.support.data import Draws, Hooked, Items, dicom, encoded, make_folder, make_food, photo, rendered
     from tests.support.downloads import CLASSES, build, check_labels, printed_calls
+    from tests.support.native import deferred, differences, recorded_decodes, run_natively, without_pillow
     from tests.support.processes import (
         LOOPBACK,
         PROJECT,
@@ -39,7 +40,9 @@ __all__ = [
     "build",
     "check_labels",
     "combinations",
+    "deferred",
     "dicom",
+    "differences",
     "encoded",
     "error_between",
     "evaluated",
@@ -56,7 +59,9 @@ __all__ = [
     "printed_calls",
     "python",
     "python_ranks",
+    "recorded_decodes",
     "rendered",
+    "run_natively",
     "same",
     "saving",
     "start_python",
@@ -64,6 +69,7 @@ __all__ = [
     "supervisor_of",
     "trainer",
     "wait_until",
+    "without_pillow",
     "workers_of",
     "write_lmdb",
     "write_shards",

@@ -166,29 +166,55 @@ def test_albumentations_steps_are_applied_independently_of_each_other():
     assert joined(data.train_dataloader())[0][:, 0, 0, 0].bincount(minlength=4).min() > 30
 
 
+OWN_CROPS = {
+    "a crop that pads": lambda: v1.Compose([v1.Resize(20), v1.CenterCrop(32), *FLOATS]),
+    "max_size": lambda: v1.Compose([v1.Resize(30, max_size=40), v1.CenterCrop(20), *FLOATS]),
+    "a class": lambda: Negating([*CENTRE, *FLOATS]),
+    "timm, border": lambda: timm(crop_mode="border"),
+    "a subclass": lambda: v1.Compose([type("Own", (v1.Resize,), {"__module__": "mine"})((9, 9)), *FLOATS]),
+    "a built-in crop in a function": lambda: lambda image: EvalCrop(size=20, then=FLOATS)(image),
+}
 UNFUSED = {
     "interpolation nearest. Use bilinear": lambda: v1.Compose(
         [v1.Resize((9, 9), v1.InterpolationMode.NEAREST), *FLOATS]
     ),
     "Pass antialias=True": lambda: v2.Compose([v2.ToImage(), v2.Resize((9, 9), antialias=False), *V2_FLOATS]),
     "Pad comes before Resize": lambda: v1.Compose([v1.Pad(3), *CENTRE, *FLOATS]),
-    "no crop that fits": lambda: v1.Compose([v1.Resize(20), v1.CenterCrop(32), *FLOATS]),
     "resizes floats": lambda: v1.Compose([v1.ToTensor(), v1.Resize((9, 9), v1.InterpolationMode.BICUBIC)]),
-    "Pass its .transforms itself": lambda: Negating([*CENTRE, *FLOATS]),
-    "crop_mode='border'": lambda: timm(crop_mode="border"),
     "Use WholeImage": lambda: albumentations(lambda a: [a.LongestMaxSize(32), a.PadIfNeeded(32, 32)]),
     "area_for_downscale": lambda: albumentations(lambda a: [a.Resize(9, 9, area_for_downscale="image")]),
-    "Own does cannot be seen": lambda: v1.Compose([type("Own", (v1.Resize,), {"__module__": "mine"})((9, 9)), *FLOATS]),
+    "needs all of the image's pixels": lambda: lambda image: torch.tensor(np.float32(image)[:9, :9]),
 }
 
 
+def check_against_library(pets, recipe):
+    data = module(predict=pets / "ant", eval_transform=recipe)
+    expected = torch.stack([run_step(recipe, Image.open(path)) for path in data.sample_names("predict")])
+    grey_levels = (joined(data.predict_dataloader())[0] - expected).abs() * 255 * 0.25
+    assert grey_levels.max() < 3
+    assert grey_levels.mean() < 0.05
+    return data.describe()
+
+
+@pytest.mark.parametrize("name", OWN_CROPS)
+def test_a_crop_that_is_not_recognised_is_fused_all_the_same(pets, name):
+    assert "is fused" in check_against_library(pets, OWN_CROPS[name]())
+
+
 @pytest.mark.parametrize("reason", UNFUSED)
-def test_any_other_recipe_runs_as_it_is_and_the_reason_is_given(pets, reason):
-    data = module(predict=pets / "ant", eval_transform=(recipe := UNFUSED[reason]()))
+def test_a_recipe_that_needs_the_whole_image_gets_it_and_the_reason_is_given(pets, reason):
+    description = check_against_library(pets, UNFUSED[reason]())
+    assert "not fused" in description
+    assert reason in description
+
+
+@pytest.mark.parametrize("name", [*OWN_CROPS, *UNFUSED])
+def test_without_the_kernel_such_a_recipe_gives_exactly_the_librarys_floats(pets, name, monkeypatch):
+    monkeypatch.setenv("LIT_LOADERS_KERNEL", "off")
+    data = module(predict=pets / "ant", eval_transform=(recipe := (OWN_CROPS | UNFUSED)[name]()))
     expected = torch.stack([run_step(recipe, Image.open(path)) for path in data.sample_names("predict")])
     assert torch.equal(joined(data.predict_dataloader())[0], expected)
     assert "not fused" in data.describe()
-    assert reason in data.describe()
 
 
 def test_the_stall_report_gives_the_reason(pets):

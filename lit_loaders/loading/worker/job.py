@@ -64,6 +64,7 @@ class BatchJob:
         self.takes_hints = any(part.reader_traits.takes_hints for part in parts)
         self._reader = SampleReader(samples)
         self._dataset_runner = StepRunner()
+        self._decode_as_rgb = dataclasses.replace(pipeline.decode, channels=3)
         self._reads_many = any(part.read_many for part in parts)
         runs_dataset_transforms = bool(dataset_steps) or any(part.runs_own_transform for part in parts)
         self._gets_only_pairs = all(part.reader_traits.returns_pairs for part in parts) and not runs_dataset_transforms
@@ -268,7 +269,7 @@ class BatchJob:
         image, label = item
         transform, target_transform = part.files.transforms_at(part.source_index(position))
         if part.runs_own_transform:
-            lazy = open_image(image, dataclasses.replace(self.pipeline.decode, channels=3))
+            lazy = open_image(image, self._decode_as_rgb)
             steps = [] if transform is None else [transform]
             image = self._dataset_runner.run(steps, lazy, channels=3, marks=False)
             self._record(task, row, lazy)

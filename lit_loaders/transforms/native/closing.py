@@ -1,11 +1,14 @@
 """Finds the steps that turn an 8-bit PIL image into normalised floats and erase in them, and defers their work."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+from PIL import Image
 
 from lit_loaders.images.lazy import Array
+from lit_loaders.transforms.deferred import CHANNELS_OF_MODE
 from lit_loaders.transforms.pending_floats import Conversion, Erasure, PendingFloats
 
 _TO_DIVIDED_FLOATS = {("torchvision", "ToTensor"), ("timm", "MaybeToTensor")}
@@ -50,7 +53,7 @@ class _ErasureRecorder(torch.Tensor):
 
     @classmethod
     def of_shape(cls, shape: tuple[int, ...]) -> "_ErasureRecorder":
-        recorder: _ErasureRecorder = torch.empty_strided(shape, (0, 0, 0), device="cpu").as_subclass(cls)
+        recorder: _ErasureRecorder = _image_without_memory(shape).as_subclass(cls)
         recorder.erasures = []
         return recorder
 
@@ -64,20 +67,36 @@ class _ErasureRecorder(torch.Tensor):
         self.erasures.append(Erasure(rows, columns, values.float().numpy()))
 
 
+@functools.lru_cache(maxsize=16)
+def _image_without_memory(shape: tuple[int, ...]) -> torch.Tensor:
+    with torch.inference_mode(False):  # it outlives a validation pass
+        return torch.empty_strided(shape, (0, 0, 0), dtype=torch.float32, device="cpu")
+
+
 def library_and_name(step: Any) -> tuple[str, str]:
     """The top-level package and the name of a step's class. A user's subclass may do anything, and so never matches."""
-    step_class = step.__class__
+    return _library_and_name_of_class(step.__class__)
+
+
+@functools.lru_cache(maxsize=256)
+def _library_and_name_of_class(step_class: type) -> tuple[str, str]:
     return step_class.__module__.partition(".")[0], step_class.__name__
 
 
-def closing_at(steps: Sequence[Any], start: int, channels: int) -> Closing | None:
-    """The Closing that begins with `steps[start]`, for a PIL image of this many channels. None if there is none."""
-    if library_and_name(steps[start]) not in _FIRST_STEPS or torch.get_default_dtype() != torch.float32:
+def may_start_closing(step: Any) -> bool:
+    return library_and_name(step) in _FIRST_STEPS
+
+
+def closing_at(steps: Sequence[Any], image: Any) -> Closing | None:
+    """The Closing of the first steps, if there is one for this input. The first step must be one that may start it."""
+    is_8_bit = isinstance(image, Image.Image) and image.mode in CHANNELS_OF_MODE
+    if not is_8_bit or torch.get_default_dtype() != torch.float32:
         return None
-    closing = _to_floats(steps[start:], channels)
+    channels = CHANNELS_OF_MODE[image.mode]
+    closing = _to_floats(steps, channels)
     if closing is None:
         return None
-    for step in steps[start + closing.length :]:
+    for step in steps[closing.length :]:
         longer = _extended(closing, step, channels)
         if longer is None:
             break

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from PIL import Image, ImageEnhance, ImageOps
+from torchvision import transforms
 from torchvision.transforms import functional as v1_functional
 from torchvision.transforms import v2
 
@@ -136,6 +137,31 @@ def _enhancer(original: Any, kind: Kind) -> type:
     return functools.update_wrapper(Enhancer, original, updated=())  # type: ignore[return-value]
 
 
+_JITTER_FUNCTIONS = (
+    _stand_in(v1_functional.adjust_brightness, _adjust_brightness),
+    _stand_in(v1_functional.adjust_contrast, _adjust_contrast),
+    _stand_in(v1_functional.adjust_saturation, _adjust_saturation),
+    _stand_in(v1_functional.adjust_hue, _adjust_hue),
+)
+
+
+def _jitter_forward(jitter: transforms.ColorJitter, img: Any) -> Any:
+    """v1's ColorJitter.forward. The original compares tensors to find the order, which takes as long as the kernel."""
+    if not is_native(img):
+        return transforms.ColorJitter.forward(jitter, img)
+    order, *factors = jitter.get_params(jitter.brightness, jitter.contrast, jitter.saturation, jitter.hue)
+    for number in torch.as_tensor(order).tolist():
+        if factors[number] is not None:
+            img = _JITTER_FUNCTIONS[number](img, factors[number])
+    return img
+
+
+def _cached_magnitudes(original: Callable[..., Any]) -> Callable[..., Any]:
+    """The method with which a v1 policy builds its table of magnitudes for each image, from its arguments alone."""
+    cached = functools.lru_cache(maxsize=16)(functools.partial(original, None))
+    return lambda _policy, *args, **kwargs: dict(cached(*args, **kwargs))
+
+
 def _call_kernel(transform: v2.Transform, functional: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
     """The method through which v2's transforms call their functions. It would look a stand-in up, and not call it."""
     if isinstance(functional, FunctionTwin) and is_native(value):
@@ -173,5 +199,8 @@ def stand_ins() -> Sequence[tuple[Any, Any]]:
             natives[getattr(module, name)] = native
     pairs: list[tuple[Any, Any]] = [(original, _stand_in(original, native)) for original, native in natives.items()]
     pairs += [(original, _enhancer(original, kind)) for original, kind in _ENHANCERS.items()]
+    for policy in (transforms.AutoAugment, transforms.RandAugment, transforms.TrivialAugmentWide):
+        pairs.append((policy._augmentation_space, _cached_magnitudes(policy._augmentation_space)))
+    pairs.append((transforms.ColorJitter.forward, _jitter_forward))
     pairs.append((v2.Transform._call_kernel, _call_kernel))
     return pairs

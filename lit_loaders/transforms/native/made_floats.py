@@ -3,9 +3,8 @@
 import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import torch
 from torchvision import tv_tensors
 
@@ -13,22 +12,15 @@ from lit_loaders.transforms.pending_floats import PendingFloats
 from lit_loaders.transforms.steps import map_members
 
 
-class _Made(NamedTuple):
-    """A tensor, and what it was made from."""
-
-    tensor: torch.Tensor
-    pending: PendingFloats
-    channels_last: bool
-
-
 class MadeFloats:
     """The tensors that `make_tensor` has made for one sample."""
 
     def __init__(self) -> None:
-        self._by_id: dict[int, _Made] = {}
+        # Each tensor is held, so that its id stays its own.
+        self._by_id: dict[int, tuple[torch.Tensor, PendingFloats]] = {}
 
-    def add(self, made: _Made) -> None:
-        self._by_id[id(made.tensor)] = made
+    def add(self, tensor: torch.Tensor, pending: PendingFloats) -> None:
+        self._by_id[id(tensor)] = tensor, pending
 
     def deferred_in(self, sample: Any) -> Any:
         """The sample with PendingFloats in place of each of these tensors that is as it was made."""
@@ -37,12 +29,13 @@ class MadeFloats:
         return map_members(sample, self._deferred)
 
     def _deferred(self, value: Any) -> Any:
-        made = self._by_id.get(id(value))
-        if made is None or value.requires_grad or value.dtype != torch.float32:
+        if id(value) not in self._by_id or value.requires_grad or value.dtype != torch.float32 or value.ndim != 3:
             return value
+        _, pending = self._by_id[id(value)]
         # A tensor's version counter misses changes through `.numpy()` and `.data`, so only its values can tell.
-        is_unchanged = np.array_equal(value.numpy(), made.pending.compute(made.channels_last))
-        return made.pending if is_unchanged else value
+        if pending.equals(value.numpy()):
+            return pending
+        return value
 
 
 _CURRENT: ContextVar[MadeFloats | None] = ContextVar("made_floats", default=None)
@@ -66,5 +59,5 @@ def make_tensor(pending: PendingFloats, channels_last: bool = False, is_tv_image
         tensor = tv_tensors.Image(tensor)
     made_floats = _CURRENT.get()
     if made_floats is not None:
-        made_floats.add(_Made(tensor, pending, channels_last))
+        made_floats.add(tensor, pending)
     return tensor

@@ -2,8 +2,8 @@
 
 import functools
 import threading
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -12,15 +12,15 @@ from torchvision.transforms import v2
 
 from lit_loaders.images.lazy import Array, LazyImage
 from lit_loaders.kernel import operations
-from lit_loaders.kernel.library import kernel
-from lit_loaders.transforms.deferred import CHANNELS_OF_MODE, DeferredImage, is_native
-from lit_loaders.transforms.native.closing import Closing, closing_at, library_and_name
+from lit_loaders.kernel.library import Kernel, kernel
+from lit_loaders.transforms.deferred import DeferredImage, is_native
+from lit_loaders.transforms.native.closing import Closing, closing_at, library_and_name, may_start_closing
 from lit_loaders.transforms.native.functional import stand_ins
 from lit_loaders.transforms.native.made_floats import make_tensor
 from lit_loaders.transforms.native.twins import Twins
 from lit_loaders.transforms.regions import Region, RegionSource
 from lit_loaders.transforms.resize import whole_pixels
-from lit_loaders.transforms.step_log import StepRecord, current_log
+from lit_loaders.transforms.step_log import current_log
 from lit_loaders.transforms.steps import (
     first_input,
     is_8_bit_image,
@@ -32,14 +32,45 @@ from lit_loaders.transforms.steps import (
 )
 
 _LIBRARIES = ("torchvision", "timm", "lightly", "albumentations")
+_MAX_KNOWN_STEPS = 1024
+
+
+class _Step(NamedTuple):
+    """The facts about a step that are needed for each image.
+
+    Attributes:
+        call: Calls the step on an image. It also holds the step, so that the step's id stays its own.
+        name: The step's name in the log.
+        is_from_library: Whether its class is from one of the known libraries.
+        is_compose: Whether it is one of torchvision's Composes, whose members are run in its place.
+        may_start_closing: Whether a Closing may begin with it.
+    """
+
+    call: Callable[[Any], Any]
+    name: str
+    is_from_library: bool
+    is_compose: bool
+    may_start_closing: bool
+
+    @classmethod
+    def of(cls, step: Any) -> "_Step":
+        library, class_name = library_and_name(step)
+        return cls(
+            call=functools.partial(run_step, step) if is_albumentations(step) else step,
+            name=step_name(step),
+            is_from_library=library in _LIBRARIES,
+            is_compose=(library, class_name) == ("torchvision", "Compose"),
+            may_start_closing=may_start_closing(step),
+        )
 
 
 class StepRunner(threading.local):
     """Runs steps on images. Each thread has its own twins, and a copy or a pickle starts without any."""
 
     def __init__(self) -> None:
-        composes = [(transforms.Compose.__call__, _call_compose), (v2.Compose.forward, _call_v2_compose)]
-        self._twins = Twins([*stand_ins(), *composes])
+        self._kernel: Kernel | None = None
+        self._twins: Twins | None = None
+        self._known_steps: dict[int, _Step] = {}
         self._expects_several_views = False
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -57,98 +88,97 @@ class StepRunner(threading.local):
             marks: Whether the result is for the loader's own collate, which takes Pixels and PendingFloats.
             closing: Further steps, which run only if `steps` return something other than an 8-bit image.
         """
+        self._kernel = kernel()
         if not isinstance(image, LazyImage):
-            return self._run(steps, Region.of(image), channels, marks, closing)
-        if kernel() is None:
-            return self._run(steps, Region.of(whole_pixels(image, channels)), channels, marks, closing)
+            return self._run_on_region(steps, Region.of(image), channels, marks, closing)
+        if self._kernel is None:
+            return self._run_on_region(steps, Region.of(whole_pixels(image, channels)), channels, marks, closing)
 
         source = RegionSource(image, channels, self._expects_several_views)
         try:
-            result = self._run(steps, source.whole(), channels, marks, closing)
+            result = self._run_on_region(steps, source.whole(), channels, marks, closing)
             source.release()
         finally:
             # The user's code may have caught the decoder's error, or raised another one in its place.
             if source.error is not None:
                 raise source.error
         self._expects_several_views = source.renders > 1
-        totals = current_log().totals
-        if source.was_needed_whole:
-            totals.whole_images += 1
-        else:
-            totals.fused_images += 1
+        current_log().totals.count_image(source.was_needed_whole)
         return result
 
-    def _run(self, steps: Sequence[Any], region: Region, channels: int, marks: bool, closing: Sequence[Any]) -> Any:
-        native_kernel = kernel()
+    def _run_on_region(
+        self, steps: Sequence[Any], region: Region, channels: int, marks: bool, closing: Sequence[Any]
+    ) -> Any:
         takes_pil = channels in operations.CHANNELS and not (steps and is_albumentations(steps[0]))
-        if native_kernel and takes_pil:
-            value = DeferredImage.of_region(native_kernel, region, channels)
-            self._twins.refresh()
-            steps = [self._twins.of(step) for step in steps]
+        if self._kernel and takes_pil and operations.fits(*region.size):
+            value = DeferredImage.of_region(self._kernel, region, channels)
+            steps = self._twins_of(steps)
         else:
             value = first_input(steps, region.pixels())
 
-        result = _run_steps(steps, value, defers_floats=marks and not closing)
+        result = self._run_steps(steps, value, defers_floats=marks and not closing)
         if closing and not is_8_bit_image(result):
-            result = _run_steps(closing, result, defers_floats=False)
+            result = self._run_steps(closing, result)
         if marks:
             return mark_pixels(result)
         return map_members(result, _without_deferral)
 
+    def _twins_of(self, steps: Sequence[Any]) -> list[Any]:
+        if self._twins is None:
+            self._twins = Twins([*stand_ins(), *self._compose_stand_ins()])
+        self._twins.refresh()
+        return [self._twins.of(step) for step in steps]
 
-def _without_deferral(value: Any) -> Any:
-    return value.as_plain_image() if isinstance(value, DeferredImage) else value
+    def _compose_stand_ins(self) -> list[tuple[Any, Any]]:
+        """With these, the steps of a Compose within the user's code are run and logged like any others."""
 
+        def call_v1(compose: transforms.Compose, img: Any) -> Any:
+            return self._run_steps(compose.transforms, img)
 
-def _call_compose(compose: transforms.Compose, img: Any) -> Any:
-    return _run_steps(compose.transforms, img, defers_floats=False)
+        def call_v2(compose: v2.Compose, *inputs: Any) -> Any:
+            if len(inputs) != 1:
+                return v2.Compose.forward(compose, *inputs)
+            return self._run_steps(compose.transforms, inputs[0])
 
+        return [(transforms.Compose.__call__, call_v1), (v2.Compose.forward, call_v2)]
 
-def _call_v2_compose(compose: v2.Compose, *inputs: Any) -> Any:
-    if len(inputs) != 1:
-        return v2.Compose.forward(compose, *inputs)
-    return _run_steps(compose.transforms, inputs[0], defers_floats=False)
+    def _run_steps(self, steps: Sequence[Any], value: Any, defers_floats: bool = False) -> Any:
+        """Runs steps in order, as a Compose does. With `defers_floats`, the result may be PendingFloats."""
+        log = current_log()
+        remaining = list(steps)
+        while remaining:
+            step = self._known_steps.get(id(remaining[0])) or self._learn(remaining[0])
+            if step.is_compose:
+                remaining[:1] = remaining[0].transforms
+                continue
+            if type(value) is Image.Image and self._kernel:  # the steps after one of Pillow's are native again
+                value = DeferredImage.sharing(self._kernel, value)
 
-
-def _run_steps(steps: Sequence[Any], value: Any, defers_floats: bool) -> Any:
-    """Runs steps in order, as a Compose does. With `defers_floats`, the result may be PendingFloats."""
-    steps = list(steps)
-    if defers_floats and steps and library_and_name(steps[-1]) == ("torchvision", "Compose"):
-        return _run_steps([*steps[:-1], *steps[-1].transforms], value, defers_floats)
-
-    log = current_log()
-    position = 0
-    while position < len(steps):
-        value = _as_deferred(value)
-        closing = None
-        if isinstance(value, Image.Image) and value.mode in CHANNELS_OF_MODE:
-            closing = closing_at(steps, position, CHANNELS_OF_MODE[value.mode])
-        if closing is None:
-            step = steps[position]
-            position += 1
-            value = log.run(_record_of(step), functools.partial(run_step, step), value, is_native(value))
-        else:
-            closing_steps = steps[position : position + closing.length]
-            position += closing.length
-            value = _close(closing, closing_steps, value, defers_floats and position == len(steps))
-    return value
-
-
-def _as_deferred(value: Any) -> Any:
-    """Turns a plain PIL image into a DeferredImage, so that the steps after a step of Pillow's are native again."""
-    if type(value) is not Image.Image:
+            closing = closing_at(remaining, value) if step.may_start_closing else None
+            if closing is None:
+                del remaining[0]
+                value = log.run(log.record(step.name, step.is_from_library), step.call, value, is_native(value))
+            else:
+                self._log_as_done(remaining[: closing.length])
+                del remaining[: closing.length]
+                value = _close(closing, value, defers_floats and not remaining)
         return value
-    native_kernel = kernel()
-    if native_kernel is None:
-        return value
-    return DeferredImage.sharing(native_kernel, value)
+
+    def _learn(self, step: Any) -> _Step:
+        if len(self._known_steps) == _MAX_KNOWN_STEPS:  # the user's code keeps making new steps
+            self._known_steps = {}
+        self._known_steps[id(step)] = _Step.of(step)
+        return self._known_steps[id(step)]
+
+    def _log_as_done(self, closing_steps: Sequence[Any]) -> None:
+        for step in closing_steps:
+            known = self._known_steps.get(id(step)) or self._learn(step)
+            record = current_log().record(known.name, known.is_from_library)
+            record.used_kernel = True
+            record.left_kernel |= self._kernel is None
 
 
-def _close(closing: Closing, steps: Sequence[Any], image: Image.Image, defers_floats: bool) -> Any:
-    for step in steps:
-        record = _record_of(step)
-        record.used_kernel = True
-        record.left_kernel |= kernel() is None
+def _close(closing: Closing, image: Image.Image, defers_floats: bool) -> Any:
     pixels = image.pixels() if is_native(image) else np.atleast_3d(np.asarray(image))
     pending = closing.applied_to(pixels)
     if defers_floats:
@@ -156,6 +186,5 @@ def _close(closing: Closing, steps: Sequence[Any], image: Image.Image, defers_fl
     return make_tensor(pending, closing.channels_last, closing.is_tv_image)
 
 
-def _record_of(step: Any) -> StepRecord:
-    library, _ = library_and_name(step)
-    return current_log().record(step_name(step), is_library_step=library in _LIBRARIES)
+def _without_deferral(value: Any) -> Any:
+    return value.as_plain_image() if isinstance(value, DeferredImage) else value

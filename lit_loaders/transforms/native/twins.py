@@ -7,9 +7,10 @@ user's objects nor the libraries are changed. Anything that cannot be twinned is
 
 import contextlib
 import functools
+import operator
 import types
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from lit_loaders.transforms.native import inspection
@@ -84,11 +85,15 @@ class _Globals(dict[str, Any]):
 
 
 class _Known(NamedTuple):
-    """An object and its twin. The object is held so that its id stays its own."""
+    """An object and its twin. The object is held so that its id stays its own, and so are a container's `contents`."""
 
     original: Any
     twin: Any
-    member_ids: list[int] | None = None
+    contents: Sequence[Any] = ()
+
+
+def _are_identical(first: Collection[Any], second: Collection[Any]) -> bool:
+    return len(first) == len(second) and all(map(operator.is_, first, second))
 
 
 class Twins:
@@ -149,18 +154,19 @@ class Twins:
             return container
         is_mapping = isinstance(container, dict)
         members = container.values() if is_mapping else container
-        twins = [self.of(member) for member in members]
-        member_ids = list(map(id, twins))
-        if member_ids == list(map(id, members)):
-            return container
-        if is_mapping:
-            member_ids += map(id, container)
+        keys = list(container) if is_mapping else []
+        # A list within a list may have changed in place, which only its own twin shows.
+        contents = [self.of(member) if type(member) in _CONTAINERS else member for member in members]
         known = self._known.get(id(container))
-        if known is None or known.member_ids != member_ids:
-            contents = zip(container, twins, strict=True) if is_mapping else twins
-            known = _Known(container, type(container)(contents), member_ids)
-            self._known[id(container)] = known
-        return known.twin
+        if known is not None and _are_identical(known.contents, keys + contents):
+            return known.twin
+
+        twins = [self.of(member) for member in members]
+        if _are_identical(twins, members):
+            return container
+        twin = type(container)(zip(keys, twins, strict=True) if is_mapping else twins)
+        self._known[id(container)] = _Known(container, twin, keys + contents)
+        return twin
 
     def _of_function(self, function: types.FunctionType) -> Any:
         """The same code, with other globals, closure and default arguments."""
