@@ -6,7 +6,18 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-PANELS = {"files": "Plain JPEG files", "packs": "Converted or cached"}
+from benchmarks.recipes import RECIPES
+
+OURS = "#1f6fb2"
+OTHERS = "#b4b9bf"
+
+
+def draw_panel(axes, title, ratios, colour_of):
+    names = sorted(ratios, key=ratios.get)
+    bars = axes.barh(names, [ratios[name] for name in names], color=[colour_of(name) for name in names])
+    axes.bar_label(bars, fmt="%.2f", padding=3)
+    axes.set(title=title, xlabel="Speed, where a DataLoader is 1", xlim=(0, max(ratios.values()) * 1.15))
+    axes.spines[["top", "right"]].set_visible(False)
 
 
 def main():
@@ -16,12 +27,10 @@ def main():
     arguments = parser.parse_args()
     results = json.loads(arguments.results.read_text())
     figure = Figure(figsize=(9, 2.9), layout="constrained")
-    for axes, (suite, title) in zip(figure.subplots(1, len(PANELS)), PANELS.items(), strict=True):
-        names, ratios = zip(*sorted(results[suite].items(), key=lambda pair: pair[1]), strict=True)
-        bars = axes.barh(names, ratios, color=["#1f6fb2" if name.startswith("ours") else "#b4b9bf" for name in names])
-        axes.bar_label(bars, fmt="%.2f", padding=3)
-        axes.set(title=title, xlabel="Speed, where a stock DataLoader is 1", xlim=(0, max(ratios) * 1.15))
-        axes.spines[["top", "right"]].set_visible(False)
+    left, right = figure.subplots(1, 2)
+    draw_panel(left, "A crop and a flip, by loader", results["files"], lambda name: OURS if "ours" in name else OTHERS)
+    recipes = {recipe.title: results[name]["ours"] for name, recipe in RECIPES.items()}
+    draw_panel(right, "Unchanged recipes in lit_loaders", recipes, lambda _: OURS)
     figure.savefig(arguments.picture, dpi=110)
 
 

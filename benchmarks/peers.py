@@ -9,6 +9,7 @@ from torch.utils.data import DataLoader
 from torchvision import datasets, io, transforms
 from torchvision.transforms import v2
 
+from benchmarks.datasets import as_shards
 from benchmarks.race import BATCH, WORKERS
 from lit_loaders import ImageDataModule
 
@@ -32,6 +33,10 @@ def stock(root, batch_size=BATCH):
     return DataLoader(datasets.ImageFolder(root, STOCK_TRAIN), batch_size, shuffle=True, num_workers=WORKERS)
 
 
+def persistent(dataset):
+    return DataLoader(dataset, BATCH, shuffle=True, num_workers=WORKERS, persistent_workers=True)
+
+
 def stock_validation(root):
     transform = transforms.Compose([PILLOW_EVAL, *TO_FLOAT])
     return DataLoader(datasets.ImageFolder(root, transform), BATCH, num_workers=WORKERS)
@@ -43,17 +48,15 @@ def tuned(root, batch_size=BATCH):
     return DataLoader(dataset, batch_size, shuffle=True, num_workers=WORKERS, persistent_workers=True)
 
 
-def timm(root, auto_augment=None, resample=None):
+def timm(root):
     """Its uint8 DataLoader, without the normalising wrapper that is meant for the GPU."""
     from timm.data import create_dataset, create_loader
 
     dataset = create_dataset("", str(root), split="train", search_split=False)
-    recipe = {"color_jitter": None, "auto_augment": auto_augment, "interpolation": "bilinear"}
+    recipe = {"color_jitter": None, "interpolation": "bilinear"}
     wrapper = create_loader(
         dataset, (3, 224, 224), BATCH, True, num_workers=WORKERS, device=torch.device("cpu"), **recipe
     )
-    for operation in dataset.transform.transforms[2].ops if auto_augment else ():
-        operation.kwargs["resample"] = resample
     return wrapper.loader
 
 
@@ -90,14 +93,14 @@ def albumentations_loader(root):
         lambda image: recipe(image=image)["image"],
         loader=lambda path: cv2.cvtColor(cv2.imread(path), cv2.COLOR_BGR2RGB),
     )
-    return DataLoader(dataset, BATCH, shuffle=True, num_workers=WORKERS, persistent_workers=True)
+    return persistent(dataset)
 
 
 def stock_views(root):
     crops = [[transforms.RandomResizedCrop(*view), transforms.RandomHorizontalFlip(), *TO_FLOAT] for view in VIEWS]
     recipes = list(map(transforms.Compose, crops))
     dataset = datasets.ImageFolder(root, lambda image: [recipe(image) for recipe in recipes])
-    return DataLoader(dataset, BATCH, shuffle=True, num_workers=WORKERS, persistent_workers=True)
+    return persistent(dataset)
 
 
 class Dali:
@@ -116,6 +119,29 @@ class Dali:
     def __iter__(self):
         while True:
             yield [torch.from_numpy(output.as_array()) for output in self._pipeline.run()]
+
+
+class TurboLoader:
+    """The training set-up of its README, which reads one tar, returns floats and does not antialias."""
+
+    def __init__(self, root, folder):
+        import turboloader
+
+        as_shards(root, folder, count=1)
+        self._loader = turboloader.DataLoader(
+            str(folder / "shard-0.tar"),
+            batch_size=BATCH,
+            num_workers=WORKERS,
+            image_size=224,
+            output_format="pytorch",
+            transform=turboloader.ImageNetNormalize(),
+            shuffle=True,
+            train_aug=True,
+        )
+
+    def __iter__(self):
+        for images, details in self._loader:
+            yield torch.from_numpy(images), details["indices"]
 
 
 def write_ffcv(root, path, mode):

@@ -1,6 +1,8 @@
 """Published training recipes, written as their users write them."""
 
 import random
+from collections.abc import Callable
+from typing import NamedTuple
 
 from PIL import ImageFilter, ImageOps
 from torchvision import transforms
@@ -67,12 +69,17 @@ class MultiCrop:
         return views + [self.local(image) for _ in range(self.local_views)]
 
 
+class Recipe(NamedTuple):
+    title: str
+    make: Callable
+
+
 RECIPES = {
-    "A crop and a flip": lambda: STOCK_TRAIN,
-    "timm's RandAugment with erasing": lambda: timm_recipe(re_prob=0.25, re_mode="pixel"),
-    "TrivialAugment with erasing": trivial_augment,
-    "ColorJitter": colour_jitter,
-    "A function around a Compose": lambda: function_around_compose,
-    "Two views in a class": lambda: MultiCrop(0),
-    "Ten views, as in DINO": lambda: MultiCrop(8),
+    "crop": Recipe("A crop and a flip", lambda: STOCK_TRAIN),
+    "randaugment": Recipe("timm's RandAugment, erasing", lambda: timm_recipe(re_prob=0.25, re_mode="pixel")),
+    "trivial_augment": Recipe("TrivialAugment, erasing", trivial_augment),
+    "jitter": Recipe("ColorJitter", colour_jitter),
+    "function": Recipe("A function around a Compose", lambda: function_around_compose),
+    "two_views": Recipe("Two views in a class", lambda: MultiCrop(0)),
+    "ten_views": Recipe("Ten views, as in DINO", lambda: MultiCrop(8)),
 }

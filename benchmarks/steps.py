@@ -2,18 +2,15 @@
 
 import os
 import time
-from functools import partial
 from unittest import mock
 
 import numpy as np
 import simplejpeg
 import torch
-from torchvision.transforms import RandAugment
 
 from benchmarks import datasets
 from lit_loaders import CacheOptions, DecodeOptions, TrainCrop
 from lit_loaders.images.opening import open_image
-from lit_loaders.images.pillow import to_pil
 from lit_loaders.kernel.library import VARIABLE
 from lit_loaders.packs.encode import Encoding
 from lit_loaders.transforms.resize import whole_pixels
@@ -24,12 +21,6 @@ TURN = 10
 
 def crop(seed, data):
     TrainCrop().render(open_image(data, DecodeOptions()), seed, OUT)
-    return OUT
-
-
-def augment(transform, seed, image):
-    torch.default_generator.manual_seed(seed)
-    transform(image)
 
 
 def main():
@@ -42,7 +33,6 @@ def main():
         "The same from raw pixels": (crop, raw),
         "Decode a whole file": (lambda _, data: whole_pixels(open_image(data, DecodeOptions()), 3), files),
         "libjpeg-turbo alone on a whole file": (lambda _, data: simplejpeg.decode_jpeg(data), files),
-        "RandAugment": (partial(augment, RandAugment()), [to_pil(crop(*pair)) for pair in enumerate(files)]),
     }
     best = {(name, mode): np.full(len(files), np.inf) for name in steps for mode in ("auto", "off")}
     # Steps take turns every few images, because the machine's speed drifts within a second.

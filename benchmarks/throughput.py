@@ -9,12 +9,11 @@ from pathlib import Path
 
 import fsspec
 import numpy as np
-from PIL import Image
-from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from benchmarks import datasets, peers
 from benchmarks.race import WORKERS, in_child, race, show
+from benchmarks.recipes import RECIPES
 from lit_loaders import PadCrop, TrainCrop, Views
 
 SUITES = {}
@@ -40,10 +39,11 @@ def files(root, folder, rounds):
         "timm": partial(peers.timm, root),
         "tuned DataLoader": partial(peers.tuned, root),
         "DALI": partial(peers.Dali, root),
+        "TurboLoader": partial(peers.TurboLoader, root, folder / "turbo"),
         "ours": partial(peers.ours, root),
         "ours, float": partial(peers.ours, root, normalize=True),
     }
-    contenders = installed(contenders, {"timm": "timm", "DALI": "nvidia.dali"})
+    contenders = installed(contenders, {"timm": "timm", "DALI": "nvidia.dali", "TurboLoader": "turboloader"})
     return race(contenders, rounds), ["stock", "tuned DataLoader", "DALI"]
 
 
@@ -59,24 +59,15 @@ def photos(root, folder, rounds):
     return race(installed(contenders, {"DALI": "nvidia.dali"}), rounds), ["stock", "tuned DataLoader", "DALI"]
 
 
-@suite
-def randaugment(root, folder, rounds):
-    contenders = {}
-    for mode in ("nearest", "bilinear"):
-        # torchvision's default, for both: two operations, always applied, at 0.3 of the top magnitude.
-        augment = transforms.RandAugment(2, 9, interpolation=transforms.InterpolationMode(mode))
-        contenders[f"timm, {mode}"] = partial(peers.timm, root, "rand-m3-n2-p1", Image.Resampling[mode.upper()])
-        contenders[f"ours, {mode}"] = partial(peers.ours, root, train_transform=TrainCrop(then=augment))
-    return race(contenders, rounds), ["timm, nearest", "timm, bilinear"]
-
-
-@suite
-def image_folder(root, folder, rounds):
+def recipe_suite(make_recipe, root, folder, rounds):
     contenders = {
-        "stock": partial(peers.stock, root),
-        "ours": lambda: peers.ours(ImageFolder(root, peers.STOCK_TRAIN)),
+        "DataLoader": lambda: peers.persistent(ImageFolder(root, make_recipe())),
+        "ours": lambda: peers.ours(ImageFolder(root, make_recipe()), normalize=True),
     }
-    return race(contenders, rounds), ["stock"]
+    return race(contenders, rounds), ["DataLoader"]
+
+
+SUITES |= {name: partial(recipe_suite, recipe.make) for name, recipe in RECIPES.items()}
 
 
 @suite
