@@ -423,7 +423,7 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
     def describe(self) -> str:
         """A summary of how the data was read: each split's images, labels and transform, and every guess.
 
-        It says which steps are native, and why a crop is not fused. To find out, it runs a copy of each transform on a
+        It says which steps are native, and why a crop is not fused. To find out, a worker runs each transform on a
         generated image. No sample is read, except the first item of a Dataset with a `__getitem__` of its own. A
         notebook shows this text for the DataModule.
         """

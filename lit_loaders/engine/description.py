@@ -83,7 +83,7 @@ def describe(snapshot: DataSnapshot, titles: Mapping[str, str] | None = None) ->
                 writer.add_details(_label_details(data, catalog))
             trial = Trial(StepTotals())
             if isinstance(data, ConcatSource):
-                trial = try_out(data, preprocessing, snapshot.config, split)
+                trial = try_out(data, preprocessing, snapshot.config)
             writer.add_details(_transform_details(data, preprocessing, trial))
         writer.add_details(label_notices)
     if writer.lines:

@@ -1,6 +1,5 @@
 """Tries out a data set's transforms for `describe()`, since only running a user's code shows what it does."""
 
-import copy
 import dataclasses
 import functools
 import time
@@ -8,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lit_loaders._base.seeding import derive_seed, preserved_globals, seed_globals
+from lit_loaders._base.errors import UsageTypeError
+from lit_loaders._base.seeding import derive_seed, seed_globals
 from lit_loaders.engine.config import DataConfig
 from lit_loaders.engine.preprocessing import Preprocessing
 from lit_loaders.images.items import map_images
@@ -42,7 +42,7 @@ class Trial(NamedTuple):
     is_unchanged: bool = False
 
 
-def try_out(data: ConcatSource, preprocessing: Preprocessing, config: DataConfig, split: str) -> Trial:
+def try_out(data: ConcatSource, preprocessing: Preprocessing, config: DataConfig) -> Trial:
     """Runs the transforms on a generated image, and looks at the first item of any opaque Dataset.
 
     That happens in a worker of its own, so that the user's objects stay as they are, and a crash does no harm.
@@ -50,11 +50,12 @@ def try_out(data: ConcatSource, preprocessing: Preprocessing, config: DataConfig
     has_steps = preprocessing.pipeline.steps or preprocessing.selected.dataset_transforms
     if not has_steps and not any(part.reader_traits.is_opaque for part in data.parts):
         return Trial(StepTotals())
-    workers = 0 if config.num_workers[split] == 0 else 1
     pool = Pool(config.pool.start_method, _TIMEOUT_SECONDS)
     run = functools.partial(_run, data, preprocessing, config.collate_fn is not None)
-    with preserved_globals():
-        (result,) = map_samples(run, range(1), data.name, workers, pool)
+    try:
+        (result,) = map_samples(run, range(1), data.name, 1, pool)
+    except UsageTypeError:  # the data cannot be pickled for a worker, which need not matter with num_workers=0
+        return Trial(StepTotals())
     if isinstance(result, Failure):  # loading reports it, with the name of the sample
         return Trial(StepTotals())
     trial: Trial = result
@@ -79,8 +80,8 @@ def _gives_8_bit_image(part: SourceSubset, channels: int) -> bool:
 
 
 def _run_transforms(preprocessing: Preprocessing, size: tuple[int, int]) -> StepTotals:
-    # Without workers, this runs in the user's own process.
-    pipeline, dataset_transforms = copy.deepcopy((preprocessing.pipeline, preprocessing.selected.dataset_transforms))
+    pipeline = preprocessing.pipeline
+    dataset_transforms = preprocessing.selected.dataset_transforms
     dataset_steps = [step for step in dataset_transforms[:1] if step is not None]
     channels = 3 if dataset_transforms else pipeline.decode.channels
     pixels = np.random.default_rng(0).integers(0, 256, (*size, channels), np.uint8)

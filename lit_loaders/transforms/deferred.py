@@ -38,17 +38,17 @@ class _Work(NamedTuple):
         return cls(Region.of(pixels), (), (height, width, channels))
 
 
-class _EqualToImage(type):
-    """A metaclass whose classes equal PIL's Image, so that tables by type find them, as v2's `fill` argument is one."""
+class EqualToBase(type):
+    """A metaclass whose classes equal their base class, so that tables by class find them, such as v2's `fill`."""
 
     def __eq__(cls, other: object) -> bool:
-        return other is cls or other is Image.Image
+        return other is cls or other is cls.__base__
 
     def __hash__(cls) -> int:
-        return hash(Image.Image)
+        return hash(cls.__base__)
 
 
-class DeferredImage(Image.Image, metaclass=_EqualToImage):
+class DeferredImage(Image.Image, metaclass=EqualToBase):
     """A PIL image whose pixels are computed on first use, as those of an image from `Image.open` are.
 
     The methods here return another DeferredImage at once. Every other method of Pillow reads `im`, which computes the

@@ -1,6 +1,7 @@
 """Libraries' and users' transforms reach the kernel unchanged, and give their own results for the same draws."""
 
 import functools
+import inspect
 import pickle
 import random
 import time
@@ -224,8 +225,71 @@ def test_a_closure_follows_an_assignment_to_its_variable():
     assert runner.run([transform], np.asarray(IMAGE), 3, marks=False) == darken(IMAGE, 0.25)
 
 
+def test_a_closure_follows_a_helper_that_assigns_to_its_variable():
+    step = JITTER
+
+    def choose():
+        nonlocal step
+        step = v1.Compose([v1.ColorJitter((0.25, 0.25))])
+
+    def transform(image):
+        choose()
+        return step(image)
+
+    assert run_natively(transform, IMAGE) == darken(IMAGE, 0.25)
+
+
+class Rotating:
+    def __init__(self, steps):
+        self.steps = steps
+        self.last = None
+        self.counts = {"step": JITTER, "calls": 0}
+
+    def __call__(self, image):
+        self.steps = self.steps[1:] + self.steps[:1]
+        self.last = self.steps[0]
+        self.counts["calls"] += 1
+        return self.last(image)
+
+
+def test_a_transform_that_stores_its_steps_keeps_the_originals():
+    steps = [JITTER, v1.Compose([darken]), darken]
+    transform = Rotating(steps)
+    runner = StepRunner()
+    for _ in range(3):
+        assert runner.run([transform], np.asarray(IMAGE), 3, marks=False) == DARKER
+    assert list(map(id, [*transform.steps, transform.last])) == list(map(id, [*steps, JITTER]))
+    assert transform.counts["calls"] == 3
+
+
+def test_a_change_to_a_bound_list_or_a_functions_attribute_is_seen():
+    def apply(image, steps):
+        for step in steps:
+            image = step(image)
+        return image
+
+    def with_attribute(image):
+        return darken(image, with_attribute.factor)
+
+    def setting_attribute(image):
+        with_attribute.factor = 0.25
+        return with_attribute(image)
+
+    with_attribute.factor = 1
+    assert run_natively(setting_attribute, IMAGE) == darken(IMAGE, 0.25)
+    steps = [darken]
+    runner = StepRunner()
+    transforms = [functools.partial(apply, steps=steps), lambda image, steps=steps: apply(image, steps)]
+    for expected in (DARKER, darken(DARKER)):
+        for transform in transforms:
+            assert runner.run([transform], np.asarray(IMAGE), 3, marks=False) == expected
+        steps.append(darken)
+
+
 CALLS = 0
 FACTORS = {darken: 0.5}
+ENHANCERS = [ImageEnhance.Brightness]
+RANGES = {ImageEnhance.Brightness: 0.5}
 
 
 def counting_in_a_global(image):
@@ -270,6 +334,11 @@ class WithSlots:
         lambda image: pickle.loads(pickle.dumps(JITTER))(image),
         lambda image: v2.Compose([v2.ColorJitter((0.5, 0.5))])(image, torch.tensor(3))[0],
         lambda image: v1.functional.adjust_brightness(img=image, brightness_factor=0.5),
+        lambda image: ENHANCERS[0](image).enhance(RANGES[ENHANCERS[0]]),
+        lambda image: next(kind(image).enhance(0.5) for kind in RANGES if kind == ImageEnhance.Brightness),
+        lambda image: next(step(image) for step in FACTORS if step is darken),
+        lambda image: darken(image) if inspect.isfunction(darken) else image,
+        lambda image: darken(eval("ImageEnhance.Color")(image).enhance(1)),
         Registered(),
         WithSlots(),
     ],
@@ -326,6 +395,13 @@ def test_describing_leaves_the_transform_and_the_generators_as_they_were(pets):
     assert "Native steps: Counting." in description
     assert draws == pixels_and_draws(str, 0)[1]
     assert transform.calls == 0
+
+
+def test_describing_calls_no_function_in_this_process(pets):
+    calls = []
+    description = module(pets, train_transform=lambda image: calls.append(1) or darken(image)).describe()
+    assert "Native steps" in description
+    assert calls == []
 
 
 def test_without_the_kernel_no_step_is_native_and_the_transform_gets_a_plain_image(pets, monkeypatch):

@@ -16,7 +16,7 @@ from torchvision.transforms import v2
 
 from lit_loaders.kernel import operations
 from lit_loaders.kernel.operations import Kind
-from lit_loaders.transforms.deferred import CHANNELS_OF_MODE, DeferredImage, is_native
+from lit_loaders.transforms.deferred import CHANNELS_OF_MODE, DeferredImage, EqualToBase, is_native
 from lit_loaders.transforms.native.made_floats import make_tensor
 from lit_loaders.transforms.native.twins import FunctionTwin
 from lit_loaders.transforms.pending_floats import Conversion, PendingFloats
@@ -115,7 +115,7 @@ def _stand_in(original: Callable[..., Any], native: Callable[..., Any]) -> Funct
 def _enhancer(original: Any, kind: Kind) -> type:
     """A subclass of one of ImageEnhance's classes. It makes Pillow's `degenerate` image only if that is read."""
 
-    class Enhancer(original):  # type: ignore[misc]
+    class Enhancer(original, metaclass=EqualToBase):  # type: ignore[misc]
         """An enhancer that leaves its work to the kernel."""
 
         def __init__(self, image: Image.Image) -> None:

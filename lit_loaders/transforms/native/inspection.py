@@ -3,6 +3,7 @@
 import abc
 import dis
 import functools
+import itertools
 import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -11,8 +12,8 @@ import torch
 
 # These libraries ask for the type of their inputs alone, and their hooks on subclasses do no harm.
 _KNOWN_LIBRARIES = ("builtins", "torch", "torchvision")
-# Through these built-in functions, code can tell a twin from its original.
-_REVEALING_NAMES = frozenset({"type", "id", "globals"})
+# Through these built-in functions, code can tell a twin from its original, or reads globals that it does not name.
+_REVEALING_NAMES = frozenset({"type", "id", "globals", "eval", "exec"})
 _MAX_CACHED = 1024
 
 
@@ -49,7 +50,20 @@ def assigns_outside(code: types.CodeType, closure_names: set[str]) -> bool:
 
 def would_notice_twins(function: types.FunctionType) -> bool:
     """Whether a function may behave differently with twins, as with `type(step) is ColorJitter`."""
-    return not _is_from_known_library(function) and not _REVEALING_NAMES.isdisjoint(names_in(function.__code__))
+    if _is_from_known_library(function):
+        return False
+    code = function.__code__
+    return not _REVEALING_NAMES.isdisjoint(names_in(code)) or _compares_identities(code)
+
+
+@functools.lru_cache(maxsize=_MAX_CACHED)
+def _compares_identities(code: types.CodeType) -> bool:
+    """Whether code uses `is` on anything but a constant such as None."""
+    for part in _with_nested_code(code):
+        for operand, instruction in itertools.pairwise(dis.get_instructions(part)):
+            if instruction.opname == "IS_OP" and operand.opname != "LOAD_CONST":
+                return True
+    return False
 
 
 def _is_from_known_library(definition: Any) -> bool:

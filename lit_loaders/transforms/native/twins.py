@@ -10,7 +10,7 @@ import functools
 import operator
 import types
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from lit_loaders.transforms.native import inspection
@@ -28,8 +28,12 @@ class FunctionTwin:
     """A callable that has a function's attributes and equals it, so that tables of functions still find it."""
 
     def __init__(self, original: Callable[..., Any], call: Callable[..., Any]) -> None:
-        self._original = original
-        self._call = call
+        vars(self).update(_original=original, _call=call)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        original_class: type = self._original.__class__
+        return original_class
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs)
@@ -39,6 +43,9 @@ class FunctionTwin:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._original, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._original, name, value)
 
     def __eq__(self, other: object) -> bool:
         return other is self or other is self._original
@@ -96,12 +103,29 @@ def _are_identical(first: Collection[Any], second: Collection[Any]) -> bool:
     return len(first) == len(second) and all(map(operator.is_, first, second))
 
 
+def _may_hold_steps(member: Any) -> bool:
+    return callable(member) or member is None or type(member) in _CONTAINERS
+
+
+def _mapped(container: Any, function: Callable[[Any], Any]) -> Any:
+    """A copy of a container with the function applied to each member, or the container itself if that changes none."""
+    is_mapping = isinstance(container, dict)
+    members = container.values() if is_mapping else container
+    results = [function(member) for member in members]
+    if _are_identical(results, members):
+        return container
+    return type(container)(zip(container, results, strict=True) if is_mapping else results)
+
+
 class Twins:
     """Makes and keeps the twins for one thread. `stand_ins` pairs each library function or class with its stand-in."""
 
-    def __init__(self, stand_ins: Iterable[tuple[Any, Any]]) -> None:
+    def __init__(self, stand_ins: Sequence[tuple[Any, Any]]) -> None:
         self._stand_ins = {id(original): stand_in for original, stand_in in stand_ins}
         self._known: dict[int, _Known] = {}
+        # By the id of each twin and stand-in. They must never get into the user's own objects.
+        self._originals = {id(stand_in): _Known(original, stand_in) for original, stand_in in stand_ins}
+        self._originals_of_stand_ins = self._originals.copy()
         # Each variable of a closure that holds a twin, after the original's variable.
         self._cells: list[tuple[types.CellType, types.CellType]] = []
 
@@ -114,16 +138,20 @@ class Twins:
         key = id(value)
         if key in self._stand_ins:
             return self._stand_ins[key]
+        if key in self._originals:
+            return value
         if key not in self._known:
             self._known[key] = _Known(value, value)  # an object may lead back to itself
             with contextlib.suppress(Exception):  # such as a class that cannot be subclassed
-                self._known[key] = _Known(value, self._of_callable(value))
+                known = _Known(value, self._of_callable(value))
+                self._known[key] = self._originals[id(known.twin)] = known
         return self._known[key].twin
 
     def refresh(self) -> None:
         """Follows assignments to the variables of closures. Attributes and globals are read afresh in any case."""
         if len(self._known) > _MAX_KNOWN:
             self._known = {}
+            self._originals = self._originals_of_stand_ins.copy()
             self._cells = []
         for cell, twin_cell in self._cells:
             twin_cell.cell_contents = self._of_variable(cell.cell_contents)
@@ -131,22 +159,35 @@ class Twins:
     def _of_callable(self, value: Any) -> Any:
         if isinstance(value, type):
             return value
-        if isinstance(value, types.FunctionType):
+        if type(value) is types.FunctionType:
             return self._of_function(value)
-        if isinstance(value, types.MethodType):
+        if type(value) is types.MethodType:
             owner = self._of_object(value.__self__, inspection.names_in(value.__func__.__code__))
             function = self.of(value.__func__)
             if owner is value.__self__ and function is value.__func__:
                 return value
             return FunctionTwin(value, types.MethodType(function, owner))
         if type(value) is functools.partial:
-            parts = (value.func, value.args, value.keywords)
-            twin_parts = self.of(parts)
-            if twin_parts is parts:
+            function = self.of(value.func)
+            args = self._of_arguments(value.args)
+            keywords = self._of_arguments(value.keywords)
+            if function is value.func and args is value.args and keywords is value.keywords:
                 return value
-            function, args, keywords = twin_parts
             return FunctionTwin(value, functools.partial(function, *args, **keywords))
         return self._of_object(value, _ENTRY_METHODS)
+
+    def _original_of(self, value: Any) -> Any:
+        """A value that a twin's code is storing, with the originals in place of any twins."""
+        if type(value) in _CONTAINERS and len(value) <= _MAX_MEMBERS:
+            return _mapped(value, self._original_of)
+        known = self._originals.get(id(value))
+        return value if known is None else known.original
+
+    def _of_arguments(self, arguments: Any) -> Any:
+        """The twin of bound or default arguments. They are read once, so a list or dict among them stays itself."""
+        if arguments is None:
+            return None
+        return _mapped(arguments, lambda value: value if type(value) in _CONTAINERS else self.of(value))
 
     def _of_container(self, container: Any) -> Any:
         """A copy with twins as members. It is kept while the original stays the same, since code may reorder it."""
@@ -154,6 +195,8 @@ class Twins:
             return container
         is_mapping = isinstance(container, dict)
         members = container.values() if is_mapping else container
+        if type(container) is not tuple and not all(map(_may_hold_steps, members)):
+            return container  # it has settings or counters too, which a copy would cut off from the original
         keys = list(container) if is_mapping else []
         # A list within a list may have changed in place, which only its own twin shows.
         contents = [self.of(member) if type(member) in _CONTAINERS else member for member in members]
@@ -161,11 +204,9 @@ class Twins:
         if known is not None and _are_identical(known.contents, keys + contents):
             return known.twin
 
-        twins = [self.of(member) for member in members]
-        if _are_identical(twins, members):
-            return container
-        twin = type(container)(zip(keys, twins, strict=True) if is_mapping else twins)
-        self._known[id(container)] = _Known(container, twin, keys + contents)
+        twin = _mapped(container, self.of)
+        if twin is not container:
+            self._known[id(container)] = _Known(container, twin, keys + contents)
         return twin
 
     def _of_function(self, function: types.FunctionType) -> Any:
@@ -176,12 +217,15 @@ class Twins:
         twinned_globals = {name for name, value in global_values.items() if self._leads_to_stand_in(value, names)}
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         twinned_cells = {name for name, cell in cells.items() if self._leads_to_stand_in(cell.cell_contents, names)}
-        defaults = self.of(function.__defaults__)
-        keyword_defaults = self.of(function.__kwdefaults__)
+        defaults = self._of_arguments(function.__defaults__)
+        keyword_defaults = self._of_arguments(function.__kwdefaults__)
         has_same_defaults = defaults is function.__defaults__ and keyword_defaults is function.__kwdefaults__
         if has_same_defaults and not twinned_globals and not twinned_cells:
             return function
         if inspection.would_notice_twins(function) or inspection.assigns_outside(code, twinned_cells):
+            return function
+        helpers = [cell.cell_contents for cell in cells.values() if type(cell.cell_contents) is types.FunctionType]
+        if any(inspection.assigns_outside(helper.__code__, twinned_cells) for helper in helpers):
             return function
 
         for name in twinned_cells:
@@ -219,7 +263,7 @@ class Twins:
         used = inspection.used_members(original_class, entry_names)
         if any(inspection.would_notice_twins(method) for method in used.methods.values()):
             return original
-        members = {}
+        members: dict[str, Any] = {}
         for name, value in inspection.attributes_of(original, used.names).items():
             if self.of(value) is not value:
                 members[name] = self._twinned_attribute(original, name)
@@ -230,6 +274,7 @@ class Twins:
             return original
 
         members |= _members_for_identity(original)
+        members["__setattr__"] = lambda _, name, value: setattr(original, name, self._original_of(value))
         twin: object = object.__new__(type(original_class.__name__, (original_class,), members))
         object.__setattr__(twin, "__dict__", vars(original))
         return twin
@@ -237,7 +282,7 @@ class Twins:
     def _twinned_attribute(self, original: Any, name: str) -> property:
         return property(
             fget=lambda _: self.of(getattr(original, name)),
-            fset=lambda _, value: setattr(original, name, value),
+            fset=lambda _, value: setattr(original, name, self._original_of(value)),
             fdel=lambda _: delattr(original, name),
         )
 
