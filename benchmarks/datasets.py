@@ -11,7 +11,10 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
+from torchvision.io import decode_image
+from torchvision.transforms import v2
 
 CLASSES = 10
 
@@ -124,3 +127,48 @@ def as_hugging_face(root, folder):
 def cifar_shaped(count=50_000):
     random = np.random.default_rng(0)
     return random.integers(0, 256, (count, 32, 32, 3), np.uint8), random.integers(0, 10, count)
+
+
+class OwnImages(torch.utils.data.Dataset):
+    """A Dataset that opens its files with Pillow, as most users' do."""
+
+    def __init__(self, root, transform):
+        self.paths = sorted(Path(root).glob("*/*"))
+        self.transform = transform
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        return self.transform(Image.open(self.paths[index]).convert("RGB")), index
+
+
+# Nothing in the following Datasets can be fused.
+
+
+class OwnDecoding(OwnImages):
+    def __init__(self, root):
+        super().__init__(root, v2.Compose([v2.RandomResizedCrop(224), v2.ToDtype(torch.float32, scale=True)]))
+
+    def __getitem__(self, index):
+        return self.transform(decode_image(str(self.paths[index]), mode="RGB")), index
+
+
+def float_images(_root):
+    images = torch.utils.data.TensorDataset(torch.rand(256, 3, 224, 224), torch.arange(256))
+    return torch.utils.data.Subset(images, list(range(256)) * 12)
+
+
+def small_rows(_root):
+    return torch.utils.data.TensorDataset(torch.rand(50_000, 32), torch.arange(50_000))
+
+
+class Noise(torch.utils.data.Dataset):
+    def __init__(self, _root):
+        pass
+
+    def __len__(self):
+        return 50_000
+
+    def __getitem__(self, index):
+        return torch.randn(3, 32, 32), index

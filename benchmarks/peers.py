@@ -37,6 +37,11 @@ def persistent(dataset):
     return DataLoader(dataset, BATCH, shuffle=True, num_workers=WORKERS, persistent_workers=True)
 
 
+def collate_pairs(samples):
+    images, labels = zip(*samples, strict=True)
+    return torch.stack(images), torch.tensor(labels)
+
+
 def stock_validation(root):
     transform = transforms.Compose([PILLOW_EVAL, *TO_FLOAT])
     return DataLoader(datasets.ImageFolder(root, transform), BATCH, num_workers=WORKERS)
@@ -64,15 +69,6 @@ def timm_recipe(**options):
     from timm.data import create_transform
 
     return create_transform(224, is_training=True, **TIMM_RECIPE, **options)
-
-
-def timm_with_recipe(root, **options):
-    """timm's loader as its training script makes it, with the wrapper that normalises and erases."""
-    from timm.data import create_dataset, create_loader
-
-    dataset = create_dataset("", str(root), split="train", search_split=False)
-    settings = {"num_workers": WORKERS, "device": torch.device("cpu")} | TIMM_RECIPE | options
-    return create_loader(dataset, (3, 224, 224), BATCH, True, **settings)
 
 
 def albumentations_recipe():

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import fsspec
 import numpy as np
+import torch
 from torchvision.datasets import ImageFolder
 
 from benchmarks import datasets, peers
-from benchmarks.race import WORKERS, in_child, race, show
+from benchmarks.race import BATCH, WORKERS, in_child, race, show
 from benchmarks.recipes import RECIPES
-from lit_loaders import PadCrop, TrainCrop, Views
+from lit_loaders import DataLoader, PadCrop, TrainCrop, Views
 
 SUITES = {}
 
@@ -71,15 +72,39 @@ SUITES |= {name: partial(recipe_suite, recipe.make) for name, recipe in RECIPES.
 
 
 @suite
-def timm_recipe(root, folder, rounds):
+def dataloader(root, folder, rounds):
+    def shuffled(loader_class, dataset, **settings):
+        return loader_class(dataset(root, peers.STOCK_TRAIN), BATCH, shuffle=True, num_workers=WORKERS, **settings)
+
+    ours = partial(shuffled, DataLoader, persistent_workers=True)
     contenders = {
-        "timm": partial(peers.timm_with_recipe, root),
-        "timm, uint8": lambda: peers.timm_with_recipe(root).loader,
-        "ours": lambda: peers.ours(root, train_transform=peers.timm_recipe()),
-        "timm, erasing": partial(peers.timm_with_recipe, root, re_prob=0.25, re_mode="pixel"),
-        "ours, erasing": lambda: peers.ours(root, train_transform=peers.timm_recipe(re_prob=0.25, re_mode="pixel")),
+        "torch": partial(shuffled, torch.utils.data.DataLoader, ImageFolder, persistent_workers=True),
+        "DataModule": lambda: peers.ours(ImageFolder(root, peers.STOCK_TRAIN), normalize=True),
+        "ours": partial(ours, ImageFolder),
+        "ours, not persistent": partial(shuffled, DataLoader, ImageFolder),
+        "ours, own Dataset": partial(ours, datasets.OwnImages),
+        "ours, own collate_fn": partial(ours, ImageFolder, collate_fn=peers.collate_pairs),
     }
-    return race(contenders, rounds), ["timm", "timm, uint8", "timm, erasing"]
+    return race(contenders, rounds), ["torch", "DataModule"]
+
+
+def unfused_suite(make_dataset, settings, root, folder, rounds):
+    settings = {"batch_size": BATCH, "shuffle": True, "num_workers": WORKERS, "persistent_workers": True} | settings
+    contenders = {
+        "torch": lambda: torch.utils.data.DataLoader(make_dataset(root), **settings),
+        "ours": lambda: DataLoader(make_dataset(root), **settings),
+    }
+    return race(contenders, rounds, 1.0), ["torch"]
+
+
+UNFUSED = {
+    "unfused_decoding": (datasets.OwnDecoding, {}),
+    "unfused_floats": (datasets.float_images, {}),
+    "unfused_collate": (datasets.float_images, {"collate_fn": peers.collate_pairs}),
+    "unfused_rows": (datasets.small_rows, {}),
+    "unfused_noise": (datasets.Noise, {}),
+}
+SUITES |= {name: partial(unfused_suite, *case) for name, case in UNFUSED.items()}
 
 
 @suite

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from lit_loaders._base.options import PoolOptions as PoolOptions
     from lit_loaders._base.options import Shard as Shard
     from lit_loaders.classifier.loading import load_classifier as load_classifier
+    from lit_loaders.dataloader import DataLoader as DataLoader
+    from lit_loaders.dataloader import accelerated as accelerated
     from lit_loaders.datamodules.image import ImageDataModule as ImageDataModule
     from lit_loaders.datamodules.imagenet import ImageNetDataModule as ImageNetDataModule
     from lit_loaders.datamodules.monitor import LoaderMonitor as LoaderMonitor
@@ -46,6 +48,8 @@ if TYPE_CHECKING:
 # Each export, and its module. They are imported on first use, so that --help and spawned workers start quickly.
 _EXPORTS = {
     "load_classifier": "classifier.loading",
+    "DataLoader": "dataloader",
+    "accelerated": "dataloader",
     "ImageDataModule": "datamodules.image",
     "ImageNetDataModule": "datamodules.imagenet",
     "LoaderMonitor": "datamodules.monitor",

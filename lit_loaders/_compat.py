@@ -161,13 +161,18 @@ _IN_EVERY_CONFIG = frozenset(
 )
 
 
+def is_whole_config(arguments: Mapping[str, Any]) -> bool:
+    """Whether a DataModule's arguments come from a config of any release, which lists them all."""
+    return arguments.keys() >= _IN_EVERY_CONFIG
+
+
 def is_old_config(arguments: Mapping[str, Any], optional: frozenset[str]) -> bool:
     """Whether a DataModule's arguments come from a config of release 0.1, which had no value for "not given".
 
     Such a config lists every argument, and has the default value for each `optional` one that the user did not set.
     Later configs have None there.
     """
-    if not arguments.keys() >= _IN_EVERY_CONFIG:
+    if not is_whole_config(arguments):
         return False
     return all(arguments[name] is not None for name in optional & arguments.keys())
 

@@ -68,7 +68,8 @@ IN_PROCESS = {
 
 
 def test_no_example_is_left_out():
-    assert {path.stem for path in EXAMPLES.glob("[!_]*.py")} == {*IN_PROCESS, "hydra_app", "eight_lmdbs", "draw_dice"}
+    others = {"hydra_app", "eight_lmdbs", "draw_dice", "imagenet_loop", "accelerate_loop", "transformers_trainer"}
+    assert {path.stem for path in EXAMPLES.glob("[!_]*.py")} == {*IN_PROCESS, *others}
 
 
 @pytest.mark.parametrize("name", IN_PROCESS)
@@ -93,6 +94,28 @@ def test_eight_lmdbs_on_two_ranks(pets, tmp_path):
     databases = [write_lmdb(tmp_path / f"{n}.lmdb", dict(list(files_of(pets).items())[:: n + 1])) for n in range(8)]
     python_ranks(2, EXAMPLES / "eight_lmdbs.py", *databases, timeout=220)
     assert list(Path("lightning_logs").glob("*/checkpoints/epoch=1*"))
+
+
+@pytest.mark.slow
+def test_a_loop_in_the_style_of_pytorchs_imagenet_example_on_two_ranks(tmp_path):
+    make_folder(tmp_path / "data/train", count=4)
+    make_folder(tmp_path / "data/val", count=2)
+    assert re.search(r"epoch 1: \d of 6 correct", python_ranks(2, EXAMPLES / "imagenet_loop.py", tmp_path / "data"))
+
+
+@pytest.mark.slow
+def test_accelerate_counts_each_image_once(pets):
+    assert "epoch 1: 36 images" in python(EXAMPLES / "accelerate_loop.py", pets).stdout
+
+
+@pytest.mark.timeout(240)
+@pytest.mark.slow
+def test_transformers_trainer_resumes_exactly_on_two_ranks(pets, monkeypatch):
+    monkeypatch.setenv("ACCELERATE_USE_CPU", "true")
+    script = EXAMPLES / "transformers_trainer.py"
+    outputs = [python_ranks(2, script, pets, *checkpoint) for checkpoint in ([], ["outputs/checkpoint-4"])]
+    whole, resumed = (re.search(r"^loss: .*", output, re.MULTILINE)[0] for output in outputs)
+    assert whole == resumed
 
 
 @pytest.mark.slow

@@ -2,7 +2,7 @@
 
 import hashlib
 import random
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -42,12 +42,15 @@ def generator(*parts: int | str) -> np.random.RandomState:
     return np.random.RandomState(np.random.PCG64(derive_seed(*parts)))
 
 
-def seed_globals(seed: int) -> None:
-    """Seeds the global generators of Python, numpy and torch's CPU from one 64-bit seed."""
+def seed_globals(seed: int, names: Container[str] = ("python", "numpy", "torch")) -> None:
+    """Seeds the global generators of Python, numpy and torch's CPU from one 64-bit seed, or only the named ones."""
+    if "python" in names:
+        random.seed(seed)
     # numpy and torch run the same algorithm on 32 bits, so each takes a different half.
-    random.seed(seed)
-    np.random.seed(seed >> 32)
-    torch.default_generator.manual_seed(seed & 0xFFFFFFFF)
+    if "numpy" in names:
+        np.random.seed(seed >> 32)
+    if "torch" in names:
+        torch.default_generator.manual_seed(seed & 0xFFFFFFFF)
 
 
 @contextmanager

@@ -179,7 +179,19 @@ class Catalog:
     @property
     def holds_out(self) -> bool:
         """Whether the validation samples are to be taken out of the training data."""
-        return self._hold_out.holds_out and not self.given_sets("valid") and bool(self._train_parts())
+        if not self._hold_out.holds_out or self.given_sets("valid") or not self._train_parts():
+            return False
+        return self._hold_out.is_wanted or self._checkpoint_had_hold_out
+
+    @cached_property
+    def _checkpoint_had_hold_out(self) -> bool:
+        """Whether a checkpoint's run held samples out. Earlier releases did so even if no loader loaded them."""
+        train = self.whole_train
+        if train is None or self._checkpoint_fingerprint is None:
+            return False
+        kept = self._kept_for_training(train, self._hold_out_of_checkpoint(train, self._hold_out.mask(train)))
+        assert kept is not None
+        return train.select(kept).fingerprint == self._checkpoint_fingerprint
 
     @cached_property
     def hold_out_mask(self) -> np.ndarray | None:
@@ -190,7 +202,7 @@ class Catalog:
         if train is None or not self.holds_out:
             return None
         mask = self._hold_out.mask(train)
-        if self.first_release_hold_out_differs:
+        if self._first_release_hold_out_differs:
             mask = self._hold_out_of_checkpoint(train, mask)
         if not mask.any():
             text = "There is no valid split: each class has too few samples or groups to spare one."
@@ -199,7 +211,11 @@ class Catalog:
         return mask
 
     @property
-    def first_release_hold_out_differs(self) -> bool:
+    def hold_out_depends_on_checkpoint(self) -> bool:
+        return not self._hold_out.is_wanted or self._first_release_hold_out_differs
+
+    @property
+    def _first_release_hold_out_differs(self) -> bool:
         """Whether the training data has been opened, and the first release held out other samples of it."""
         parts = self._train_parts() if "train" in self._given else []
         return _compat.first_release_held_out_others(parts, self._hold_out.fold)
@@ -217,9 +233,14 @@ class Catalog:
     @cached_property
     def train_mask(self) -> np.ndarray | None:
         """A mask of the samples in `whole_train` that the hold-out and the selection leave. None without either."""
-        not_held_out = None if self.hold_out_mask is None else ~self.hold_out_mask
-        train = self.whole_train
-        if train is None or self._selection.is_empty:
+        held_out = self.hold_out_mask
+        if self.whole_train is None:
+            return None
+        return self._kept_for_training(self.whole_train, held_out)
+
+    def _kept_for_training(self, train: ConcatSource, held_out: np.ndarray | None) -> np.ndarray | None:
+        not_held_out = None if held_out is None else ~held_out
+        if self._selection.is_empty:
             return not_held_out
         kept = self._selection.class_mask(train, self._all_classes, "train")
         if not_held_out is not None:
@@ -294,6 +315,8 @@ class Catalog:
             train = self.samples("train")[0]
             valid = self.samples("valid")[0]
             notices.extend(label_checks.hold_out_notices(train, valid, self.class_map.names))
+            assert self.whole_train is not None
+            notices.extend(self._hold_out.balance_notices(self.whole_train, self._all_classes.names))
         return notices
 
     def source_notices(self, part: SourceSubset) -> list[Notice]:

@@ -2,14 +2,18 @@
 
 import re
 import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from lit_loaders._base.checks import regular_expression
 from lit_loaders._base.errors import DataChangedError, DataError, UsageError
+from lit_loaders._base.notices import Notice
 from lit_loaders._base.text import format_list
 from lit_loaders.discovery.manifests.columns import group_values
+from lit_loaders.labels.targets import TargetKind
+from lit_loaders.samplers.fold_balance import needless_imbalance
 from lit_loaders.samplers.holdout import holdout_mask
 from lit_loaders.sources.base import Indexable
 from lit_loaders.sources.samples import ConcatSource
@@ -36,6 +40,7 @@ class HoldOut:
         num_folds: The number of folds, unless the data has a fold column.
         groups: A value for each training sample, the name of a column, or a regular expression that finds the group
             in a sample's name. If None, the sources' own groups are used.
+        is_wanted: False if no loader would load the hold-out. It is then made only for a checkpoint that had one.
     """
 
     valid_fraction: float = 0.0
@@ -43,6 +48,7 @@ class HoldOut:
     fold: int | None = None
     num_folds: int = 5
     groups: str | Indexable | None = None
+    is_wanted: bool = True
 
     @property
     def holds_out(self) -> bool:
@@ -82,6 +88,23 @@ class HoldOut:
         if fold is not None and (mask.all() or not mask.any()):
             raise DataError(f"There are too few samples or groups for {self.num_folds} folds.")
         return mask
+
+    def balance_notices(self, samples: ConcatSource, classes: list[str] | None) -> Iterator[Notice]:
+        """A warning if random folds of whole groups are needlessly uneven. A seed's folds can never be changed."""
+        if self.fold is None or not classes or _fold_column(samples) is not None:
+            return
+        strata = samples.stored_targets.strata()
+        groups = self._groups_of(samples, training=True)
+        if strata is None or groups is None or samples.stored_targets.kind is not TargetKind.CLASSES:
+            return
+        worst = needless_imbalance(strata, groups, self.num_folds, self.split_seed)
+        if worst is not None:
+            yield Notice.warning(
+                "uneven-folds",
+                f"The folds are uneven: the class {classes[worst.class_index]!r} is {worst.share:.1%} of fold "
+                f"{worst.fold}, and {worst.overall_share:.1%} of all samples. For even ones, fill a manifest's fold "
+                "column with scikit-learn's StratifiedGroupKFold.",
+            )
 
     def check_no_group_leaks(self, train: ConcatSource, samples: ConcatSource, split: str) -> None:
         """Raises a DataError if a group has samples both in `train` and in the `samples` of another split."""

@@ -33,6 +33,8 @@ ChannelValues = float | Sequence[float]
 NumWorkers = int | str | Mapping[str, int | str]
 SamplingArgument = Sampling | Sampler | Mapping[str, Any] | str | Iterable[int]  # type: ignore[type-arg]
 CacheArgument = CacheOptions | Literal[False] | Mapping[str, Any] | str | None
+Collate = Callable[[list[Any]], Any]
+CollateArgument = Collate | Mapping[str, Collate | None] | None
 DecodeArgument = DecodeOptions | Mapping[str, Any] | None
 ShardArgument = Shard | Sequence[int] | Mapping[str, int] | None
 
@@ -84,7 +86,7 @@ class ArgumentAttributes:
     skip_budget: float
     timeout: float | None
     cache: CacheArgument
-    collate_fn: Callable[[list[Any]], Any] | None
+    collate_fn: CollateArgument
     worker_init_fn: Callable[[int], None] | None
     decode: DecodeArgument
     pool: PoolOptions | Mapping[str, Any] | None
@@ -131,7 +133,7 @@ class SettingsExceptDecode(TypedDict, total=False):
     skip_budget: float
     timeout: float | None
     cache: CacheArgument
-    collate_fn: Callable[[list[Any]], Any] | None
+    collate_fn: CollateArgument
     worker_init_fn: Callable[[int], None] | None
     pool: PoolOptions | Mapping[str, Any] | None
     shard: ShardArgument

@@ -3,6 +3,7 @@
 The two packages hold the same code, and each accepts only its own classes. `lightning` depends on the other.
 """
 
+import logging
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +12,24 @@ import lightning.pytorch
 if TYPE_CHECKING:
     pytorch_lightning = lightning.pytorch
 else:
+    from lightning.fabric.utilities.rank_zero import rank_zero_module
+
+    _log_before = rank_zero_module.log  # the import would replace it
     try:
         import pytorch_lightning
     except ImportError:  # lightning was installed without its dependencies
         pytorch_lightning = lightning.pytorch
+    rank_zero_module.log = _log_before
+
+
+def _obeys_both_levels(record: logging.LogRecord) -> bool:
+    return all(logging.getLogger(name).isEnabledFor(record.levelno) for name in _PACKAGE_LOGGERS)
+
+
+# The two packages send their messages through one logger: that of whichever was imported last.
+_PACKAGE_LOGGERS = ("lightning.pytorch.utilities.rank_zero", "pytorch_lightning.utilities.rank_zero")
+for _name in _PACKAGE_LOGGERS:
+    logging.getLogger(_name).addFilter(_obeys_both_levels)
 
 
 def _package_of(trainer: object) -> ModuleType:

@@ -1,4 +1,4 @@
-"""Finds the arguments of a DataModule that were not given.
+"""Finds the arguments of a DataModule that were not given, and gives them a subclass's own values.
 
 `image_size`, `mean`, `std` and `channels_last` follow the training transform unless they are given. Their default is
 None, which means "not given", because a usual value such as 224 may well be given on purpose.
@@ -10,7 +10,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 from lit_loaders import _compat
+from lit_loaders._base.notices import Notice
 from lit_loaders._base.serialization import plain_values
+from lit_loaders.datamodules import subclass
+from lit_loaders.datamodules.argument_names import check_keywords
 
 ConstructorT = TypeVar("ConstructorT", bound=Callable[..., None])
 
@@ -39,17 +42,50 @@ def names_not_given(keywords: Mapping[str, Any], usual_values: Mapping[str, Any]
     return frozenset(not_given)
 
 
-def records_names_not_given(constructor: ConstructorT) -> ConstructorT:
-    """Makes a DataModule's constructor set `_defaulted` first.
+def _with_subclass_values(datamodule: Any, keywords: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords, with class attributes and with attributes assigned so far for any argument that is not given."""
+    from_class = subclass.class_defaults(type(datamodule), defaults)
+    assigned = {name: value for name, value in vars(datamodule).items() if name in defaults}
+    completed = dict(keywords)
+    for name, value in (from_class | assigned).items():
+        is_given = name in keywords and (keywords[name] is not None or defaults[name] is not None)
+        if not is_given:
+            completed[name] = value
+        elif (
+            _compat.is_whole_config(keywords)
+            and _is_default(keywords[name], defaults[name])
+            and value != defaults[name]
+        ):
+            text = (
+                f"{type(datamodule).__name__} sets {name}={value!r}, but the config's {keywords[name]!r} is used. "
+                "Set it in the config instead."
+            )
+            Notice.warning("overruled-by-config", text).emit()
+    return completed
 
-    An old config is recognised by the keywords that it passes, which the constructor's own code cannot see.
+
+def _is_default(value: object, default: object) -> bool:
+    return type(value) is type(default) and value == default
+
+
+def completes_arguments(constructor: ConstructorT) -> ConstructorT:
+    """Makes a DataModule's constructor check and complete its keywords, and first set `_defaulted` and `_given`.
+
+    The constructor's own code cannot see which keywords were passed.
     """
+    signature = inspect.signature(constructor)
+    defaults = defaults_of(constructor)
 
     @functools.wraps(constructor)
     def record_and_construct(self: Any, *arguments: Any, **keywords: Any) -> None:
+        check_keywords(keywords, defaults)
+        passed = signature.bind(self, *arguments, **keywords).arguments
+        del passed["self"]
+        keywords = _with_subclass_values(self, passed, defaults)
         self._defaulted = names_not_given(keywords, self._usual_values)
-        constructor(self, *arguments, **keywords)
+        self._given = frozenset(keywords)
+        constructor(self, **keywords)
 
     # Lightning reads the parameters with getfullargspec, which does not look through functools.wraps.
-    record_and_construct.__signature__ = inspect.signature(constructor)  # type: ignore[attr-defined]
+    record_and_construct.__signature__ = signature  # type: ignore[attr-defined]
     return cast(ConstructorT, record_and_construct)

@@ -14,8 +14,8 @@ from lit_loaders._base.serialization import plain_values, without_secrets
 from lit_loaders._base.text import format_list
 from lit_loaders.datamodules import checkpoints, lightning
 from lit_loaders.datamodules.saved_arguments import SavedArguments, store
-from lit_loaders.datamodules.trainer_state import has_trained
 from lit_loaders.engine.config import USUAL_VALUES
+from lit_loaders.engine.trainer_state import has_trained
 
 # A hyperparameter is logged with this prefix if the model has another value under the same name.
 _LOGGED_PREFIX = "data."
@@ -51,6 +51,8 @@ class HyperparametersBase(lightning.HparamsObserver):
     _usual_values: ClassVar[Mapping[str, Any]] = USUAL_VALUES
     # The names of those that are not given.
     _defaulted: frozenset[str] = frozenset()
+    # The names of all arguments that were passed to the constructor or assigned since.
+    _given: frozenset[str] = frozenset()
     # The arguments that are neither saved nor logged. A shard belongs to one process.
     _ignored = frozenset({"shard"})
 
@@ -195,6 +197,18 @@ class HyperparametersBase(lightning.HparamsObserver):
         """The names of the plain arguments that have got another value since ImageDataModule's constructor ran."""
         current = plain_values(self._arguments())
         return {name for name, value in current.items() if name not in self._initial or self._initial[name] != value}
+
+    def _own_values(self) -> dict[str, Any]:
+        """A subclass's own parameters and hparams that have an argument's name, and have not set that argument."""
+        arguments = self._arguments()
+        parameters = {name: contents for name, (_, contents) in self._call.items()}
+        values = {name: value for name, value in parameters.items() if name not in self._given}
+        initial = plain_values(super().hparams_initial, list)
+        for name, value in plain_values(super().hparams, list).items():
+            is_edited = name in initial and value != initial[name]
+            if name in arguments and (is_edited or name not in self._given):
+                values[name] = value
+        return values
 
     def _secrets(self) -> object:
         return self._arguments()["storage_options"]

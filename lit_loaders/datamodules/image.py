@@ -14,16 +14,20 @@ from typing_extensions import Self
 
 from lit_loaders import _compat
 from lit_loaders._base.errors import UsageError, UsageTypeError
+from lit_loaders._base.notices import Notice
 from lit_loaders._base.options import PoolOptions
 from lit_loaders._base.serialization import from_plain
 from lit_loaders._base.splits import SPLITS, check_split
+from lit_loaders._base.text import format_list
 from lit_loaders.catalog.catalog import Catalog
 from lit_loaders.catalog.weighting import class_counts
+from lit_loaders.datamodules import ignored, subclass
 from lit_loaders.datamodules.argument_types import (
     ArgumentAttributes,
     BatchTransform,
     CacheArgument,
     ChannelValues,
+    CollateArgument,
     Data,
     DecodeArgument,
     EvalTransform,
@@ -33,11 +37,9 @@ from lit_loaders.datamodules.argument_types import (
     ShardArgument,
     Transform,
 )
-from lit_loaders.datamodules.defaults import defaults_of, records_names_not_given
+from lit_loaders.datamodules.defaults import completes_arguments, defaults_of
 from lit_loaders.datamodules.hyperparameters import HyperparametersBase
 from lit_loaders.datamodules.lifecycle import Lifecycle
-from lit_loaders.datamodules.lightning import TrainerEnvironment
-from lit_loaders.datamodules.trainer_state import is_evaluating, is_running, reloads_dataloaders
 from lit_loaders.diagnostics.pictures import Tile, draw_grid
 from lit_loaders.diagnostics.report import Report
 from lit_loaders.diagnostics.stats import Skip
@@ -48,7 +50,10 @@ from lit_loaders.engine.engine import Engine
 from lit_loaders.engine.previewing import split_tiles
 from lit_loaders.engine.saved_preprocessing import PREPROCESSING
 from lit_loaders.engine.snapshot import DataSnapshot
+from lit_loaders.engine.trainer import TrainerEnvironment
+from lit_loaders.engine.trainer_state import is_evaluating, is_running, reloads_dataloaders
 from lit_loaders.engine.transform_choice import default_transform
+from lit_loaders.loading.gather import gather_rows
 from lit_loaders.loading.loader import Loader
 from lit_loaders.pool.pickling import CloudPickled
 from lit_loaders.sources.base import Indexable
@@ -86,8 +91,9 @@ _PREVIEW_SETTINGS = {
 class ImageDataModule(HyperparametersBase, ArgumentAttributes):
     """A LightningDataModule of images and labels, whose splits share one pool of workers on each rank.
 
-    A subclass overrides `source` and `transform`. Each argument is also an attribute: a new value is checked at once,
-    and is used by the loaders that are asked for afterwards. Options objects can also be given as mappings.
+    A subclass overrides `source` and `transform`, and may give an argument its default as a class attribute. Each
+    argument is also an attribute: a new value is checked at once, and is used by the loaders that are asked for
+    afterwards. Options objects can also be given as mappings.
 
     For `image_size`, `mean`, `std` and `channels_last`, None means "not given", and the attribute then holds the usual
     value. Any other value is explicit, even the usual one.
@@ -123,7 +129,8 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
         channels_last: False delivers contiguous images, for models that call `.view`. If it is not given, images are
             channels-last, unless your own transform would have made contiguous floats.
         extras: The names of values for a dict that becomes the batch's third member: "index", "name", and columns of a
-            manifest or a Hugging Face dataset. Numbers are float32, with NaN for an empty cell. Text is a list.
+            manifest or a Hugging Face dataset. Numbers are float32, with NaN for an empty cell, unless that would
+            round a whole number. Text is a list.
         batch_keys: The keys of the images and the labels. With these, a batch is one dict, which also holds the extras.
         select: A mapping that keeps some `classes` in every split, numbered from 0, and of each class a `fraction` of
             the training samples, or at most `per_class`.
@@ -142,7 +149,8 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
         skip_budget: The share of a split that may be skipped before that is an error.
         timeout: The seconds without progress after which a worker is replaced, or None for never.
         cache: "disk", "raw" or CacheOptions, to store the images in a form that loads faster.
-        collate_fn: As in a DataLoader. It gets a Dataset's own items, or a Source's (uint8 C x H x W, label).
+        collate_fn: As in a DataLoader, for every split, or a mapping by split. It gets a Dataset's own items, or a
+            Source's (uint8 C x H x W, label).
         worker_init_fn: As in a DataLoader. It runs once for each worker and split.
         decode: The DecodeOptions: channels, EXIF orientation, the range of deep images, a size limit and a reader.
         pool: The PoolOptions: how workers start, and how far they load ahead.
@@ -150,7 +158,7 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
         storage_options: Options for fsspec, such as credentials. They are never saved or logged.
     """
 
-    @records_names_not_given
+    @completes_arguments
     def __init__(
         self,
         root: Data = None,
@@ -191,7 +199,7 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
         skip_budget: float = 0.5,
         timeout: float | None = 120,
         cache: CacheArgument = None,
-        collate_fn: Callable[[list[Any]], Any] | None = None,
+        collate_fn: CollateArgument = None,
         worker_init_fn: Callable[[int], None] | None = None,
         decode: DecodeArgument = None,
         pool: PoolOptions | Mapping[str, Any] | None = None,
@@ -270,7 +278,7 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
             split: "train", "valid", "test" or "predict".
         """
         check_split(split)
-        argument: Data = self._stored(split)
+        argument: Data = self._data_argument(split)
         if argument is not None or self.root is None:
             return argument
         snapshot = self.loader_engine.snapshot
@@ -285,7 +293,7 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
             split: "train", "valid", "test" or "predict".
         """
         check_split(split)
-        argument = self.train_transform if split == "train" else self.eval_transform
+        argument = self._transform_argument(split)
         if argument is None:
             return default_transform(split)
         return argument
@@ -331,6 +339,29 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
         """The prediction Loader, or a list where there are several sets."""
         return self._loaders("predict")
 
+    def loader(self, split: str, augment: bool = True) -> Loader | list[Loader]:
+        """A split's Loader, or a list where there are several sets.
+
+        Args:
+            split: "train", "valid", "test" or "predict".
+            augment: False gives the training samples as validation gets its own: in order, each once, and with the
+                evaluation transform. That suits features and kNN probes.
+        """
+        check_split(split)
+        if augment or split != "train":
+            return self._loaders(split)
+        return self._configured_engine().unaugmented_loader()
+
+    def gather(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The rows of a tensor from all ranks, each sample once. Unlike `all_gather`, it allows batches of uneven size.
+
+        Every rank must call it. The rows of a whole evaluation pass come back in the order of `sample_names`.
+
+        Args:
+            tensor: A row for each of this rank's samples, in one batch or in a whole pass.
+        """
+        return gather_rows(tensor, self.loader_engine.group.latest_shard)
+
     def teardown(self, stage: str | None = None) -> None:
         """Ends the workers. Lightning calls this as each of its calls ends.
 
@@ -375,8 +406,15 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
 
     @property
     def num_classes(self) -> int:
-        """The number of classes."""
-        return len(self.classes)
+        """The number of classes. A number that you assign is compared with the data as a loader is made."""
+        stated: int | None = vars(self).get("num_classes")
+        if stated is None:
+            return len(self.classes)
+        return stated
+
+    @num_classes.setter
+    def num_classes(self, count: int) -> None:
+        self._store_directly({"num_classes": count})
 
     @property
     def target_classes(self) -> dict[str, list[str] | None]:
@@ -522,6 +560,7 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
         state = _compat.upgrade_datamodule_state(state)
         # The pickle lacks any argument that was added after its release.
         defaults = {**defaults_of(ImageDataModule.__init__), **self._usual_values}
+        defaults["_given"] = frozenset(_ARGUMENTS) - {"drop_last"}
         self._store_directly(defaults | state)
         seed, from_checkpoint = state["_lifecycle"]
         self._start_engine(seed=seed, saved=from_checkpoint)
@@ -529,6 +568,18 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
     def _stored(self, name: str) -> Any:
         """An argument as it was given. Reading the attribute would run a property, such as `classes`."""
         return self.__dict__[name]
+
+    def _data_argument(self, split: str) -> Any:
+        """A split's data, for a hook of ours."""
+        self._lifecycle.arguments_read.add(split)
+        return self._stored(split)
+
+    def _transform_argument(self, split: str) -> Transform:
+        """A split's transform, for a hook of ours."""
+        name = "train_transform" if split == "train" else "eval_transform"
+        self._lifecycle.arguments_read.add(name)
+        transform: Transform = getattr(self, name)
+        return transform
 
     def _store_directly(self, attributes: Mapping[str, Any]) -> None:
         """Sets attributes without the checks of `__setattr__`, and without running any property's setter."""
@@ -548,6 +599,7 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
             super().__setattr__(name, value)
         elif name in _ARGUMENTS:
             self._assign_argument(name, value)
+            self._store_directly({"_given": self._given | {name}})
             self._configure_if_valid()
         else:
             super().__setattr__(name, value)
@@ -592,7 +644,12 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
         return {name: self._stored(name) for name in _ARGUMENTS}
 
     def _engine_settings(self) -> dict[str, Any]:
-        return self._arguments() | {"defaulted": self._defaulted}
+        return self._arguments() | {
+            "defaulted": self._defaulted,
+            "is_drop_last_given": "drop_last" in self._given,
+            "uses_valid_loader": subclass.uses_our_loader(type(self), "val_dataloader", "valid"),
+            "uses_train_loader": subclass.uses_our_loader(type(self), "train_dataloader", "train"),
+        }
 
     def _restore_later(self, state: dict[str, Any], overridden: Iterable[str]) -> None:
         expects_same_pixels = set(PREPROCESSING).isdisjoint(overridden)
@@ -612,12 +669,34 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
             return self.loader_engine.snapshot.catalog
         return self.loader_engine.refresh().catalog
 
+    def _check_num_classes(self) -> None:
+        """Compares the data's classes with an assigned `num_classes`, or with a class attribute of that name."""
+        is_assigned = "num_classes" in vars(self)
+        stated = vars(self).get("num_classes", type(self).num_classes)
+        if not isinstance(stated, int):
+            return
+        names = self.loader_engine.snapshot.catalog.class_map.names
+        if names is None or len(names) == stated:
+            return
+        text = (
+            f"num_classes is {stated}, but the data has {len(names)} classes: {format_list(names)}. "
+            "To set the classes yourself, pass classes=[...]."
+        )
+        if is_assigned:
+            raise UsageError(text)
+        self.loader_engine.notifier.show(Notice.warning("num-classes-differs", text))
+
     def _loaders(self, split: str, required: bool = True) -> Loader | list[Loader]:
         """The loader of a split that has one set, or else a list of its loaders."""
         self._store_directly({"batch_size": self.batch_size})  # a subclass may have made it a property
-        self._configured_engine()
+        notifier = self._configured_engine().notifier
+        for notice in ignored.in_subclass(self, self._arguments(), self._own_values()):
+            notifier.show(notice)
         # An IterableDataset gets a stock DataLoader. The types leave that out, or every user would have to narrow them.
         loaders = cast(list[Loader], self._lifecycle.loaders(split, self.trainer))
+        for notice in ignored.overruled_by_hooks(self, self._arguments(), split, self._lifecycle.arguments_read):
+            notifier.show(notice)
+        self._check_num_classes()
         if required and not loaders:
             raise UsageError(f"There is no {split} split. Pass {split}=..., or put a {split} folder in root.")
         if len(loaders) == 1:

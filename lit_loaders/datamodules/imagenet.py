@@ -36,7 +36,7 @@ class ImageNetDataModule(ImageDataModule):
         self.valid_labels = valid_labels
 
     def source(self, split: str) -> Data:
-        if getattr(self, split) is not None or self.root is None:
+        if self._data_argument(split) is not None or self.root is None:
             return super().source(split)
         location = os.fspath(cast(str | Path, self.root))
         if is_url(location):

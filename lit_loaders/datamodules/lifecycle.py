@@ -7,9 +7,9 @@ from lightning.pytorch import Trainer
 from lit_loaders._base.splits import SPLITS
 from lit_loaders.datamodules import lightning
 from lit_loaders.datamodules.checkpoints import find_state
-from lit_loaders.datamodules.trainer_state import is_evaluating, is_fitting, is_running, reloads_dataloaders
 from lit_loaders.engine import checkpoints
 from lit_loaders.engine.engine import AnyLoader, Engine
+from lit_loaders.engine.trainer_state import is_evaluating, is_fitting, is_running, reloads_dataloaders
 from lit_loaders.loading.state import check_version
 
 
@@ -19,10 +19,14 @@ class Lifecycle:
     Args:
         engine: The DataModule's Engine.
         overrides_hooks: Whether a subclass overrides `source` or `transform`.
+
+    Attributes:
+        arguments_read: The arguments that our own `source` and `transform` have been asked for.
     """
 
     def __init__(self, engine: Engine, overrides_hooks: bool) -> None:
         self.engine = engine
+        self.arguments_read: set[str] = set()
         self._overrides_hooks = overrides_hooks
         self._last_fit_reloaded = False
         # The splits whose loaders Lightning has asked for in this call. A second request is a reload.

@@ -20,6 +20,7 @@ from lit_loaders.datamodules.image import ImageDataModule
 from lit_loaders.engine.config import USUAL_VALUES
 from lit_loaders.sources.arrays import ArraySource
 from lit_loaders.storage.cache_folder import exclusive
+from lit_loaders.transforms.base import as_size
 from lit_loaders.transforms.crops import EvalCrop, PadCrop
 
 _ONE_CHANNEL = {"channels": 1}
@@ -34,7 +35,8 @@ class _SmallSet(ImageDataModule):
 
     Attributes:
         reader: The torchvision dataset's class.
-        augmentation: The default training transform, as long as `image_size` is the images' own size.
+        augmentation: The default training transform, as long as `image_size` is the images' own size. At any other
+            size it is the usual random crop, or a plain resize for a set that has no augmentation.
     """
 
     reader: ClassVar[Any]
@@ -52,18 +54,21 @@ class _SmallSet(ImageDataModule):
         super().prepare_data()
 
     def source(self, split: str) -> Data:
-        argument: Data = getattr(self, split)
+        argument: Data = self._data_argument(split)
         if argument is None and split in ("train", "test"):
             return self._official_split(split)
         return argument
 
     def transform(self, split: str) -> Transform:
-        argument = self.train_transform if split == "train" else self.eval_transform
-        if argument is not None or self.image_size != self._usual_values["image_size"]:
+        if self._transform_argument(split) is not None:
             return super().transform(split)
-        if split == "train":
+        has_own_size = as_size("image_size", self.image_size) == as_size("size", self._usual_values["image_size"])
+        is_augmented = self.augmentation.padding or self.augmentation.flip
+        if has_own_size and split == "train":
             return self.augmentation
-        return EvalCrop(fraction=1)
+        if has_own_size or not is_augmented:
+            return EvalCrop(fraction=1)
+        return super().transform(split)
 
     def _arguments(self) -> dict[str, Any]:
         return super()._arguments() | {"download": getattr(self, "download", None)}

@@ -68,6 +68,7 @@ class LoaderStats:
 
     Attributes:
         split: The loader's split.
+        is_in_order: Whether training samples are loaded as evaluation's are, so that a bad one is left out.
         is_opaque: Whether the samples come from a user's Dataset, whose whole `__getitem__` counts as reading.
         why_not_fused: The reason why the crop may not be fused with decoding. `steps` shows whether it was after all.
         batches: The number of delivered batches.
@@ -92,6 +93,7 @@ class LoaderStats:
     """
 
     split: str
+    is_in_order: bool = False
     is_opaque: bool = False
     why_not_fused: str = ""
     batches: int = 0
@@ -113,6 +115,10 @@ class LoaderStats:
     slowest: dict[str, float] = field(default_factory=dict)
     skipped: dict[tuple[int, str], Skip] = field(default_factory=dict)
     spans: deque[Span] = field(default_factory=lambda: deque(maxlen=_MAX_SPANS))
+
+    @property
+    def is_training(self) -> bool:
+        return self.split == "train" and not self.is_in_order
 
     def record_task(self, result: TaskTimes, name_of: Callable[[int], str]) -> None:
         """Adds a worker's task. `name_of` gives a sample's name, and is called only for one of the slowest."""
@@ -174,7 +180,7 @@ class LoaderStats:
         count = len(self.skipped)
         is_power_of_two = count.bit_count() == 1
         if count <= _MAX_SKIPS_LOGGED_BY_NAME:
-            outcome = "replaced by another sample" if self.split == "train" else "left out of the results"
+            outcome = "replaced by another sample" if self.is_training else "left out of the results"
             log.warning(printable(f"Skipped {name}: {reason}. In {self.split} it is {outcome}."))
         elif is_power_of_two or count == _MAX_SKIPS_LOGGED_BY_NAME + 1:
             log.warning("Skipped %d %s samples so far; data.skipped lists them.", count, self.split)

@@ -14,7 +14,7 @@ from lit_loaders._base.options import CacheOptions, DecodeOptions, as_options
 from lit_loaders._base.text import composed, format_list
 from lit_loaders.catalog.holdout import HoldOut
 from lit_loaders.catalog.selection import Selection
-from lit_loaders.loading.config import LoaderConfig
+from lit_loaders.loading.config import LoaderConfig, by_split
 from lit_loaders.samplers.orders import Sampling
 from lit_loaders.sources.base import Indexable
 from lit_loaders.transforms.base import Size, as_size
@@ -85,6 +85,10 @@ def _cache(name: str, value: object) -> CacheOptions | None:
     return as_options(CacheOptions, name, value)
 
 
+def _collate_functions(name: str, value: Any) -> dict[str, Callable[[list[Any]], Any] | None]:
+    return by_split(name, value, optional(function))
+
+
 def _batch_transform(name: str, value: object) -> object:
     if callable(value):
         return value
@@ -119,12 +123,17 @@ class DataConfig(LoaderConfig):
     groups: Annotated[str | Indexable | None, optional(_groups)]
     sampling: Annotated[Sampling | Iterable[int], _sampling]
     cache: Annotated[CacheOptions | None, _cache]
-    collate_fn: Annotated[Callable[[list[Any]], Any] | None, optional(function)]
+    collate_fn: Annotated[dict[str, Callable[[list[Any]], Any] | None], _collate_functions]
     worker_init_fn: Annotated[Callable[[int], None] | None, optional(function)]
     decode: Annotated[DecodeOptions, partial(as_options, DecodeOptions)]
     storage_options: Annotated[Mapping[str, Any] | None, optional(mapping)]
     # The names in USUAL_VALUES that the user did not give.
     defaulted: Annotated[frozenset[str], unchecked]
+    # An IterableDataset keeps its last batch unless the user has asked otherwise, since it may have no other.
+    is_drop_last_given: Annotated[bool, flag]
+    # False if a subclass has a loader of its own in the place of this one.
+    uses_train_loader: Annotated[bool, flag]
+    uses_valid_loader: Annotated[bool, flag]
     # Each argument and the members of its lists and dicts, so that `changed` notices changes in place.
     _given: dict[str, list[object]] = dataclasses.field(repr=False)
 
@@ -134,6 +143,7 @@ class DataConfig(LoaderConfig):
         fields = [field.name for field in dataclasses.fields(cls) if field.name != "_given"]
         values: dict[str, Any] = dict.fromkeys(fields) | {**_DEFAULTS, **USUAL_VALUES}
         values["defaulted"] = frozenset(USUAL_VALUES.keys() - arguments.keys())
+        values |= {"is_drop_last_given": "drop_last" in arguments, "uses_train_loader": True, "uses_valid_loader": True}
         values.update(arguments)
         checked = {name: cls.check(name, value, values["normalize"]) for name, value in values.items()}
         given = {name: list(_with_members(value)) for name, value in arguments.items()}
@@ -169,7 +179,7 @@ class DataConfig(LoaderConfig):
         if isinstance(self.batch_transform, Mix) and self.batch_transform.mixes and not self.normalize:
             raise UsageError("Mixup and CutMix need float images, so they cannot go with normalize=False.")
         for name in ("extras", "batch_keys"):
-            if self.collate_fn is not None and getattr(self, name):
+            if any(self.collate_fn.values()) and getattr(self, name):
                 raise UsageError(f"{name} cannot go with collate_fn, which makes the whole batch itself.")
         shared_keys = set(self.extras or ()) & set(self.batch_keys or ())
         if shared_keys:
@@ -194,7 +204,9 @@ class DataConfig(LoaderConfig):
 
     @property
     def hold_out(self) -> HoldOut:
-        return HoldOut(self.valid_fraction, self.split_seed, self.fold, self.num_folds, self.groups)
+        is_asked_for = self.fold is not None or self.valid_fraction != _DEFAULTS["valid_fraction"]
+        is_wanted = self.uses_valid_loader or is_asked_for
+        return HoldOut(self.valid_fraction, self.split_seed, self.fold, self.num_folds, self.groups, is_wanted)
 
     @cached_property
     def normalization(self) -> Normalization | None:

@@ -32,12 +32,15 @@ from lit_loaders.samplers.planner import Planner
 from lit_loaders.sources.extras import Extras
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.transforms.mix import Mix
+from lit_loaders.transforms.output import describe_size
 
 AnyLoader = Loader | DataLoader[Any]
 # A split, and the number of one of its data sets.
 SetKey = tuple[str, int]
 # In place of a hold-out's fingerprint, where training has all its samples.
 _NO_HOLD_OUT = ""
+# Training has only one data set, so this key is free for the statistics of `unaugmented_loader`.
+_UNAUGMENTED: SetKey = ("train", 1)
 
 
 class _LoaderEntry(NamedTuple):
@@ -46,6 +49,13 @@ class _LoaderEntry(NamedTuple):
     loader: Loader
     runner: LoaderRunner
     job: BatchJob
+
+
+class _Unaugmented(NamedTuple):
+    """The loader of the training samples without augmentation, and the samples that it was made for."""
+
+    samples: ConcatSource
+    loader: Loader
 
 
 class Engine:
@@ -92,6 +102,7 @@ class Engine:
         self.training: LoaderRunner | None = None
         self._hooks = weakref.ref(hooks)
         self._entries: dict[SetKey, _LoaderEntry] = {}
+        self._unaugmented: _Unaugmented | None = None
         self._invalid_splits: set[str] = set()
         self._has_registered_all = False
         # The fingerprint of the held-out samples when the training loader was last made.
@@ -171,11 +182,39 @@ class Engine:
                 loaders.append(self._stream_loader(job, split, set_number))
         return loaders
 
+    def unaugmented_loader(self) -> Loader:
+        """A loader of the training samples that works as validation's does. It is kept while they stay the same."""
+        snapshot = self.refresh()
+        sets = snapshot.catalog.samples("train")
+        if not sets:
+            raise UsageError("There is no train split with random access.")
+        if self._unaugmented is not None and self._unaugmented.samples is sets[0]:
+            return self._unaugmented.loader
+
+        samples = sets[0]
+        config = snapshot.config
+        preprocessing = snapshot.rules.of_unaugmented(samples.parts)
+        if preprocessing.warning is not None:
+            self.notifier.show(preprocessing.warning)
+        job = snapshot.job(samples, preprocessing, "valid", snapshot.cache_slot("train", 0))
+        stats = self.stats.setdefault(_UNAUGMENTED, LoaderStats("train", is_in_order=True))
+        spec = LoaderSpec(
+            config=config,
+            planner=Planner("train", len(samples), config.batch_size_of("valid"), None, drop_last=False, varies=False),
+            fetcher=Fetcher(job, self.group.pool, config, stats, self.notifier),
+            output=preprocessing.output,
+            batch_transform=None,
+            extras=Extras(job.samples, config.extras) if config.extras else None,
+            classes=snapshot.catalog.class_map.names,
+        )
+        self._unaugmented = _Unaugmented(samples, Loader(LoaderRunner(self.group, spec, LoaderState(self.seed))))
+        return self._unaugmented.loader
+
     def loader_of(self, samples: ConcatSource, split: str) -> Loader:
         """A loader that returns some of a split's samples as one batch, with that split's transforms."""
         config = self.snapshot.config
         preprocessing = self.snapshot.rules.of_sets(split)[0]
-        job = self.snapshot.job(samples, preprocessing, split, 0)
+        job = self.snapshot.job(samples, preprocessing, split, self.snapshot.cache_slot(split, 0))
         batch_transform = self._batch_transform(job) if split == "train" else None
         spec = LoaderSpec(
             config=config,
@@ -219,6 +258,10 @@ class Engine:
 
     def _stream_loader(self, dataset: Stream, split: str, set_number: int) -> DataLoader[Any]:
         preprocessing = self.snapshot.rules.of_sets(split)[set_number]
+        sizes = preprocessing.pipeline.views[0].sizes
+        if len(sizes) > 1:
+            text = f"An IterableDataset is not told the epoch, so train_size stays at {describe_size(sizes[0])}."
+            self.notifier.show(Notice.warning("size-schedule-ignored", text))
         return stream_loader(dataset, self.snapshot.config, preprocessing, split, self.group.environment.placement())
 
     def _updated_loader(self, job: BatchJob, split: str, set_number: int) -> Loader:
@@ -259,7 +302,10 @@ class Engine:
             batch_transform = self._batch_transform(job)
             evaluation_output = snapshot.rules.output_to_check_against()
         extras = Extras(job.samples, config.extras) if config.extras else None
-        return LoaderSpec(config, planner, fetcher, preprocessing.output, batch_transform, extras, evaluation_output)
+        classes = snapshot.catalog.class_map.names
+        return LoaderSpec(
+            config, planner, fetcher, preprocessing.output, batch_transform, extras, evaluation_output, classes
+        )
 
     def _planner(self, job: BatchJob, split: str) -> Planner:
         config = self.snapshot.config
@@ -271,7 +317,7 @@ class Engine:
         return Planner(split, len(job.samples), batch_size, ordering, config.drop_last, may_be_random)
 
     def _check_hold_out(self, split: str) -> None:
-        """Warns if other samples are held out now than while the model was training."""
+        """Warns if the model may have trained on samples that are held out now."""
         catalog = self.snapshot.catalog
         if split not in ("train", "valid"):
             return
@@ -279,6 +325,12 @@ class Engine:
             if split == "train":
                 self._trained_hold_out = _NO_HOLD_OUT
             return
+        if split == "valid" and not self.snapshot.config.uses_train_loader:
+            text = (
+                "Validation is held out of the training data, but your train_dataloader() may load those samples too. "
+                "Pass valid=..., or build your loader on super().train_dataloader().dataset."
+            )
+            self.notifier.show(Notice.warning("hold-out-leaks", text))
         hold_out = catalog.samples("valid")[0].fingerprint
         is_changed = self._trained_hold_out not in (None, hold_out)
         if is_changed and split == "valid":  # the training job may still hold the samples that are now held out
@@ -312,6 +364,6 @@ class Engine:
 
 def _continue_from(runner: LoaderRunner, earlier: LoaderState) -> None:
     """Starts a loader where the one with the earlier settings stopped, so that no epoch is repeated."""
-    runner.set_epoch(earlier.next_start.epoch)
+    runner.state.set_epoch(earlier.next_start.epoch)
     if earlier.resuming and earlier.saved and earlier.seed is runner.state.seed:
         runner.restore(earlier.saved)

@@ -46,8 +46,12 @@ class PreprocessingRules:
         results = []
         for data in self._catalog.given_sets(source_split):
             parts = data if isinstance(data, list) else []
-            results.append(self._build(split, parts))
+            results.append(self._build(split, parts, is_training_data=source_split == "train"))
         return results
+
+    def of_unaugmented(self, parts: list[SourceSubset]) -> Preprocessing:
+        """The Preprocessing with which training samples are loaded as validation's are."""
+        return self._build("valid", parts, is_training_data=True)
 
     def of_evaluation(self) -> Preprocessing:
         """The Preprocessing of the first evaluation set, or the one that a validation set would get."""
@@ -75,7 +79,7 @@ class PreprocessingRules:
             evaluation = self.of_evaluation()
         except Exception:
             return None
-        if training is None or not evaluation.parts or evaluation.warning or config.collate_fn:
+        if training is None or not evaluation.parts or evaluation.warning or any(config.collate_fn.values()):
             return None
         output = evaluation.output
         has_default_normalization = (
@@ -89,22 +93,23 @@ class PreprocessingRules:
     def _is_held_out(self, split: str) -> bool:
         return split == "valid" and self._catalog.holds_out
 
-    def _build(self, split: str, parts: list[SourceSubset]) -> Preprocessing:
+    def _build(self, split: str, parts: list[SourceSubset], is_training_data: bool = False) -> Preprocessing:
         config = self._config
         requested = self._transform_of(split)
         if requested is None:
             requested = default_transform(split)
         training = None if split == "train" else self.training
-        if training and parts and self._is_held_out(split):
-            selected = select_hold_out_transform(requested, training.selected, parts, config)
+        has_collate_fn = config.collate_fn[split] is not None
+        if training and parts and is_training_data:
+            selected = select_hold_out_transform(requested, training.selected, parts, has_collate_fn)
         else:
-            selected = select_transform(requested, parts, config)
+            selected = select_transform(requested, parts, config, has_collate_fn)
         is_explicit = not is_default(requested) and not selected.is_from_dataset
         preprocessing = self._assemble(split, parts, selected, is_explicit, training)
 
         warning = selected.notice or preprocessing_notices.of_unused_settings(preprocessing, split, config)
         log_line = None
-        if training and self._catalog.given_sets("train") and config.collate_fn is None:
+        if training and self._catalog.given_sets("train") and not any(config.collate_fn.values()):
             warning = warning or preprocessing_notices.of_mismatch(training, preprocessing, config)
             log_line = preprocessing_notices.of_overruled_config(preprocessing, config)
         return dataclasses.replace(preprocessing, warning=warning, log_line=log_line)
@@ -136,7 +141,7 @@ class PreprocessingRules:
         decode = config.decode
         if acts_as_dataset:
             decode = dataclasses.replace(decode, channels=3)
-        loader_collates = config.collate_fn is None
+        loader_collates = config.collate_fn[split] is None
         pipeline = Pipeline(transform, sizes, decode, loader_collates, is_explicit)
 
         loader_makes_floats = pipeline.normalization is not None or not selected.is_from_dataset

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 from lit_loaders._base.errors import DataError, UsageError
@@ -115,15 +115,20 @@ class DataSnapshot:
             self._jobs[split] = self._make_jobs(split)
         return self._jobs[split]
 
-    def job(self, data: ConcatSource, preprocessing: Preprocessing, split: str, set_number: int) -> BatchJob:
-        """A new job that loads these samples."""
+    def job(self, data: ConcatSource, preprocessing: Preprocessing, split: str, cache_slot: str) -> BatchJob:
+        """A new job that loads these samples with a split's settings. `cache_slot` names their source in a cache."""
         samples = preprocessing.applied_to(data)
         pipeline = preprocessing.pipeline
         if all(part.traits.is_pack for part in samples.parts):  # a pack holds what `decode.reader` has decoded
             pipeline = pipeline.without_reader()
         if self.config.cache:
-            samples, pipeline = self._through_cache(samples, pipeline, split, set_number)
-        return make_job(samples, pipeline, self.config.worker_init_fn, self.config.collate_fn)
+            samples, pipeline = self._through_cache(samples, pipeline, split, cache_slot)
+        return make_job(samples, pipeline, self.config.worker_init_fn, self.config.collate_fn[split])
+
+    def cache_slot(self, split: str, set_number: int) -> str:
+        is_held_out = split == "valid" and self.catalog.hold_out_mask is not None
+        source_split = "train" if is_held_out else split
+        return f"{source_split}/{set_number}"
 
     def may_change_in_place(self) -> bool:
         """Whether the training samples or their weights are objects that the user can change."""
@@ -162,7 +167,7 @@ class DataSnapshot:
         """Records the fingerprint of a checkpoint's training samples. Returns True if that may change the hold-out."""
         is_new = fingerprint != self.saved.fingerprint
         self.saved = self.saved._replace(fingerprint=fingerprint)
-        if not is_new or self._catalog is None or not self._catalog.first_release_hold_out_differs:
+        if not is_new or self._catalog is None or not self._catalog.hold_out_depends_on_checkpoint:
             return False
         self._jobs = {}
         self._drop_catalog()
@@ -205,7 +210,7 @@ class DataSnapshot:
         return None
 
     def _make_preprocessor(self) -> Preprocessor:
-        if self.config.collate_fn is not None:
+        if self.config.collate_fn["valid"] is not None:
             raise UsageError("preprocess cannot go with collate_fn, which finishes the images itself.")
         try:
             self.catalog.given_sets("train")  # raises if the training data is missing
@@ -235,18 +240,30 @@ class DataSnapshot:
                 if notice is not None:
                     self.notifier.show(notice)
             if isinstance(data, ConcatSource):
-                jobs.append(self.job(data, preprocessing, split, set_number))
+                jobs.append(self.job(data, preprocessing, split, self.cache_slot(split, set_number)))
             else:
                 jobs.append(data)
+        for notice in self._hold_out_notices(split):
+            self.notifier.show(notice)
         if jobs and split != "train":
             self._compare_with_checkpoint(self.rules)
-        if split == "valid" and not jobs and self.config.has_user_sampler and self.config.valid_fraction:
-            text = "With your own Sampler no samples are held out. Pass valid=..., or valid_fraction=0."
-            self.notifier.show(Notice.warning("no-hold-out-under-sampler", text))
         return jobs
 
+    def _hold_out_notices(self, split: str) -> Iterator[Notice]:
+        """Warnings about a hold-out that is not made, is not used, or is trained on."""
+        config = self.config
+        if split == "valid" and config.has_user_sampler and config.valid_fraction and not self.catalog.sets(split):
+            text = "With your own Sampler no samples are held out. Pass valid=..., or valid_fraction=0."
+            yield Notice.warning("no-hold-out-under-sampler", text)
+        if split == "train" and not config.uses_valid_loader and self.catalog.hold_out_mask is not None:
+            text = (
+                f"{self.catalog.hold_out_mask.sum()} samples are held out of training, but your val_dataloader() does "
+                "not load them. Return super().val_dataloader() too, or pass valid_fraction=0 and no fold."
+            )
+            yield Notice.warning("hold-out-unused", text)
+
     def _through_cache(
-        self, samples: ConcatSource, pipeline: Pipeline, split: str, set_number: int
+        self, samples: ConcatSource, pipeline: Pipeline, split: str, cache_slot: str
     ) -> tuple[ConcatSource, Pipeline]:
         """The samples and the pipeline that read from cached packs, which are built first if need be."""
         from lit_loaders.packs.cache import Cache  # pyarrow is slow to import
@@ -258,6 +275,4 @@ class DataSnapshot:
         workers = 0 if config.num_workers[split] == 0 else usable_cores()
         skips_bad_samples = config.on_error == "skip"
         cache = Cache(config.cache, workers, new_pool, skips_bad_samples, self._content_stamps)
-        is_held_out = split == "valid" and self.catalog.hold_out_mask is not None
-        source_split = "train" if is_held_out else split
-        return cache.apply(samples, pipeline, f"{source_split}/{set_number}")
+        return cache.apply(samples, pipeline, cache_slot)

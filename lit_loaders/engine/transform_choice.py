@@ -67,11 +67,13 @@ def opaque_dataset_transforms(parts: Sequence[SourceSubset]) -> list[Any]:
     return transforms
 
 
-def select_transform(requested: Any, parts: list[SourceSubset], config: DataConfig) -> SelectedTransform:
+def select_transform(
+    requested: Any, parts: list[SourceSubset], config: DataConfig, has_collate_fn: bool
+) -> SelectedTransform:
     """The transforms for data that is used in the split that it was passed for. `requested` is the hook's result."""
     dataset_transforms = _unwrapped_dataset_transforms(parts)
     recipes = recipes_in(dataset_transforms)
-    if config.collate_fn is not None:  # it gets the items just as the Dataset returns them
+    if has_collate_fn:  # it gets the items just as the Dataset returns them
         return SelectedTransform(requested, dataset_transforms)
     if not recipes:
         return SelectedTransform(requested)
@@ -86,7 +88,7 @@ def select_transform(requested: Any, parts: list[SourceSubset], config: DataConf
 
 
 def select_hold_out_transform(
-    requested: Any, training: SelectedTransform, parts: list[SourceSubset], config: DataConfig
+    requested: Any, training: SelectedTransform, parts: list[SourceSubset], has_collate_fn: bool
 ) -> SelectedTransform:
     """The transforms for samples that are held out of the training data, without augmentation if possible."""
     dataset_transforms = _unwrapped_dataset_transforms(parts)
@@ -95,7 +97,7 @@ def select_hold_out_transform(
     with_augmentation = SelectedTransform(requested, dataset_transforms, notice=_augmented_notice(origin))
 
     opaque_recipes = recipes_in(opaque_dataset_transforms(parts))
-    if opaque_recipes or config.collate_fn is not None:
+    if opaque_recipes or has_collate_fn:
         # The Dataset's transform cannot be taken out of these items.
         if all(_is_deterministic(recipe) for recipe in opaque_recipes + recipes):
             return SelectedTransform(requested, dataset_transforms)

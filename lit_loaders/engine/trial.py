@@ -51,7 +51,7 @@ def try_out(data: ConcatSource, preprocessing: Preprocessing, config: DataConfig
     if not has_steps and not any(part.reader_traits.is_opaque for part in data.parts):
         return Trial(StepTotals())
     pool = Pool(config.pool.start_method, _TIMEOUT_SECONDS)
-    run = functools.partial(_run, data, preprocessing, config.collate_fn is not None)
+    run = functools.partial(_run, data, preprocessing, not preprocessing.pipeline.collates)
     try:
         (result,) = map_samples(run, range(1), data.name, 1, pool)
     except UsageTypeError:  # the data cannot be pickled for a worker, which need not matter with num_workers=0

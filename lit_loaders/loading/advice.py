@@ -1,7 +1,10 @@
 """Warnings about ways of using a loader that work, but are probably not what the user meant."""
 
+import numpy as np
+
 from lit_loaders._base.notices import Notice
-from lit_loaders.loading.environment import Placement
+from lit_loaders.labels.targets import TargetKind
+from lit_loaders.loading.environment import Placement, StepRange
 from lit_loaders.loading.runner import LoaderSpec
 from lit_loaders.pool.cores import core_share
 
@@ -10,7 +13,7 @@ FEWER_SAMPLES_THAN_RANKS = "fewer-samples-than-ranks"
 _ABANDONED_BEFORE_WARNING = 8
 
 
-def on_pass(spec: LoaderSpec, placement: Placement, abandoned_passes: int) -> list[Notice]:
+def on_pass(spec: LoaderSpec, steps: StepRange, placement: Placement, abandoned_passes: int) -> list[Notice]:
     """The warnings for a pass that is starting."""
     notices = [
         _too_many_workers(spec, placement),
@@ -18,6 +21,7 @@ def on_pass(spec: LoaderSpec, placement: Placement, abandoned_passes: int) -> li
         _changed_data(spec),
         _repeated_random_crops(spec),
         _uneven_evaluation(spec, placement.shard.world_size),
+        _limit_misses_classes(spec, steps, placement.shard.world_size),
     ]
     return [notice for notice in notices if notice is not None]
 
@@ -94,3 +98,25 @@ def _uneven_evaluation(spec: LoaderSpec, ranks: int) -> Notice | None:
             "Use batch_size=2.",
         )
     return None
+
+
+def _limit_misses_classes(spec: LoaderSpec, steps: StepRange, ranks: int) -> Notice | None:
+    planner = spec.planner
+    if planner.split not in ("valid", "test") or steps.stop is None or steps.is_trial:
+        return None
+    samples = spec.fetcher.job.samples
+    count = steps.stop * planner.batch_size * ranks
+    if count >= planner.size or samples.stored_targets.kind is not TargetKind.CLASSES:
+        return None
+    labels = samples.stored_targets.array
+    classes = len(np.unique(labels))
+    seen_classes = len(np.unique(labels[:count]))
+    is_sorted_by_class = np.count_nonzero(np.diff(labels)) < classes * len(samples.parts)
+    if seen_classes == classes or not is_sorted_by_class:
+        return None
+    flag = "limit_val_batches" if planner.split == "valid" else "limit_test_batches"
+    return Notice.warning(
+        "limit-misses-classes",
+        f"{flag} leaves {seen_classes} of the {classes} classes, since the {planner.split} split is sorted by class "
+        "and is loaded in order. For a smaller split with every class, lower valid_fraction or pass a shuffled Subset.",
+    )

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import torch
 
-from lit_loaders._base.checks import check_integer, check_range, flag, integer, number, one_of, optional, texts
+from lit_loaders._base.checks import Check, check_integer, check_range, flag, integer, number, one_of, optional, texts
 from lit_loaders._base.errors import UsageError
 from lit_loaders._base.options import PoolOptions, Shard, as_options
 from lit_loaders._base.splits import SPLITS
@@ -17,17 +17,22 @@ from lit_loaders.discovery.vocabulary import exact_split
 from lit_loaders.pool.arena import MAX_WORKERS
 
 
-def _worker_counts(name: str, value: Any) -> dict[str, int | None]:
-    """The number of workers for each split, with None for "auto"."""
+def by_split(name: str, value: Any, check: Check) -> dict[str, Any]:
+    """Checks an argument that is one value for all splits, or a mapping by split. Any split left out gets None."""
     if not isinstance(value, Mapping):
-        value = dict.fromkeys(SPLITS, value)
-    counts: dict[str, int | None] = dict.fromkeys(SPLITS)
-    for key, count in value.items():
+        return dict.fromkeys(SPLITS, check(name, value))
+    values = dict.fromkeys(SPLITS)
+    for key, member in value.items():
         split = exact_split(str(key))
         if split is None:
             raise UsageError(f"{name} has no split {key!r}. {suggestion(key, SPLITS)}")
-        counts[split] = _worker_count(f"{name} for {split}", count)
-    return counts
+        values[split] = check(f"{name} for {split}", member)
+    return values
+
+
+def _worker_counts(name: str, value: Any) -> dict[str, int | None]:
+    """The number of workers for each split, with None for "auto"."""
+    return by_split(name, value, _worker_count)
 
 
 def _worker_count(name: str, count: Any) -> int | None:

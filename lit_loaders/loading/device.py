@@ -1,13 +1,9 @@
 """Moves loaded batches to this rank's device: pinning, copying and normalising. Nothing here waits for the device."""
 
 import contextlib
-import math
-import weakref
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch.utils.data._utils.pin_memory import pin_memory
 
@@ -17,13 +13,11 @@ from lit_loaders._base.seeding import derive_seed, preserved_globals, seed_globa
 from lit_loaders.diagnostics.idle_timer import Event
 from lit_loaders.loading.collate import Unstacked, sequence_like
 from lit_loaders.loading.erasures import BatchErasures
+from lit_loaders.loading.host_memory import HostMemory
 from lit_loaders.transforms.normalization import Normalization, normalize_into_planes, normalize_on_cpu, scale_and_shift
 from lit_loaders.transforms.output import OutputSpec
 from lit_loaders.transforms.pending_floats import PendingFloats
 
-# Above this size, the allocator takes fresh pages from the system, which cost more than the copy into them.
-_WORTH_RECYCLING_BYTES = 1 << 16
-_MAX_SPARE_BUFFERS = 4
 _MAX_NORMALIZATIONS = 64
 
 
@@ -72,16 +66,19 @@ class DeviceTransfer:
         output: The normalisation and the strides for uint8 images.
         pin: Whether to use pinned memory.
         may_use_cuda: True if the model may move CPU batches to a GPU. They are then pinned, once CUDA has been started.
+        memory: The allocator of CPU tensors, if it is to outlive this object.
     """
 
-    def __init__(self, device: torch.device, output: OutputSpec, pin: bool, may_use_cuda: bool) -> None:
+    def __init__(
+        self, device: torch.device, output: OutputSpec, pin: bool, may_use_cuda: bool, memory: HostMemory | None = None
+    ) -> None:
         self.device = device
         self._normalization = output.uint8_normalization
         self._channels_last = output.channels_last
         self._pin = pin
         self._may_use_cuda = may_use_cuda
         self._copy_stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._spare_buffers: deque[np.ndarray] = deque(maxlen=_MAX_SPARE_BUFFERS)
+        self._memory = memory or HostMemory()
         self._coefficients_on_device: dict[tuple[Normalization, int], torch.Tensor] = {}
 
     @property
@@ -204,26 +201,7 @@ class DeviceTransfer:
         return tensor.to(self.device, non_blocking=self._copy_stream is not None)
 
     def _host_tensor(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-        """An uninitialised CPU tensor. If possible, it reuses the memory of a batch that the user has dropped."""
-        size = math.prod(shape) * dtype.itemsize
-        pin = self._pins
-        # torch recycles pinned memory itself, once the copy from it is done.
-        if pin or size < _WORTH_RECYCLING_BYTES:
-            return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=pin)
-        buffer = self._take_buffer(size)
-        # The tensor's storage holds this very view, so the view dies with the last tensor that uses the memory.
-        view = buffer.view()
-        weakref.finalize(view, self._spare_buffers.append, buffer).atexit = False
-        return torch.from_numpy(view).view(dtype).view(shape)
-
-    def _take_buffer(self, size: int) -> np.ndarray:
-        # A finaliser may append to the deque at any moment, so it is rotated and never iterated over.
-        for _ in range(len(self._spare_buffers)):
-            buffer = self._spare_buffers.popleft()
-            if len(buffer) == size:
-                return buffer
-            self._spare_buffers.append(buffer)
-        return np.empty(size, np.uint8)
+        return self._memory.tensor(shape, dtype, self._pins)
 
     def _receive(self, value: _PixelsOnDevice | torch.Tensor) -> torch.Tensor:
         if not isinstance(value, _PixelsOnDevice):

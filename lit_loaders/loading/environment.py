@@ -41,6 +41,7 @@ class StepRange:
         epoch_increment: The number of epochs from this pass to the next, or None if no pass is known to follow.
         last_epoch: The epoch after which no pass follows.
         from_trainer: True if a Trainer chose these steps.
+        is_trial: True in a Trainer's sanity check or fast_dev_run, whose results nobody relies on.
         updates_resume_state: True if the pass's progress is the position that a checkpoint saves.
         next_validation: A function that predicts the Trainer's next validation pass, if there will be one.
         index_recorder: In prediction, the batch sampler whose `seen_batch_indices` Lightning reads.
@@ -52,9 +53,14 @@ class StepRange:
     epoch_increment: int | None = None
     last_epoch: int | None = None
     from_trainer: bool = False
+    is_trial: bool = False
     updates_resume_state: bool = True
     next_validation: "Callable[[], StepRange | None] | None" = None
     index_recorder: Any = None
+
+    @property
+    def is_training(self) -> bool:
+        return self.epoch_increment is not None
 
     def following(self) -> "StepRange | None":
         """The steps of the next pass, if one is known to follow."""

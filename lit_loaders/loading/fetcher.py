@@ -1,7 +1,6 @@
 """Gets a loaded batch into the main process, and replaces or leaves out its bad samples."""
 
 import contextlib
-import math
 import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,11 +13,11 @@ from lit_loaders._base.text import printable
 from lit_loaders.diagnostics.stats import LoaderStats
 from lit_loaders.images.lazy import Array
 from lit_loaders.loading.collate import Unstacked, collate_marked
+from lit_loaders.loading.collector import Collector, PixelShape
 from lit_loaders.loading.config import LoaderConfig
 from lit_loaders.loading.skips import SkipPolicy
 from lit_loaders.loading.worker.job import BatchJob
 from lit_loaders.loading.worker.records import BatchSpec, TaskResult
-from lit_loaders.pool import transport
 from lit_loaders.pool.failures import Failure
 from lit_loaders.pool.messages import NO_ROW, WorkItem
 from lit_loaders.pool.pool import Pool
@@ -26,7 +25,6 @@ from lit_loaders.samplers.plan import EpochPlan
 
 # A source that takes hints is told the samples of the batch this many steps ahead.
 _HINT_STEPS = 4
-_ROW_ALIGNMENT = 64
 
 
 class Pass(NamedTuple):
@@ -44,7 +42,10 @@ class Pass(NamedTuple):
     plan: EpochPlan
     id: int
     workers: int
-    pixel_shape: tuple[int, ...] | None
+    pixel_shape: PixelShape
+
+    def request(self, step: int) -> "BatchRequest":
+        return BatchRequest(self, step)
 
 
 class BatchRequest(NamedTuple):
@@ -85,11 +86,11 @@ class BatchRequest(NamedTuple):
         spec = self.spec()
         payload, row_inputs = spec.to_bytes()
         return WorkItem(
-            job=fetcher.job_number,
+            job=fetcher.collector.job_number,
             payload=payload,
             rows=len(spec.indices),
             workers=self.epoch_pass.workers,
-            row_bytes=fetcher.row_bytes(self.epoch_pass.pixel_shape) or 0,
+            row_bytes=fetcher.collector.row_bytes(self.epoch_pass.pixel_shape) or 0,
             whole=fetcher.job.is_one_task,
             row_inputs=row_inputs,
         )
@@ -142,22 +143,11 @@ class Fetcher:
 
     def __init__(self, job: BatchJob, pool: Pool, config: LoaderConfig, stats: LoaderStats, notifier: Notifier) -> None:
         self.job = job
-        self.job_number = pool.register(job)
+        self.collector = Collector(job, pool)
         self.stats = stats
         self._pool = pool
         self._notifier = notifier
         self._skips = SkipPolicy(job.samples, config, stats)
-        self._learned_row_bytes: int | None = None
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.job_number = self._pool.register(self.job)
-
-    def row_bytes(self, pixel_shape: tuple[int, ...] | None) -> int | None:
-        """The shared memory for a row. Without a fixed shape it is learned, and any excess goes through the pipe."""
-        if pixel_shape:
-            return math.prod(pixel_shape)
-        return self._learned_row_bytes
 
     @contextlib.contextmanager
     def fetch(self, request: BatchRequest) -> Iterator[tuple[Any, list[int]]]:
@@ -234,31 +224,12 @@ class Fetcher:
 
     @contextlib.contextmanager
     def _collect_from_pool(self, request: BatchRequest) -> Iterator[_LoadedRows]:
-        shape = request.epoch_pass.pixel_shape
-        with self._pool.collect(request) as (item, work, memory):
-            pixels = None
-            if shape:
-                pixels = np.frombuffer(memory, np.uint8).reshape(item.rows, *shape)
-            # These rows made their worker crash or hang.
-            failures = {failed.row: Failure.of_failed_row(failed) for failed in work.failed_rows}
-            loaded = _LoadedRows(BatchSpec.of(item), pixels, [None] * item.rows, failures)
-            for first_row, pickled in work.results:
-                result: TaskResult = pickle.loads(pickled)
-                serialized = result.values
-                if isinstance(serialized, transport.SerializedBatch):
-                    task_memory = memory[first_row * item.row_bytes :]
-                    result.values = transport.deserialize(serialized, task_memory, self.job.collates)
-                    rows = item.rows if self.job.is_one_task else len(result.values)
-                    self._learn_row_bytes((serialized.needed_bytes + len(serialized.pickled)) // rows)
+        with self.collector.collect(request, request.epoch_pass.pixel_shape, copy=self.job.collates) as results:
+            values = [None] * results.item.rows
+            loaded = _LoadedRows(BatchSpec.of(results.item), results.pixels, values, results.lost_rows)
+            for first_row, result in results.tasks:
                 self._add_task_result(loaded, first_row, result)
             yield loaded
-
-    def _learn_row_bytes(self, size: int) -> None:
-        if size < (self._learned_row_bytes or 0):
-            return
-        with_margin = math.ceil(size * 9 / 8)  # sizes vary
-        blocks = math.ceil(with_margin / _ROW_ALIGNMENT) + 1
-        self._learned_row_bytes = blocks * _ROW_ALIGNMENT
 
     def _add_task_result(self, loaded: _LoadedRows, first_row: int, result: TaskResult) -> None:
         for position, failure in result.failures.items():

@@ -1,4 +1,4 @@
-"""The loaders of one Engine, and the worker pool that they share."""
+"""The loaders that share one worker pool: those of an Engine, or the DataLoaders of a process."""
 
 import threading
 import time
@@ -6,17 +6,18 @@ import weakref
 from typing import Any, Protocol
 
 from lit_loaders._base.notices import Notifier
+from lit_loaders._base.options import Shard
 from lit_loaders.diagnostics.idle_timer import IdleTimer
 from lit_loaders.loading import prefetch
 from lit_loaders.loading.environment import Environment, StepRange
-from lit_loaders.loading.fetcher import BatchRequest, Pass
 from lit_loaders.pool.pool import Pool
 
 
 class Member(Protocol):
-    """A loader in a group. LoaderRunner implements this."""
+    """A loader in a group. LoaderRunner implements this, and so do a DataLoader's Workers."""
 
-    def pending_steps(self, training_steps: StepRange | None) -> prefetch.PendingSteps[Pass]: ...
+    def pending_steps(self, training_steps: StepRange | None) -> prefetch.PendingSteps[Any]:
+        """The steps to load. Each of their passes has a method `request(step)`, which gives the pool's Request."""
 
     def needs_workers(self) -> bool: ...
 
@@ -31,6 +32,7 @@ class LoaderGroup:
         pool: The worker processes.
         notifier: The Engine's Notifier.
         idle_timer: The timer of the GPU's waits for batches.
+        latest_shard: The share of the data that this rank got in the latest pass.
         lock: Held by a thread while it uses any of the loaders.
     """
 
@@ -39,6 +41,7 @@ class LoaderGroup:
         self.pool = pool
         self.notifier = notifier
         self.idle_timer = IdleTimer()
+        self.latest_shard: Shard | None = None
         self.lock = threading.RLock()
         self._members: weakref.WeakSet[Member] = weakref.WeakSet()
         self._delivered_at = 0.0
@@ -68,7 +71,7 @@ class LoaderGroup:
         """
         others = [member.pending_steps(training_steps) for member in self._members if member is not active]
         ranked = prefetch.prioritize([active.pending_steps(None), *others], waiting)
-        self.pool.set_requests([BatchRequest(epoch_pass, step) for epoch_pass, step in ranked])
+        self.pool.set_requests([epoch_pass.request(step) for epoch_pass, step in ranked])
 
     def record_delivery(self) -> tuple[float, float]:
         """The times of the previous batch of any split and of this one. A step's time thus excludes validation."""

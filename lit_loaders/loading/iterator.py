@@ -92,7 +92,7 @@ class LoaderIterator:
         self._has_started = True
         if not self._spec.config.persistent_workers:
             weakref.finalize(self, runner.group.stop_if_unused).atexit = False
-        for notice in advice.on_pass(self._spec, runner.last_placement, runner.abandoned_passes):
+        for notice in advice.on_pass(self._spec, self._steps, runner.last_placement, runner.abandoned_passes):
             runner.group.notifier.show(notice)
 
     def _move_to(self, step: int) -> None:
@@ -110,7 +110,7 @@ class LoaderIterator:
         is_first_step = runner.start_step(self)
         self._update_requests(waiting=self._prefetched is None and self._pass.workers > 0)
 
-        row_bytes = fetcher.row_bytes(self._pass.pixel_shape)
+        row_bytes = fetcher.collector.row_bytes(self._pass.pixel_shape)
         staged = self._take_prefetched() or self._stage()
         if not staged.indices:
             return None, staged.indices
@@ -128,7 +128,9 @@ class LoaderIterator:
         batch = formatted(batch, extras, self._spec.config.batch_keys)
 
         self._step += 1  # from here on, the pool is asked for later steps
-        if row_bytes != fetcher.row_bytes(self._pass.pixel_shape):  # the look-ahead depends on the size of a batch
+        if row_bytes != fetcher.collector.row_bytes(
+            self._pass.pixel_shape
+        ):  # the look-ahead depends on the size of a batch
             self._update_requests(waiting=False)
         self._prefetch()
         self._record(staged, asked_at, is_first_step)

@@ -6,6 +6,7 @@ from typing import Any
 from torch.utils.data import BatchSampler, SequentialSampler
 
 from lit_loaders._base.checks import check_integer
+from lit_loaders._base.errors import UsageError
 from lit_loaders.loading.iterator import LoaderIterator
 from lit_loaders.loading.runner import LoaderRunner, worker_count
 from lit_loaders.loading.state import check_version
@@ -50,8 +51,8 @@ class Loader:
 
     @property
     def dataset(self) -> ConcatSource:
-        """The split's samples before any transform, as a sequence."""
-        return self._runner.open().fetcher.job.samples.as_given
+        """The split's samples before any transform, as a sequence with `classes` and `targets`."""
+        return self._runner.open().dataset
 
     @property
     def sampler(self) -> SequentialSampler:
@@ -96,6 +97,8 @@ class Loader:
             state: The result of `state_dict`.
         """
         check_version(state)
+        if "pass" in state:
+            raise UsageError("This state was saved by lit_loaders.DataLoader, and not by a DataModule's loader.")
         if self._runner.training:
             self._runner.restore(state)
 

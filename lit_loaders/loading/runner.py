@@ -5,6 +5,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sized
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Protocol
 
 from lit_loaders._base.notices import Notice
@@ -20,6 +21,7 @@ from lit_loaders.pool import cores
 from lit_loaders.samplers.plan import EpochPlan
 from lit_loaders.samplers.planner import Planner
 from lit_loaders.sources.extras import Extras
+from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.transforms.output import OutputSpec
 
 # An iterator that has made none of a loader's latest steps counts as abandoned, and is not prefetched for.
@@ -38,6 +40,7 @@ class LoaderSpec:
         batch_transform: A function that is applied to each batch on the device.
         extras: The source of each batch's extras.
         evaluation_output: In training, the evaluation images to compare the first batch of each pass with.
+        classes: The class names, if they are known.
     """
 
     config: LoaderConfig
@@ -47,6 +50,12 @@ class LoaderSpec:
     batch_transform: Callable[..., Any] | None
     extras: Extras | None = None
     evaluation_output: OutputSpec | None = None
+    classes: list[str] | None = None
+
+    @cached_property
+    def dataset(self) -> ConcatSource:
+        """The samples, as users get them."""
+        return ConcatSource(self.fetcher.job.samples.as_given.parts, self.classes)
 
 
 class Owner(Protocol):
@@ -165,6 +174,7 @@ class LoaderRunner:
         return self.spec.planner.plan(self._seed(placement), placement.shard, epoch, starting)
 
     def set_epoch(self, epoch: int) -> None:
+        self._overrule_samplers_epoch()
         self.state.set_epoch(epoch)
         if self._expected and not self._expected.from_trainer:
             self._expected = self._steps_from_own_position()
@@ -203,6 +213,7 @@ class LoaderRunner:
             if config.seed not in (None, saved["seed"]):
                 text = f"The seed is {config.seed}, but the run resumes with the saved {saved['seed']}."
                 self.group.notifier.show(Notice.warning("seed-from-checkpoint", text))
+        self._overrule_samplers_epoch()
         self.state.restore(saved)
         if self._expected:
             self._expected = self._steps_from_own_position()
@@ -211,10 +222,14 @@ class LoaderRunner:
         """Plans a pass: the one that a Trainer asks for, or else the one after the last."""
         self._follow_changed_dataset()
         self._update_placement()
-        steps = self.group.environment.start_pass(loader) or self._steps_from_own_position()
+        steps = self.group.environment.start_pass(loader)
+        if steps is None:
+            self._follow_samplers_epoch()
+            steps = self._steps_from_own_position()
         self.group.start_pass(in_trainer=steps.from_trainer or self.last_placement.in_fit)
         plan = self.plan(steps.epoch, self.last_placement, starting=True)
         new_pass = self._make_pass(plan, self._next_pass_id)
+        self.group.latest_shard = plan.layout.shard
 
         ordering = self.spec.planner.ordering
         # A user's Sampler may draw another order after a resume, so a checkpoint holds a hash to compare. A Sampler
@@ -265,7 +280,7 @@ class LoaderRunner:
         else:
             return prefetch.PendingSteps([], [], 0)
         batch_size = self.spec.planner.batch_size
-        row_bytes = self.spec.fetcher.row_bytes(pixel_shape)
+        row_bytes = self.spec.fetcher.collector.row_bytes(pixel_shape)
         batch_bytes = None if row_bytes is None else row_bytes * batch_size
         most_tasks = 1 if job.is_one_task else batch_size
         window = prefetch.window(self.spec.config.pool, self._workers, most_tasks, batch_bytes, max(1, len(running)))
@@ -290,6 +305,16 @@ class LoaderRunner:
         owner = self._owner()
         if owner is not None and samples.is_changed and not samples.has_new_length:
             owner.loaders(self.split)
+
+    def _follow_samplers_epoch(self) -> None:
+        ordering = self.spec.planner.ordering
+        epoch = None if ordering is None else ordering.epoch_set_by_user()
+        if epoch is not None:
+            self.state.set_epoch(epoch)
+
+    def _overrule_samplers_epoch(self) -> None:
+        if self.spec.planner.ordering is not None:
+            self.spec.planner.ordering.forget_users_epoch()
 
     def _update_placement(self) -> None:
         self.last_placement = self.placement()

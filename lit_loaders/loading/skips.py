@@ -50,7 +50,7 @@ class SkipPolicy:
 
     def _most_bad_samples(self, loaded: int, tried: int) -> float:
         of_whole_split = self._budget * len(self._samples)
-        is_in_first_epoch = self._split == "train" and loaded < len(self._samples)
+        is_in_first_epoch = self._stats.is_training and loaded < len(self._samples)
         if not is_in_first_epoch or tried < _ENOUGH_TO_JUDGE:
             return of_whole_split
         # Training draws at random, so its first few hundred samples stand for all. The margin is 5 standard deviations.

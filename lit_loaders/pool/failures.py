@@ -5,7 +5,7 @@ import pickle
 import traceback
 from typing import NamedTuple
 
-from lit_loaders._base.errors import DataChangedError, SampleError, SetupError
+from lit_loaders._base.errors import DataChangedError, ImageError, SampleError, SetupError
 from lit_loaders._base.text import printable
 from lit_loaders.pool.messages import FailedRow
 from lit_loaders.pool.scheduler import TRIES
@@ -30,6 +30,7 @@ class Failure(NamedTuple):
         pickled_type: The exception type to raise again. If it is empty, a SampleError is raised.
         fatal: Whether the set-up is at fault and not the sample, so that skipping the sample would hide the cause.
         permanent: Whether the sample itself is at fault, so that a later try would fail too.
+        is_image_error: Whether one of our decoders has refused the sample.
     """
 
     summary: str
@@ -37,6 +38,7 @@ class Failure(NamedTuple):
     pickled_type: bytes = b""
     fatal: bool = False
     permanent: bool = True
+    is_image_error: bool = False
 
     @classmethod
     def of(cls, error: BaseException, fatal: bool = False) -> "Failure":
@@ -49,6 +51,7 @@ class Failure(NamedTuple):
             pickled_type=_pickle_type_of(error),
             fatal=fatal or isinstance(error, _FATAL_ERRORS),
             permanent=not isinstance(error, _TRANSIENT_ERRORS),
+            is_image_error=isinstance(error, ImageError),
         )
 
     @classmethod

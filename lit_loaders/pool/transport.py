@@ -5,6 +5,7 @@ This uses pickle's out-of-band buffers (protocol 5), which keep the bytes of arr
 
 import io
 import pickle
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -44,18 +45,26 @@ def serialize(value: Any, memory: memoryview) -> SerializedBatch:
         return _serialize_with(_TensorCloudPickler, value, memory)
 
 
-def deserialize(serialized: SerializedBatch, memory: memoryview, copy: bool) -> Any:
-    """Unpickles a result. Without `copy`, its arrays are views that are valid only as long as `memory` is."""
+def deserialize(
+    serialized: SerializedBatch, memory: memoryview, copy: Callable[[memoryview], memoryview] | None
+) -> Any:
+    """Unpickles a result. Without a function to `copy` them, its arrays are valid only as long as `memory` is."""
     buffers = []
     for span in serialized.spans:
-        buffer: Any = span
         if isinstance(span, tuple):
             start, stop = span
             buffer = memory[start:stop]
-        if copy:
-            buffer = np.array(buffer)
-        buffers.append(buffer)
+        else:
+            buffer = memoryview(span)
+        buffers.append(buffer if copy is None else copy(buffer))
     return pickle.loads(serialized.pickled, buffers=buffers)
+
+
+def dumps(value: Any) -> bytes:
+    """An ordinary pickle, in which a tensor has only its own elements."""
+    stream = io.BytesIO()
+    _TensorCloudPickler(stream, _PROTOCOL).dump(value)
+    return stream.getvalue()
 
 
 def _serialize_with(pickler_class: type[pickle.Pickler], value: Any, memory: memoryview) -> SerializedBatch:

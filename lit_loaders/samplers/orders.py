@@ -99,6 +99,13 @@ class Ordering(ABC):
         """The order that `draw` will probably give, without side effects on a user's Sampler."""
         return self.draw(seed, epoch)
 
+    def epoch_set_by_user(self) -> int | None:
+        """The epoch of a user's Sampler, if the user's own loop calls its `set_epoch`."""
+        return None
+
+    def forget_users_epoch(self) -> None:  # noqa: B027
+        """Disregards the user's calls of the Sampler's `set_epoch` so far."""
+
 
 class SeededOrdering(Ordering):
     """A shuffled, sequential or weighted order of `size` samples, which depends on the seed and the epoch alone.

@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
-import random
+import functools
+import operator
+import weakref
 from collections.abc import Iterable, Iterator, Sized
 from typing import Any
 
@@ -11,11 +13,15 @@ import torch
 from torch.utils.data import Sampler
 
 from lit_loaders._base.errors import UsageError, UsageTypeError
+from lit_loaders._base.generators import GENERATOR_TYPES
 from lit_loaders._base.seeding import derive_seed, preserved_globals, seed_globals
 from lit_loaders.samplers.orders import Ordering
 from lit_loaders.samplers.plan import Indices
 
-_GENERATOR_TYPES = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
+# The epoch that a loader last gave each Sampler, or None once the user's own loop has been seen to set it. Several
+# loaders may share a Sampler, so none of them can keep this.
+_OUR_EPOCHS: weakref.WeakKeyDictionary[Any, int | None] = weakref.WeakKeyDictionary()
+_PROBE_EPOCH = 1009
 
 
 class SamplerOrdering(Ordering):
@@ -43,10 +49,42 @@ class SamplerOrdering(Ordering):
         return f"drawn by {type(self._sampler).__name__}"
 
     def draw(self, seed: int, epoch: int) -> Indices:
-        return self._draw_from(self._sampler, seed, epoch)
+        order = self._draw_from(self._sampler, seed, epoch)
+        if self._epoch_path and _OUR_EPOCHS.get(self._sampler, 0) is not None:
+            self.forget_users_epoch()
+        return order
 
     def predict(self, seed: int, epoch: int) -> Indices:
-        return self._draw_from(_independent_copy(self._sampler), seed, epoch)
+        return self._draw_from(independent_copy(self._sampler), seed, epoch)
+
+    def epoch_set_by_user(self) -> int | None:
+        if not self._epoch_path:
+            return None
+        epoch = self._present_epoch()
+        if epoch == _OUR_EPOCHS.get(self._sampler, 0) or not isinstance(epoch, int):
+            return None
+        _OUR_EPOCHS[self._sampler] = None
+        return epoch
+
+    def forget_users_epoch(self) -> None:
+        if self._epoch_path:
+            _OUR_EPOCHS[self._sampler] = self._present_epoch()
+
+    def _present_epoch(self) -> Any:
+        return operator.attrgetter(self._epoch_path)(self._sampler)
+
+    @functools.cached_property
+    def _epoch_path(self) -> str:
+        """The dotted name of the attribute in which `set_epoch` keeps its argument. It is empty if there is none."""
+        with contextlib.suppress(Exception):  # the Sampler may lack that method, a hash or that attribute
+            _OUR_EPOCHS.get(self._sampler)
+            duplicate = independent_copy(self._sampler)
+            with preserved_globals():
+                duplicate.set_epoch(_PROBE_EPOCH)
+            path = _path_to_probe(duplicate)
+            operator.attrgetter(path)(self._sampler)
+            return path
+        return ""
 
     def _draw_from(self, sampler: Any, seed: int, epoch: int) -> Indices:
         with _seeded_generators(sampler, seed, epoch):
@@ -89,6 +127,15 @@ def _attributes(sampler: Any) -> dict[str, Any]:
     return getattr(sampler, "__dict__", {})
 
 
+def _path_to_probe(sampler: Any) -> str:
+    for name, value in _attributes(sampler).items():
+        if type(value) is int and value == _PROBE_EPOCH:
+            return name
+        if isinstance(value, Sampler) and _path_to_probe(value):
+            return f"{name}.{_path_to_probe(value)}"
+    return ""
+
+
 def _shards_itself(sampler: Any) -> bool:
     """Whether a sampler, or one that it wraps, has a rank and several replicas, as a DistributedSampler does."""
     attributes = {name.lstrip("_"): value for name, value in _attributes(sampler).items()}
@@ -99,13 +146,13 @@ def _shards_itself(sampler: Any) -> bool:
     return any(_shards_itself(wrapped) for wrapped in wrapped_samplers)
 
 
-def _independent_copy(sampler: Any) -> Any:
+def independent_copy(sampler: Any) -> Any:
     """A copy that can be run ahead without advancing the sampler, and that shares its dataset."""
     duplicate = copy.copy(sampler)
     for name, value in _attributes(sampler).items():
         if isinstance(value, Sampler):
-            duplicate.__dict__[name] = _independent_copy(value)
-        elif isinstance(value, _GENERATOR_TYPES):
+            duplicate.__dict__[name] = independent_copy(value)
+        elif isinstance(value, GENERATOR_TYPES):
             duplicate.__dict__[name] = copy.deepcopy(value)
         elif isinstance(value, list | dict | set | np.ndarray):
             duplicate.__dict__[name] = _copy_container(value)

@@ -149,7 +149,9 @@ def _quick_state(dataset: Any) -> list[object]:
     """Values that change when a Dataset's indices, lists or transforms do, and that are quick to compute."""
     state: list[object] = [_quick_state(member) for member in datasets.wrapped_datasets(dataset)]
     for name, value in vars(dataset).items():
-        if name in ("transform", "target_transform", "transforms"):
+        if type(value).__name__ == "StandardTransform":  # its repr fails for a transform that is a class, as `float` is
+            state.append(_quick_state(value))
+        elif name in ("transform", "target_transform", "transforms"):
             state += [value, repr(value)]  # the repr shows a transform that was changed in place
         elif name == "indices" and isinstance(value, list):
             state.append(hash(tuple(value)))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import ConcatDataset, Subset, TensorDataset
+from torch.utils.data import ConcatDataset, Dataset, Subset, TensorDataset
 
 from lit_loaders.labels.multi_hot import MultiHot
 from lit_loaders.labels.targets import TargetArray, Targets
@@ -44,6 +44,21 @@ def leaves(dataset: Any) -> list[Any]:
     for member in members:
         innermost += leaves(member)
     return innermost
+
+
+def datasets_within(dataset: Any, seen: set[int] | None = None) -> Iterator[Any]:
+    """A Dataset and those that its attributes hold, at any depth, as far as they have a `__dict__`."""
+    if seen is None:
+        seen = set()
+    if id(dataset) in seen or not isinstance(getattr(dataset, "__dict__", None), dict):
+        return
+    seen.add(id(dataset))
+    yield dataset
+    for value in vars(dataset).values():
+        members = value if isinstance(value, list | tuple) else [value]
+        if members and isinstance(members[0], Dataset):
+            for member in members:
+                yield from datasets_within(member, seen)
 
 
 def targets_of(dataset: Any) -> Targets:

@@ -1,5 +1,6 @@
 """The extras of a batch: each sample's index and name, and the other columns of its table."""
 
+import contextlib
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -8,14 +9,13 @@ import numpy as np
 import torch
 
 from lit_loaders._base.errors import DataError
-from lit_loaders._base.notices import Notice
 from lit_loaders._base.text import format_list
 from lit_loaders.labels.cells import as_number, as_text
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.sources.subset import SourceSubset
 from lit_loaders.storage.strings import StringArray
 
-# A column of float32 numbers or of strings, with a row for each sample of a source.
+# A column of numbers or of strings, with a row for each sample of a source.
 Column = np.ndarray | StringArray
 
 # The extras that every source has.
@@ -23,6 +23,8 @@ _BUILT_IN_EXTRAS = ("index", "name")
 # The ways in which tools write a missing number.
 _MISSING_NUMBERS = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none")
 _LARGEST_EXACT_FLOAT32_INTEGER = 1 << 24
+_LARGEST_EXACT_FLOAT64_INTEGER = 1 << 53
+_LARGEST_ID = float(1 << 64)
 # Splits and Trainer calls share a source, and reading its table again takes seconds for a million rows.
 _COLUMNS_BY_SOURCE: weakref.WeakKeyDictionary[object, dict[str, Column]] = weakref.WeakKeyDictionary()
 
@@ -44,6 +46,7 @@ class Extras:
         self._columns_by_part = {part: _read_columns(part, column_names) for part in samples.parts}
         for name in column_names:
             self._check_parts_agree(name)
+        self._dtypes = {name: self._shared_dtype(name) for name in column_names}
 
     def __call__(self, indices: list[int]) -> dict[str, Any]:
         """Each extra by its name: a tensor for numbers, and a list for strings."""
@@ -60,8 +63,19 @@ class Extras:
                 extras[name] = [self._samples.name(index) for index in indices]
             else:
                 cells = [columns[name][row] for columns, row in table_rows]
-                extras[name] = _collate_cells(cells)
+                extras[name] = _collate_cells(cells, self._dtypes[name])
         return extras
+
+    def _shared_dtype(self, name: str) -> Any:
+        """The type that holds a column's numbers in every part. None for strings."""
+        columns = [columns[name] for columns in self._columns_by_part.values()]
+        arrays = [column for column in columns if isinstance(column, np.ndarray)]
+        if not arrays:
+            return None
+        integer_arrays = [array for array in arrays if array.dtype.kind in "iu"]
+        if integer_arrays and all((array % 1 == 0).all() for array in arrays):
+            return max(integer_arrays, key=np.max).dtype
+        return np.result_type(*arrays)
 
     def _check_parts_agree(self, name: str) -> None:
         """Raises unless the cells of this column can share a batch, whichever parts they come from."""
@@ -78,10 +92,10 @@ def _cell_shape(column: Column) -> tuple[int, ...] | None:
     return column.shape[1:]
 
 
-def _collate_cells(cells: list[Any]) -> list[str] | torch.Tensor:
+def _collate_cells(cells: list[Any], dtype: Any) -> list[str] | torch.Tensor:
     if isinstance(cells[0], str):
         return cells
-    return torch.from_numpy(np.array(cells))
+    return torch.from_numpy(np.array(cells, dtype))
 
 
 def _read_columns(part: SourceSubset, names: list[str]) -> dict[str, Column]:
@@ -106,7 +120,7 @@ def _read_columns(part: SourceSubset, names: list[str]) -> dict[str, Column]:
 
 
 def _to_column(cells: list[Any], title: str) -> Column:
-    """The cells as float32 if each is a number, a list of numbers or empty, and otherwise as strings.
+    """The cells as numbers if each is a number, a list of numbers or empty, and otherwise as strings.
 
     `title` names the column in messages.
     """
@@ -118,14 +132,18 @@ def _to_column(cells: list[Any], title: str) -> Column:
     if number_by_text is None:
         return StringArray.of(texts)
     numbers = np.array([number_by_text[text] for text in texts], np.float64)
-    return _to_float32(numbers, title)
+    if _fit_float32(numbers):
+        return numbers.astype(np.float32)
+    return _exact_column(texts, numbers)
 
 
 def _stack_lists(cells: list[Any], example: Any, title: str) -> np.ndarray:
     """Cells that are lists of numbers, as one array. An empty cell becomes NaNs in the shape of `example`."""
     try:
         blank = np.full(np.shape(example), np.nan)
-        return np.array([blank if cell is None else cell for cell in cells], np.float32)
+        rows = [blank if cell is None else cell for cell in cells]
+        numbers = np.array(rows, np.float64)
+        return numbers.astype(np.float32) if _fit_float32(numbers) else np.array(rows)
     except (TypeError, ValueError):
         raise DataError(
             f"{title} cannot be in extras, which takes numbers, text, or lists of numbers of one length."
@@ -148,11 +166,23 @@ def _parse_numbers(texts: Iterable[str]) -> dict[str, float] | None:
     return numbers
 
 
-def _to_float32(numbers: np.ndarray, title: str) -> np.ndarray:
-    """Converts a column, with a warning if that changes whole numbers, which may be ids."""
-    rounded = numbers.astype(np.float32)
-    is_large_integer = (np.abs(numbers) > _LARGEST_EXACT_FLOAT32_INTEGER) & (numbers % 1 == 0)
-    if (is_large_integer & (rounded != numbers)).any():
-        text = f"{title} has whole numbers that float32 rounds. If they are ids, look them up by 'index' or 'name'."
-        Notice.warning("extras-rounded", text).emit()
-    return rounded
+def _fit_float32(numbers: np.ndarray) -> bool:
+    """Whether float32 would round none of the whole numbers, which may be ids. Larger ones are quantities."""
+    sizes = np.abs(numbers)
+    may_be_id = (sizes > _LARGEST_EXACT_FLOAT32_INTEGER) & (sizes <= _LARGEST_ID)
+    ids = numbers[may_be_id]
+    ids = ids[ids % 1 == 0]
+    return bool((ids.astype(np.float32) == ids).all() and (np.abs(ids) < _LARGEST_EXACT_FLOAT64_INTEGER).all())
+
+
+def _exact_column(texts: list[str], numbers: np.ndarray) -> Column:
+    """A column with large whole numbers, in the first form that holds it: int64, uint64, float64 or strings."""
+    for dtype in (np.int64, np.uint64):
+        with contextlib.suppress(ValueError, OverflowError):
+            integers = [int(text) for text in texts]
+            if dtype is np.int64 or min(integers) >= 0:
+                return np.array(integers, dtype)
+    are_exact = all(int(text) == number for text, number in zip(texts, numbers.tolist(), strict=True) if text.isdigit())
+    if are_exact:
+        return numbers
+    return StringArray.of(texts)

@@ -37,10 +37,12 @@ class ConcatSource:
 
     Attributes:
         parts: The SourceSubsets, in order.
+        classes: The class names, for users. None if they are not known.
     """
 
-    def __init__(self, parts: Sequence[SourceSubset]) -> None:
+    def __init__(self, parts: Sequence[SourceSubset], classes: list[str] | None = None) -> None:
         self.parts = list(parts)
+        self.classes = classes
         self._ends = list(itertools.accumulate(len(part) for part in self.parts))
         self._has_maps = any(part.reader_traits.is_mapped for part in self.parts)
         self._source_lengths = [len(part.source) for part in self.parts]
@@ -68,7 +70,7 @@ class ConcatSource:
         part, row = self.locate(index)
         return datasets.sample_name(part.unwrapped, part.source_index(row))
 
-    def read_many(self, indices: Sequence[int]) -> dict[int, Any]:
+    def read_in_bulk(self, indices: Sequence[int]) -> dict[int, Any]:
         """The items of those parts that can read many at once, by their positions in `indices`."""
         items: dict[int, Any] = {}
         for part, positions, reader_indices in self._group_by_part(indices):
@@ -142,6 +144,10 @@ class ConcatSource:
         if not self.stored_targets.is_known:
             return None
         return self.stored_targets.array
+
+    @property
+    def class_to_idx(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.classes or ())}
 
     # Other views of the samples
 

@@ -25,7 +25,8 @@ _ERASE_ATTEMPTS = 10
 class Mix:
     """An augmentation of a whole training batch, on its device: random erasing, and then mixup or CutMix.
 
-    With mixup or CutMix, labels are delivered as N x classes floats, also in the batches that are left unmixed.
+    With mixup or CutMix, labels are delivered as N x classes floats, also in the batches that are left unmixed. A
+    sample with the label -1 adds to no class.
 
     Args:
         mixup: The alpha of mixup's Beta distribution. 0 turns mixup off.
@@ -84,7 +85,9 @@ def _to_soft_labels(labels: torch.Tensor, num_classes: int) -> torch.Tensor:
     if not isinstance(labels, torch.Tensor) or (labels.ndim == 1 and labels.is_floating_point()):
         raise UsageTypeError("Mixup and CutMix need class indices, or one value per class, as labels.")
     if labels.ndim == 1:
-        return torch.nn.functional.one_hot(labels.long(), num_classes).float()
+        has_class = labels >= 0
+        one_hot = torch.nn.functional.one_hot(labels.long() * has_class, num_classes)
+        return (one_hot * has_class[:, None]).float()
     return labels.float()
 
 

@@ -135,6 +135,10 @@ class Pipeline:
         return View(recipe.crop, sizes, recipe.steps + recipe.closing, closing=[])
 
     @property
+    def collates(self) -> bool:
+        return self._collates
+
+    @property
     def crop(self) -> Crop | None:
         """The fused crop of a transform that is not Views."""
         if self.has_views:

@@ -14,7 +14,7 @@ from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.tuner import Tuner
 
 from lit_loaders import ImageDataModule, LoaderMonitor, Source, TrainCrop
-from lit_loaders.datamodules.lightning import TrainerEnvironment
+from lit_loaders.engine.trainer import TrainerEnvironment
 from lit_loaders.pool.pool import Pool
 from tests.support import (
     QUIET,

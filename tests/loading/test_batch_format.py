@@ -69,8 +69,28 @@ def test_kinds_of_column(table):
     assert extras["vector"].tolist() == [[n, 0.5] for n in range(4)]
     np.testing.assert_array_equal(extras["gaps"], [np.nan, 1.5] * 2)
     assert extras["word"] == ["yes", "no"] * 2
-    with pytest.warns(UserWarning, match="float32 rounds"):
-        module(valid=table.assign(key=123456789), extras=["key"]).val_dataloader()
+
+
+@pytest.mark.parametrize(
+    ("first", "dtype"),
+    [(7, torch.float32), (20240001, torch.int64), (-(2**62) - 1, torch.int64), (2**63 + 1, torch.uint64)],
+)
+def test_ids_in_extras_are_exact(table, tmp_path, first, dtype):
+    ids = [first + row for row in range(36)]
+    table = table.assign(key=ids)
+    table.to_csv(tmp_path / "ids.csv", index=False)
+    for data in (table, ManifestSource(tmp_path / "ids.csv"), [table.assign(key=1)[:2], table[2:]]):
+        (_, _, extras), *_ = module(valid=data, extras=["key"]).val_dataloader()
+        assert extras["key"].dtype == dtype
+        assert extras["key"].tolist()[2:] == ids[2:4]
+
+
+def test_ids_with_gaps_or_in_lists_are_exact(table):
+    table = table.assign(date=["20240001", ""] * 18, key=[str(2**60 + 1), ""] * 18, pair=[[20240001, 1]] * 36)
+    (_, _, extras), *_ = module(valid=table, extras=["date", "key", "pair"]).val_dataloader()
+    np.testing.assert_array_equal(extras["date"], [20240001, np.nan] * 2)
+    assert extras["key"] == [str(2**60 + 1), ""] * 2
+    assert extras["pair"].tolist() == [[20240001, 1]] * 4
 
 
 def test_extras_that_cannot_be_right_are_refused(table, pets):

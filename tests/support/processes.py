@@ -72,15 +72,18 @@ def start_ranks(count, *words, nodes=1):
 
 
 def python_ranks(count, *words, nodes=1, timeout=110):
-    """Runs `start_ranks`, and checks that each rank ends well."""
+    """Runs `start_ranks`, and checks that each rank ends well. Returns the first rank's output."""
     ranks = start_ranks(count, *words, nodes=nodes)
+    outputs = []
     try:
         for rank in ranks:
             output, errors = rank.communicate(timeout)
             assert rank.returncode == 0, output + errors
+            outputs.append(output)
     finally:
         for rank in ranks:
             rank.kill()
+    return outputs[0]
 
 
 class ForkedPython:

@@ -105,7 +105,7 @@ class BatchJob:
             enter_row(NO_ROW if row == NO_ROW else task.start + row)
 
         try:
-            self.user_code.enter_worker(worker, task.item.workers, spec.batch_seed)
+            self.user_code.worker_setup.enter(worker, task.item.workers, spec.batch_seed)
             shape = self.pixel_shape(spec.epoch)
             pixels = None
             if shape:
@@ -199,7 +199,7 @@ class BatchJob:
 
     def _read(self, index: int) -> Any:
         if self._reads_many:
-            items = self.samples.read_many([index])
+            items = self.samples.read_in_bulk([index])
             if items:
                 return items[0]
         return self._reader.read(index)
@@ -210,7 +210,7 @@ class BatchJob:
             return {}
         self._seed_for_read_many(task)
         try:
-            return self.samples.read_many(task.spec.indices)
+            return self.samples.read_in_bulk(task.spec.indices)
         except Exception:  # reading them one by one then finds the sample at fault
             return {}
 

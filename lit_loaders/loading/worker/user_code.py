@@ -1,17 +1,16 @@
 """Gives a user's Dataset, transform and collate_fn the seeds, worker info and epoch that they have in a DataLoader."""
 
-import random
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data._utils import collate as torch_collate
 from torch.utils.data._utils import worker as torch_worker
 
 from lit_loaders._base.seeding import derive_seed, seed_globals
-from lit_loaders.sources.datasets import find_seedable_transforms, with_set_epoch
+from lit_loaders.loading.worker.sample_seeds import OwnGenerators
+from lit_loaders.sources.datasets import with_set_epoch
 from lit_loaders.sources.samples import ConcatSource
 
 
@@ -19,29 +18,22 @@ def _stack_privately(batch: list[torch.Tensor], **_: Any) -> torch.Tensor:
     return torch.stack(batch)
 
 
-class UserCode:
-    """The user's Datasets and functions within a job. `present` is False if the job runs only our own code."""
+class WorkerSetup:
+    """The preparation that a DataLoader's worker gets for one Dataset."""
 
-    def __init__(
-        self, samples: ConcatSource, callables: list[Any], worker_init_fn: Callable[[int], None] | None
-    ) -> None:
-        self._samples = samples
-        self._callables = callables
+    def __init__(self, dataset: Any, worker_init_fn: Callable[[int], None] | None) -> None:
+        self._dataset = dataset
         self._worker_init_fn = worker_init_fn
         self._info: torch_worker.WorkerInfo | None = None
-        self.present = bool(callables) or any(part.runs_user_code for part in samples.parts)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return UserCode, (self._samples, self._callables, self._worker_init_fn)
-
-    def enter_worker(self, worker: int, workers: int, seed: int) -> None:
+    def enter(self, worker: int, workers: int, seed: int) -> None:
         """Sets the result of `get_worker_info` before a task. Before the first, it runs `worker_init_fn`."""
         is_first_task = self._info is None
         if self._info is None or self._info.num_workers != workers:
-            parts = self._samples.parts
-            dataset: Any = parts[0].source if len(parts) == 1 else self._samples
             worker_seed = derive_seed(seed, "worker", worker) >> 1  # torch's has 63 bits
-            self._info = torch_worker.WorkerInfo(id=worker, num_workers=workers, seed=worker_seed, dataset=dataset)
+            self._info = torch_worker.WorkerInfo(
+                id=worker, num_workers=workers, seed=worker_seed, dataset=self._dataset
+            )
         # torch has no public way to set what get_worker_info returns.
         torch_worker._worker_info = self._info
         if not is_first_task:
@@ -57,41 +49,43 @@ class UserCode:
                 self._info = None
                 raise
 
+
+class UserCode:
+    """The user's Datasets and functions within a job.
+
+    Attributes:
+        present: False if the job runs only our own code.
+        worker_setup: The preparation of each worker.
+    """
+
+    def __init__(
+        self, samples: ConcatSource, callables: list[Any], worker_init_fn: Callable[[int], None] | None
+    ) -> None:
+        self._samples = samples
+        self._callables = callables
+        self._worker_init_fn = worker_init_fn
+        self.present = bool(callables) or any(part.runs_user_code for part in samples.parts)
+        dataset = samples.parts[0].source if len(samples.parts) == 1 else samples
+        self.worker_setup = WorkerSetup(dataset, worker_init_fn)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UserCode, (self._samples, self._callables, self._worker_init_fn)
+
     def set_epoch(self, epoch: int) -> None:
         """Calls the Datasets' `set_epoch`. This runs before every task, since splits may share a Dataset."""
         for dataset in self._with_set_epoch:
             dataset.set_epoch(epoch)
 
     def seed(self, seed: int) -> None:
-        """Seeds the global generators, and those of transforms that have their own, as Albumentations' do."""
+        """Seeds the global generators, and those of transforms that have their own."""
         seed_globals(seed)
-        if not self._with_own_generator:
-            return
-        # Setting a state takes a tenth of the time of making a generator.
-        numpy_generator, python_generator = self._own_generators
-        state = numpy_generator.bit_generator.state
-        numpy_generator.bit_generator.state = {**state, "state": {"state": seed, "inc": 1}, "has_uint32": 0}
-        python_generator.seed(derive_seed(seed, "own generators"))
-        for number, transform in enumerate(self._with_own_generator):
-            # Albumentations' set_random_seed gives all steps of a Compose one seed, so they are applied all or none.
-            if hasattr(transform, "set_random_state"):
-                transform.set_random_state(numpy_generator, python_generator)
-            else:
-                transform.set_random_seed(derive_seed(seed, number) >> 33)
-
-    @cached_property
-    def _own_generators(self) -> tuple[np.random.Generator, random.Random]:
-        return np.random.Generator(np.random.PCG64(0)), random.Random()
+        self._own_generators.seed(seed)
 
     @cached_property
     def _with_set_epoch(self) -> list[Any]:
         return [dataset for part in self._samples.parts for dataset in with_set_epoch(part.reader)]
 
     @cached_property
-    def _with_own_generator(self) -> list[Any]:
+    def _own_generators(self) -> OwnGenerators:
         readers = [part.reader for part in self._samples.parts if part.runs_user_code]
-        seen: set[int] = set()
-        transforms: list[Any] = []
-        for holder in [*self._callables, *readers]:
-            transforms += find_seedable_transforms(holder, seen=seen)
-        return transforms
+        return OwnGenerators([*self._callables, *readers])

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 # These libraries ask for the type of their inputs alone, and their hooks on subclasses do no harm.
-_KNOWN_LIBRARIES = ("builtins", "torch", "torchvision")
+_KNOWN_LIBRARIES = ("builtins", "typing", "torch", "torchvision")
 # Through these built-in functions, code can tell a twin from its original, or reads globals that it does not name.
 _REVEALING_NAMES = frozenset({"type", "id", "globals", "eval", "exec"})
 _MAX_CACHED = 1024
@@ -24,22 +24,22 @@ class UsedMembers(NamedTuple):
     methods: dict[str, types.FunctionType]
 
 
-def _with_nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
+def with_nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
     """A function's code, and that of the comprehensions and functions within it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _with_nested_code(constant)
+            yield from with_nested_code(constant)
 
 
 def names_in(code: types.CodeType) -> frozenset[str]:
     """The names of all globals and attributes that some code uses."""
-    return frozenset(name for part in _with_nested_code(code) for name in part.co_names)
+    return frozenset(name for part in with_nested_code(code) for name in part.co_names)
 
 
 def assigns_outside(code: types.CodeType, closure_names: set[str]) -> bool:
     """Whether code assigns to a global, or to one of these variables of its closure. A twin would hide that."""
-    for part in _with_nested_code(code):
+    for part in with_nested_code(code):
         for instruction in dis.get_instructions(part):
             if instruction.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
                 return True
@@ -59,7 +59,7 @@ def would_notice_twins(function: types.FunctionType) -> bool:
 @functools.lru_cache(maxsize=_MAX_CACHED)
 def _compares_identities(code: types.CodeType) -> bool:
     """Whether code uses `is` on anything but a constant such as None."""
-    for part in _with_nested_code(code):
+    for part in with_nested_code(code):
         for operand, instruction in itertools.pairwise(dis.get_instructions(part)):
             if instruction.opname == "IS_OP" and operand.opname != "LOAD_CONST":
                 return True

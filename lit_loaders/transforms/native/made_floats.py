@@ -23,10 +23,12 @@ class MadeFloats:
         self._by_id[id(tensor)] = tensor, pending
 
     def deferred_in(self, sample: Any) -> Any:
-        """The sample with PendingFloats in place of each of these tensors that is as it was made."""
+        """The sample with PendingFloats in place of each tensor that is as it was made. It then forgets them."""
         if not self._by_id:
             return sample
-        return map_members(sample, self._deferred)
+        sample = map_members(sample, self._deferred)
+        self._by_id = {}
+        return sample
 
     def _deferred(self, value: Any) -> Any:
         if id(value) not in self._by_id or value.requires_grad or value.dtype != torch.float32 or value.ndim != 3:

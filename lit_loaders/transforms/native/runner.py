@@ -65,16 +65,21 @@ class _Step(NamedTuple):
 
 
 class StepRunner(threading.local):
-    """Runs steps on images. Each thread has its own twins, and a copy or a pickle starts without any."""
+    """Runs steps on images. Each thread has its own twins, and a copy or a pickle starts without any.
 
-    def __init__(self) -> None:
+    Args:
+        more_stand_ins: Pairs of a function and its stand-in, beyond those for the steps' libraries.
+    """
+
+    def __init__(self, more_stand_ins: Sequence[tuple[Any, Any]] = ()) -> None:
+        self._more_stand_ins = more_stand_ins
         self._kernel: Kernel | None = None
         self._twins: Twins | None = None
         self._known_steps: dict[int, _Step] = {}
         self._expects_several_views = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StepRunner, ()
+        return StepRunner, (self._more_stand_ins,)
 
     def run(
         self, steps: Sequence[Any], image: LazyImage | Array, channels: int, marks: bool, closing: Sequence[Any] = ()
@@ -106,6 +111,14 @@ class StepRunner(threading.local):
         current_log().totals.count_image(source.was_needed_whole)
         return result
 
+    def twin_of(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """A function whose steps run in the kernel, for code that finds its images itself, as a Dataset does."""
+        self._kernel = kernel()
+        if self._kernel is None:
+            return function
+        twin: Callable[[Any], Any] = self._twins_of([function])[0]
+        return twin
+
     def _run_on_region(
         self, steps: Sequence[Any], region: Region, channels: int, marks: bool, closing: Sequence[Any]
     ) -> Any:
@@ -125,7 +138,7 @@ class StepRunner(threading.local):
 
     def _twins_of(self, steps: Sequence[Any]) -> list[Any]:
         if self._twins is None:
-            self._twins = Twins([*stand_ins(), *self._compose_stand_ins()])
+            self._twins = Twins([*stand_ins(), *self._compose_stand_ins(), *self._more_stand_ins])
         self._twins.refresh()
         return [self._twins.of(step) for step in steps]
 

@@ -13,6 +13,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
+from torch.utils.data import Dataset
+
 from lit_loaders.transforms.native import inspection
 
 _CONTAINERS = (list, tuple, dict, OrderedDict)
@@ -20,8 +22,8 @@ _CONTAINERS = (list, tuple, dict, OrderedDict)
 _MAX_MEMBERS = 128
 # Code that keeps making new steps must not fill the memory with their twins.
 _MAX_KNOWN = 4096
-# The methods through which an object is used as a step, or as a container of steps.
-_ENTRY_METHODS = frozenset({"__call__", "__iter__", "__getitem__"})
+# The methods through which an object is used as a step, as a container of steps, or as a Dataset.
+_ENTRY_METHODS = frozenset({"__call__", "__iter__", "__getitem__", "__getitems__"})
 
 
 class FunctionTwin:
@@ -104,7 +106,7 @@ def _are_identical(first: Collection[Any], second: Collection[Any]) -> bool:
 
 
 def _may_hold_steps(member: Any) -> bool:
-    return callable(member) or member is None or type(member) in _CONTAINERS
+    return callable(member) or isinstance(member, Dataset | None) or type(member) in _CONTAINERS
 
 
 def _mapped(container: Any, function: Callable[[Any], Any]) -> Any:
@@ -133,7 +135,7 @@ class Twins:
         """The twin of a value, or the value itself if no stand-in can be reached through it."""
         if type(value) in _CONTAINERS:
             return self._of_container(value)
-        if not callable(value):
+        if not callable(value) and not isinstance(value, Dataset):
             return value
         key = id(value)
         if key in self._stand_ins:
