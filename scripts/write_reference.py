@@ -29,7 +29,7 @@ CONFIG_HEADER = """# Every argument of ImageDataModule, at its default. The othe
 # An export is listed under the first section that names its module.
 SECTIONS = {
     "DataModules": "datamodules",
-    "Loaders": "loading",
+    "Loaders": ("loading", "dataloader"),
     "The report": "diagnostics",
     "Sources": ("sources", "discovery"),
     "Transforms": "transforms",
@@ -39,7 +39,7 @@ SECTIONS = {
     "Errors and warnings": "_base",
 }
 # The public methods of other classes serve the loader, and not the user.
-WITH_MEMBERS = ("ImageDataModule", "Loader", "Source", "Report", "DistributedEpochSampler")
+WITH_MEMBERS = ("ImageDataModule", "DataLoader", "Loader", "Source", "Report", "DistributedEpochSampler")
 # The commands use these, so their names have no underscore.
 INTERNAL_MEMBERS = ("loader_engine",)
 STARS = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
@@ -48,6 +48,8 @@ STARS = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "
 def parameters(thing):
     """The parameters to document, by name. A property has none, and users construct neither errors nor Reports."""
     if isinstance(thing, property):
+        return {}
+    if thing is lit_loaders.DataLoader:  # its arguments are torch's
         return {}
     if isinstance(thing, type) and issubclass(thing, Exception | Report):
         return {}

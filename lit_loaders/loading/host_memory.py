@@ -10,6 +10,8 @@ import torch
 # Above this size, the allocator takes fresh pages from the system, which cost more than the copy into them.
 _WORTH_RECYCLING_BYTES = 1 << 16
 _MAX_SPARE_BUFFERS = 4
+# A buffer may serve a smaller batch, such as the last of an epoch, if it is at most this many times as large.
+_MAX_OVERSIZE = 2
 
 
 class HostMemory:
@@ -36,7 +38,7 @@ class HostMemory:
     def _recycled(self, size: int) -> np.ndarray:
         """An array of bytes, whose memory becomes a spare buffer when this very array dies."""
         buffer = self._take_buffer(size)
-        view = buffer.view()
+        view = buffer[:size]
         weakref.finalize(view, self._spare_buffers.append, buffer).atexit = False
         return view
 
@@ -44,7 +46,7 @@ class HostMemory:
         # A finaliser may append to the deque at any moment, so it is rotated and never iterated over.
         for _ in range(len(self._spare_buffers)):
             buffer = self._spare_buffers.popleft()
-            if len(buffer) == size:
+            if size <= len(buffer) <= size * _MAX_OVERSIZE:
                 return buffer
             self._spare_buffers.append(buffer)
         return np.empty(size, np.uint8)

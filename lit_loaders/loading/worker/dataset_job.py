@@ -16,6 +16,7 @@ from lit_loaders.loading.worker.records import TaskResult
 from lit_loaders.loading.worker.sample_seeds import SampleSeeder
 from lit_loaders.loading.worker.user_code import WorkerSetup
 from lit_loaders.pool import transport
+from lit_loaders.pool.allocator import keep_freed_memory
 from lit_loaders.pool.failures import Failure
 from lit_loaders.pool.messages import NO_ROW, Job, Task
 from lit_loaders.pool.pickling import pickle_jobs
@@ -119,6 +120,7 @@ class DatasetJob:
                 object.__setattr__(member, "__dict__", attributes)
             self._worker_setup.enter(worker, task.item.workers, step.seed)
             if task.item.whole:
+                keep_freed_memory()
                 values = self._batch(step, progress)
             else:
                 values = self._part(step, range(task.start, task.stop), progress)
