@@ -6,7 +6,7 @@ The first release is commit 9dd0651, and the second is a135c22. Both have the ve
 import functools
 import importlib
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -161,9 +161,9 @@ _IN_EVERY_CONFIG = frozenset(
 )
 
 
-def is_whole_config(arguments: Mapping[str, Any]) -> bool:
+def is_whole_config(arguments: Iterable[str]) -> bool:
     """Whether a DataModule's arguments come from a config of any release, which lists them all."""
-    return arguments.keys() >= _IN_EVERY_CONFIG
+    return _IN_EVERY_CONFIG.issubset(arguments)
 
 
 def is_old_config(arguments: Mapping[str, Any], optional: frozenset[str]) -> bool:

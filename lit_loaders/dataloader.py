@@ -30,9 +30,9 @@ class DataLoader(data.DataLoader[SampleT]):
 
         def __init__(self, *args, **kwargs):
             # Lightning may have wrapped torch's constructor, and can replace only arguments that are passed by name.
-            arguments = _TORCH_SIGNATURE.bind(self, *args, **kwargs).arguments
-            del arguments["self"]
-            super().__init__(**arguments)
+            positional = _TORCH_SIGNATURE.bind_partial(self, *args).arguments
+            del positional["self"]
+            super().__init__(**positional, **kwargs)
             self._start_runner()
 
         __init__.__signature__ = _TORCH_SIGNATURE
@@ -40,7 +40,7 @@ class DataLoader(data.DataLoader[SampleT]):
     def __iter__(self) -> Any:
         if not self._runner.can_serve(self):
             return super().__iter__()
-        return DataLoaderIterator(self, self._runner)
+        return DataLoaderIterator(self, self._runner, is_whole_pass=type(self).__iter__ is DataLoader.__iter__)
 
     def state_dict(self) -> dict[str, Any]:
         """The position in the latest pass, and the states of the generators that the order depends on."""

@@ -20,6 +20,7 @@ from tests.support import (
     photo,
     python,
     python_ranks,
+    torchrun,
     write_lmdb,
     write_shards,
 )
@@ -113,7 +114,7 @@ def test_accelerate_counts_each_image_once(pets):
 def test_transformers_trainer_resumes_exactly_on_two_ranks(pets, monkeypatch):
     monkeypatch.setenv("ACCELERATE_USE_CPU", "true")
     script = EXAMPLES / "transformers_trainer.py"
-    outputs = [python_ranks(2, script, pets, *checkpoint) for checkpoint in ([], ["outputs/checkpoint-4"])]
+    outputs = [torchrun(2, script, pets, *checkpoint) for checkpoint in ([], ["outputs/checkpoint-4"])]
     whole, resumed = (re.search(r"^loss: .*", output, re.MULTILINE)[0] for output in outputs)
     assert whole == resumed
 

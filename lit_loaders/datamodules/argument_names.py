@@ -14,6 +14,7 @@ _USAGES = {
     "multiprocessing_context": "pool={'start_method': NAME}",
     "generator": "seed=",
     "transform": "train_transform= and eval_transform=",
+    "transforms": "train_transform= and eval_transform=",
     "dataset": "train=",
     "data_dir": "root=",
     "val_split": "valid_fraction=",
@@ -31,9 +32,17 @@ def argument_meant_by(name: str) -> str | None:
         return "train_transform" if split == "train" else "eval_transform"
     if rest == "batch_size":
         return "batch_size" if split == "train" else "eval_batch_size"
-    if rest in ("", "dataset", "set", "data"):
+    if rest in ("", "dataset", "ds", "set", "data", "df"):
         return split
     return None
+
+
+def usage_for(name: str) -> str | None:
+    """What to pass in the place of another library's argument, or None if this name is not known."""
+    meant = argument_meant_by(name)
+    if meant is None:
+        return _USAGES.get(name)
+    return f"{meant}="
 
 
 def check_keywords(keywords: Iterable[str], arguments: Collection[str]) -> None:
@@ -41,11 +50,6 @@ def check_keywords(keywords: Iterable[str], arguments: Collection[str]) -> None:
     for name in keywords:
         if name in arguments:
             continue
-        meant = argument_meant_by(name)
-        if name in _USAGES:
-            advice = f"Pass {_USAGES[name]}."
-        elif meant is not None:
-            advice = f"Pass {meant}=."
-        else:
-            advice = suggestion(name, arguments)
+        usage = usage_for(name)
+        advice = suggestion(name, arguments) if usage is None else f"Pass {usage}."
         raise UsageTypeError(f"ImageDataModule got an unexpected keyword argument {name!r}. {advice}")

@@ -6,14 +6,17 @@ None, which means "not given", because a usual value such as 224 may well be giv
 
 import functools
 import inspect
+import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 from lit_loaders import _compat
 from lit_loaders._base.notices import Notice
-from lit_loaders._base.serialization import plain_values
+from lit_loaders._base.serialization import from_plain, plain_values
 from lit_loaders.datamodules import subclass
 from lit_loaders.datamodules.argument_names import check_keywords
+from lit_loaders.engine.config import DataConfig
+from lit_loaders.engine.trainer import is_within
 
 ConstructorT = TypeVar("ConstructorT", bound=Callable[..., None])
 
@@ -47,19 +50,19 @@ def _with_subclass_values(datamodule: Any, keywords: Mapping[str, Any], defaults
     from_class = subclass.class_defaults(type(datamodule), defaults)
     assigned = {name: value for name, value in vars(datamodule).items() if name in defaults}
     completed = dict(keywords)
+    is_from_config = _compat.is_whole_config(keywords) and not is_within("_load_state")
     for name, value in (from_class | assigned).items():
         is_given = name in keywords and (keywords[name] is not None or defaults[name] is not None)
+        setting = f"{type(datamodule).__name__} sets {name}={reprlib.repr(value)}"
         if not is_given:
-            completed[name] = value
-        elif (
-            _compat.is_whole_config(keywords)
-            and _is_default(keywords[name], defaults[name])
-            and value != defaults[name]
-        ):
-            text = (
-                f"{type(datamodule).__name__} sets {name}={value!r}, but the config's {keywords[name]!r} is used. "
-                "Set it in the config instead."
-            )
+            try:
+                DataConfig.check(name, from_plain(value))
+            except (ValueError, TypeError) as error:  # the attribute may mean something else
+                Notice.warning("attribute-not-usable", f"{setting}, which is not used: {error}").emit()
+            else:
+                completed[name] = value
+        elif is_from_config and _is_default(keywords[name], defaults[name]) and not _is_default(value, defaults[name]):
+            text = f"{setting}, but the config's {keywords[name]!r} is used. Set it in the config instead."
             Notice.warning("overruled-by-config", text).emit()
     return completed
 

@@ -13,7 +13,7 @@ from lit_loaders._base.notices import Notice
 from lit_loaders._base.serialization import plain_values, without_secrets
 from lit_loaders._base.text import format_list
 from lit_loaders.datamodules import checkpoints, lightning
-from lit_loaders.datamodules.saved_arguments import SavedArguments, store
+from lit_loaders.datamodules.saved_arguments import SavedArguments, shown_form, store
 from lit_loaders.engine.config import USUAL_VALUES
 from lit_loaders.engine.trainer_state import has_trained
 
@@ -201,11 +201,12 @@ class HyperparametersBase(lightning.HparamsObserver):
     def _own_values(self) -> dict[str, Any]:
         """A subclass's own parameters and hparams that have an argument's name, and have not set that argument."""
         arguments = self._arguments()
-        parameters = {name: contents for name, (_, contents) in self._call.items()}
-        values = {name: value for name, value in parameters.items() if name not in self._given}
+        parameters = {name: shown_form(stored) for name, stored in self._call.items()}
+        started_with = {name for name, value in plain_values(parameters).items() if self._initial.get(name) == value}
+        values = {name: value for name, value in parameters.items() if name not in self._given | started_with}
         initial = plain_values(super().hparams_initial, list)
         for name, value in plain_values(super().hparams, list).items():
-            is_edited = name in initial and value != initial[name]
+            is_edited = name in initial and value != initial[name] and name not in self._changed_arguments()
             if name in arguments and (is_edited or name not in self._given):
                 values[name] = value
         return values

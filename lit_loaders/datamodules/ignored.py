@@ -3,6 +3,7 @@
 Each rule looks at what the subclass's own methods read, so that a value which they use causes no warning.
 """
 
+import numbers
 import reprlib
 import types
 from collections.abc import Container, Iterator, Mapping
@@ -10,11 +11,13 @@ from typing import Any
 
 from torch.utils.data import Dataset
 
+from lit_loaders._base.errors import UsageError
 from lit_loaders._base.notices import Notice
 from lit_loaders._base.serialization import plain_values
 from lit_loaders._base.splits import SPLITS
+from lit_loaders._base.text import format_list
 from lit_loaders.datamodules import subclass
-from lit_loaders.datamodules.argument_names import argument_meant_by
+from lit_loaders.datamodules.argument_names import argument_meant_by, usage_for
 from lit_loaders.sources.base import Source
 from lit_loaders.sources.datasets import datasets_within
 
@@ -22,8 +25,17 @@ from lit_loaders.sources.datasets import datasets_within
 _LOADER_ARGUMENTS = ("batch_size", "eval_batch_size", "drop_last", "num_workers", "persistent_workers", "pin_memory")
 # The DataModule reads these as attributes, so that a subclass's property is obeyed.
 _READ_AS_ATTRIBUTES = ("root", "classes", "batch_size", "train_transform", "eval_transform")
-_LOADER_HOOKS = ("train_dataloader", "val_dataloader", "test_dataloader", "predict_dataloader")
+# Subclasses keep these for their own use, beside the argument that they have made of them.
+_HARMLESS_NAMES = ("data_dir", "num_classes", "dataset", "generator")
+_UNUSED_DATA = "holds data that no split uses. To load it, assign it to"
 _HOOK_OF_ARGUMENT = {"train_transform": "transform", "eval_transform": "transform", **dict.fromkeys(SPLITS, "source")}
+
+
+LATE_HOLD_OUT = Notice.warning(
+    "hold-out-leaks",
+    "Your val_dataloader() seemed not to use the hold-out, so the training loader has those samples too. Pass "
+    "valid_fraction= to hold them out from the start.",
+)
 
 
 def in_subclass(datamodule: object, arguments: Mapping[str, Any], own_values: Mapping[str, Any]) -> Iterator[Notice]:
@@ -34,32 +46,36 @@ def in_subclass(datamodule: object, arguments: Mapping[str, Any], own_values: Ma
 
 
 def _unused_attributes(datamodule: object, arguments: Mapping[str, Any]) -> Iterator[Notice]:
-    """Notices of Datasets that no split uses, and of attributes that are named like an argument but are none."""
+    """Notices of data that no split uses, and of attributes that are named like an argument but are none."""
     own_class = type(datamodule)
-    used_ids = {id(value) for value in arguments.values()}
-    for name in ("root", *SPLITS):
-        used_ids |= {id(member) for data in _members(arguments[name]) for member in (data, *datasets_within(data))}
-    has_both_splits = arguments["train"] is not None and arguments["valid"] is not None
-
+    in_class = subclass.names_in_class(own_class)
+    in_hooks = subclass.names_in_hooks(own_class)
     attributes = _own_attributes(datamodule, arguments)
+    used = [*arguments.values(), *(value for name, value in attributes.items() if in_hooks.may_read(name))]
+    used_ids = {id(value) for value in used}
+    for value in filter(_is_data, used):
+        used_ids |= {id(dataset) for member in _members(value) for dataset in datasets_within(member)}
+    # The subclass may make these splits out of an attribute, in ways that leave no reference to it.
+    made_splits = {split for split in SPLITS if arguments[split] is not None or split in in_class.assigned}
+    makes_later_split = any(arguments[split] is None for split in made_splits)
+
     for name, value in attributes.items():
-        if _is_data(value) and subclass.reads_attribute(own_class, name, besides=subclass.SETUP_METHODS):
-            used_ids |= {id(member) for data in _members(value) for member in datasets_within(data)}
-    for name, value in attributes.items():
-        meant = argument_meant_by(name)
-        if value is None or id(value) in used_ids:
+        if value is None or id(value) in used_ids or all(id(member) in used_ids for member in _members(value)):
             continue
-        is_read = subclass.reads_attribute(own_class, name)
-        if _is_data(value):
-            # Splits may be made out of a Dataset in ways that leave no reference to it.
-            is_raw_material = is_read and (has_both_splits or "source" in subclass.own_members(own_class))
-            if not is_raw_material and not all(id(data) in used_ids for data in _members(value)):
-                target = meant if meant in SPLITS else "train, valid, test or predict"
-                text = f"{own_class.__name__}.{name} holds data that no split uses. To load it, assign it to {target}."
-                yield Notice.warning("unused-data", text)
-        elif meant is not None and not is_read and not _are_equal(value, arguments[meant]):
-            text = f"{own_class.__name__}.{name} is not used. The argument is called {meant}."
-            yield Notice.warning("unused-attribute", text)
+        meant = argument_meant_by(name)
+        is_read = name in in_class.attributes
+        subject = f"{own_class.__name__}.{name}"
+        if meant in SPLITS:
+            if not (is_read and meant in made_splits) and not isinstance(value, int | float):
+                yield Notice.warning("unused-data", f"{subject} {_UNUSED_DATA} {meant}.")
+        elif _is_data(value):
+            has_own_splits = made_splits >= {"train", "valid"} or "source" in subclass.own_members(own_class)
+            if not (is_read and (has_own_splits or makes_later_split)):
+                yield Notice.warning("unused-data", f"{subject} {_UNUSED_DATA} train, valid, test or predict.")
+        elif not is_read and name not in _HARMLESS_NAMES and value is not True:
+            usage = usage_for(name)
+            if usage is not None and not any(_are_equal(value, given) for given in arguments.values()):
+                yield Notice.warning("unused-attribute", f"{subject} is not used. Pass {usage}.")
 
 
 def _hidden_members(datamodule: object, arguments: Mapping[str, Any]) -> Iterator[Notice]:
@@ -69,7 +85,7 @@ def _hidden_members(datamodule: object, arguments: Mapping[str, Any]) -> Iterato
         if name not in arguments:
             continue
         if isinstance(member, types.FunctionType):
-            is_ignored = arguments[name] is None
+            is_ignored = arguments[name] is None and name not in SPLITS
         elif isinstance(member, property) and name not in _READ_AS_ATTRIBUTES:
             is_ignored = not _are_equal(getattr(datamodule, name, arguments[name]), arguments[name])
         else:
@@ -84,12 +100,13 @@ def _hidden_members(datamodule: object, arguments: Mapping[str, Any]) -> Iterato
 
 def _not_passed_on(own_class: type, own_values: Mapping[str, Any], arguments: Mapping[str, Any]) -> Iterator[Notice]:
     """Notices of a subclass's own parameters and hparams that have the name of an argument which it never set."""
-    has_own_loader = not subclass.own_members(own_class).keys().isdisjoint(_LOADER_HOOKS)
+    in_class = subclass.names_in_class(own_class)
+    read_names = in_class.attributes | in_class.variables | in_class.strings
     for name, value in own_values.items():
-        if value is None or _are_equal(value, arguments[name]):
+        is_flag = name in SPLITS and isinstance(value, bool)  # as torchvision's `train` is
+        if value is None or is_flag or _are_equal(value, arguments[name]):
             continue
-        may_use_it_itself = has_own_loader or name not in _LOADER_ARGUMENTS
-        if not (may_use_it_itself and subclass.reads_value(own_class, name)):
+        if name in _LOADER_ARGUMENTS or name not in read_names:
             text = (
                 f"{own_class.__name__} has {name}={reprlib.repr(value)}, but its loaders use "
                 f"{reprlib.repr(arguments[name])}. Pass {name} on to super().__init__(), or assign self.{name}."
@@ -107,7 +124,7 @@ def overruled_by_hooks(
         hook = _HOOK_OF_ARGUMENT[name]
         if arguments[name] is None or hook not in subclass.own_members(own_class) or name in read_by_our_hooks:
             continue
-        if id(arguments[name]) not in kept_ids and not subclass.reads_attribute(own_class, name):
+        if id(arguments[name]) not in kept_ids and not subclass.names_in_class(own_class).may_read(name):
             text = (
                 f"{name}= is not used, since {own_class.__name__} overrides {hook}(). To obey it there, return "
                 f"super().{hook}(split) where self.{name} is not None."
@@ -115,8 +132,27 @@ def overruled_by_hooks(
             yield Notice.warning("overruled-by-hook", text)
 
 
+def stated_classes(datamodule: object, names: list[str] | None) -> Iterator[Notice]:
+    """Notices of class attributes `num_classes` and `classes` that the data contradicts. An assigned number raises."""
+    if names is None:
+        return
+    members = subclass.own_members(type(datamodule))
+    advice = f"the data has {len(names)} classes: {format_list(names)}. To set them yourself, pass classes=[...]."
+    count = vars(datamodule).get("num_classes", members.get("num_classes"))
+    if isinstance(count, numbers.Integral) and count != len(names):
+        if "num_classes" in vars(datamodule):
+            raise UsageError(f"num_classes is {count}, but {advice}")
+        yield Notice.warning("classes-differ", f"num_classes is {count}, but {advice}")
+    listed = members.get("classes")
+    if isinstance(listed, list | tuple) and list(listed) != names and set(listed) & set(names):
+        yield Notice.warning("classes-differ", f"The class attribute classes is not used, and {advice}")
+
+
 def _own_attributes(datamodule: object, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in vars(datamodule).items() if name not in arguments and name != "_hparams"}
+    """The values that the user has put on a DataModule or its class, other than arguments."""
+    members = subclass.own_members(type(datamodule))
+    values = {name: value for name, value in members.items() if not hasattr(type(value), "__get__")} | vars(datamodule)
+    return {name: value for name, value in values.items() if name not in arguments and name != "_hparams"}
 
 
 def _members(value: Any) -> list[Any]:

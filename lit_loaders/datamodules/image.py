@@ -14,11 +14,9 @@ from typing_extensions import Self
 
 from lit_loaders import _compat
 from lit_loaders._base.errors import UsageError, UsageTypeError
-from lit_loaders._base.notices import Notice
 from lit_loaders._base.options import PoolOptions
 from lit_loaders._base.serialization import from_plain
 from lit_loaders._base.splits import SPLITS, check_split
-from lit_loaders._base.text import format_list
 from lit_loaders.catalog.catalog import Catalog
 from lit_loaders.catalog.weighting import class_counts
 from lit_loaders.datamodules import ignored, subclass
@@ -157,6 +155,9 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
         shard: This process's Shard, or (rank, world_size). By default it is the Trainer's or torch.distributed's.
         storage_options: Options for fsspec, such as credentials. They are never saved or logged.
     """
+
+    # The splits whose loaders have been asked for, whatever a subclass's code seemed to do.
+    _used_splits: frozenset[str] = frozenset()
 
     @completes_arguments
     def __init__(
@@ -350,7 +351,7 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
         check_split(split)
         if augment or split != "train":
             return self._loaders(split)
-        return self._configured_engine().unaugmented_loader()
+        return self._engine_for_loader(None).unaugmented_loader()
 
     def gather(self, tensor: torch.Tensor) -> torch.Tensor:
         """The rows of a tensor from all ranks, each sample once. Unlike `all_gather`, it allows batches of uneven size.
@@ -644,11 +645,15 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
         return {name: self._stored(name) for name in _ARGUMENTS}
 
     def _engine_settings(self) -> dict[str, Any]:
+        chosen = frozenset() if _compat.is_whole_config(self._given) else self._given
         return self._arguments() | {
             "defaulted": self._defaulted,
-            "is_drop_last_given": "drop_last" in self._given,
-            "uses_valid_loader": subclass.uses_our_loader(type(self), "val_dataloader", "valid"),
-            "uses_train_loader": subclass.uses_our_loader(type(self), "train_dataloader", "train"),
+            "is_drop_last_given": "drop_last" in chosen,
+            "is_fraction_given": "valid_fraction" in chosen,
+            "uses_valid_loader": "valid" in self._used_splits
+            or subclass.uses_our_loader(self, "val_dataloader", "valid"),
+            "uses_train_loader": "train" in self._used_splits
+            or subclass.uses_our_loader(self, "train_dataloader", "train"),
         }
 
     def _restore_later(self, state: dict[str, Any], overridden: Iterable[str]) -> None:
@@ -669,34 +674,28 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
             return self.loader_engine.snapshot.catalog
         return self.loader_engine.refresh().catalog
 
-    def _check_num_classes(self) -> None:
-        """Compares the data's classes with an assigned `num_classes`, or with a class attribute of that name."""
-        is_assigned = "num_classes" in vars(self)
-        stated = vars(self).get("num_classes", type(self).num_classes)
-        if not isinstance(stated, int):
-            return
-        names = self.loader_engine.snapshot.catalog.class_map.names
-        if names is None or len(names) == stated:
-            return
-        text = (
-            f"num_classes is {stated}, but the data has {len(names)} classes: {format_list(names)}. "
-            "To set the classes yourself, pass classes=[...]."
-        )
-        if is_assigned:
-            raise UsageError(text)
-        self.loader_engine.notifier.show(Notice.warning("num-classes-differs", text))
+    def _engine_for_loader(self, split: str | None) -> Engine:
+        """The engine, when a split's own loader or another is asked for. It warns of what loaders would ignore."""
+        self._store_directly({"batch_size": self.batch_size})  # a subclass may have made it a property
+        has_trained_on_all = not self._engine_settings()["uses_valid_loader"] and "train" in self._used_splits
+        if split is not None:
+            self._store_directly({"_used_splits": self._used_splits | {split}})
+        engine = self._configured_engine()
+        for notice in ignored.in_subclass(self, self._arguments(), self._own_values()):
+            engine.notifier.show(notice)
+        if split == "valid" and has_trained_on_all and engine.refresh().catalog.holds_out:
+            engine.notifier.show(ignored.LATE_HOLD_OUT)
+        return engine
 
     def _loaders(self, split: str, required: bool = True) -> Loader | list[Loader]:
         """The loader of a split that has one set, or else a list of its loaders."""
-        self._store_directly({"batch_size": self.batch_size})  # a subclass may have made it a property
-        notifier = self._configured_engine().notifier
-        for notice in ignored.in_subclass(self, self._arguments(), self._own_values()):
-            notifier.show(notice)
+        notifier = self._engine_for_loader(split).notifier
         # An IterableDataset gets a stock DataLoader. The types leave that out, or every user would have to narrow them.
         loaders = cast(list[Loader], self._lifecycle.loaders(split, self.trainer))
         for notice in ignored.overruled_by_hooks(self, self._arguments(), split, self._lifecycle.arguments_read):
             notifier.show(notice)
-        self._check_num_classes()
+        for notice in ignored.stated_classes(self, self.loader_engine.snapshot.catalog.class_map.names):
+            notifier.show(notice)
         if required and not loaders:
             raise UsageError(f"There is no {split} split. Pass {split}=..., or put a {split} folder in root.")
         if len(loaders) == 1:

@@ -38,6 +38,12 @@ def store(values: Mapping[str, Any], secrets: object = None, *, may_pickle: bool
     return stored
 
 
+def shown_form(stored: StoredValue) -> Any:
+    """A stored value if it is plain, and otherwise a stand-in for messages."""
+    form, contents = stored
+    return contents if form in (_PLAIN, _PATH) else "an object"
+
+
 def _store_as_pickle(value: object, secrets: object) -> StoredValue:
     """Pickles a value into bytes, so that the checkpoint itself still loads weights-only."""
     stream = io.BytesIO()

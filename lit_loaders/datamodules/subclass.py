@@ -1,89 +1,142 @@
-"""Reads a user's subclass of ImageDataModule: which attributes it defines, and which names its methods read."""
+"""Reads a user's subclass of ImageDataModule: which members it defines, and which names its methods use."""
 
+import contextlib
 import dis
 import functools
-import inspect
+import itertools
 import types
 from collections.abc import Container, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+from lit_loaders._base.splits import SPLITS
 from lit_loaders.transforms.native.inspection import with_nested_code
 
 _LIBRARIES = ("lit_loaders", "lightning", "pytorch_lightning", "builtins", "typing", "abc")
 _MAX_CACHED = 256
-# These prepare a DataModule's data. An attribute that only they read may still never reach a loader.
-SETUP_METHODS = ("__init__", "prepare_data", "setup")
+
+
+class Names(NamedTuple):
+    """The names that some code uses.
+
+    Attributes:
+        attributes: The attributes and globals that it reads.
+        foreign_attributes: Those attributes that it reads of anything but a variable, such as of `super()` or a class.
+        variables: The variables that it reads.
+        strings: Its constant strings, which may be keys.
+        assigned: The attributes that it assigns to.
+    """
+
+    attributes: frozenset[str]
+    foreign_attributes: frozenset[str]
+    variables: frozenset[str]
+    strings: frozenset[str]
+    assigned: frozenset[str]
+
+    @classmethod
+    def union(cls, parts: Iterable["Names"]) -> "Names":
+        listed = list(parts)
+        return cls(*(frozenset().union(*(getattr(part, field) for part in listed)) for field in cls._fields))
+
+    def may_read(self, attribute: str) -> bool:
+        return attribute in self.attributes or "getattr" in self.attributes
 
 
 def own_members(datamodule_class: type) -> dict[str, Any]:
-    """The members that the user's classes define, as they stand in those classes."""
-    members: dict[str, Any] = {}
-    for base in reversed(_own_classes(datamodule_class)):
-        members.update(vars(base))
-    return members
+    """The members that the class has from the user's classes, as they stand in those."""
+    owners = {name: base for base in reversed(datamodule_class.__mro__) for name in vars(base)}
+    return {name: vars(base)[name] for name, base in owners.items() if _is_users(base)}
 
 
 def class_defaults(datamodule_class: type, arguments: Container[str]) -> dict[str, Any]:
     """The values that the user's classes give to arguments, as class attributes."""
     defaults = {}
     for name, member in own_members(datamodule_class).items():
-        if name in arguments and (isinstance(member, staticmethod) or not hasattr(type(member), "__get__")):
+        is_value = isinstance(member, staticmethod) or not hasattr(type(member), "__get__")
+        # A class attribute `classes` hides the property, and may hold names for display.
+        if name in arguments and is_value and name != "classes":
             defaults[name] = getattr(datamodule_class, name)
     return defaults
 
 
-def reads_value(datamodule_class: type, name: str) -> bool:
-    """Whether a method of the user's reads an attribute, a variable or a key of this name."""
-    return any(name in _names_read(code) for _, code in _own_code(datamodule_class))
+def names_in_class(datamodule_class: type) -> Names:
+    """The names in all methods of the user's classes."""
+    return Names.union(names for _, names in _methods(datamodule_class))
 
 
-def reads_attribute(datamodule_class: type, name: str, besides: Container[str] = ()) -> bool:
-    """Whether a method of the user's may read an attribute of this name. Those in `besides` are left out."""
-    for method_name, code in _own_code(datamodule_class):
-        if method_name not in besides and not _names_read(code, attributes_only=True).isdisjoint((name, "getattr")):
-            return True
-    return False
+def names_in_hooks(datamodule_class: type) -> Names:
+    """The names in the user's methods that give data, transforms or loaders, and in the methods that those call."""
+    methods = list(_methods(datamodule_class))
+    reached = {name for name, _ in methods if name in ("source", "transform") or "loader" in name}
+    while True:
+        names = Names.union(names for name, names in methods if name in reached)
+        called = {name for name, _ in methods if name in names.attributes} - reached
+        if not called:
+            return names
+        reached |= called
 
 
-def uses_our_loader(datamodule_class: type, hook: str, split: str) -> bool:
+def uses_our_loader(datamodule: object, hook: str, split: str) -> bool:
     """Whether a split's loader may be used: its hook is not overridden, or the user's code calls ours."""
-    if hook not in own_members(datamodule_class):
+    override = vars(datamodule).get(hook) or own_members(type(datamodule)).get(hook)
+    if override is None or not _is_users(getattr(override, "__func__", override)):
         return True
-    ways_to_base = {"super", *(base.__name__ for base in datamodule_class.__mro__)}
-    for _, code in _own_code(datamodule_class):
-        names = _names_read(code)
-        calls_base_hook = hook in names and not names.isdisjoint(ways_to_base)
-        if calls_base_hook or names >= {"loader", split}:
+    for _, names in _methods(type(datamodule)):
+        calls_base_hook = hook in names.foreign_attributes or names.attributes >= {"super", "getattr"}
+        names_other_splits = split not in names.strings and not names.strings.isdisjoint(SPLITS)
+        calls_loader = "loader" in names.attributes and not names_other_splits
+        if calls_base_hook or (calls_loader and "loader" not in vars(datamodule)):
             return True
     return False
 
 
-def _own_classes(datamodule_class: type) -> list[type]:
-    return [base for base in datamodule_class.__mro__ if base.__module__.partition(".")[0] not in _LIBRARIES]
+def _is_users(definition: Any) -> bool:
+    """Whether a class or a function is the user's. A wrapper may have copied its `__module__` from ours."""
+    module = getattr(definition, "__globals__", {}).get("__name__") or getattr(definition, "__module__", "")
+    return str(module).partition(".")[0] not in _LIBRARIES
 
 
-def _own_code(datamodule_class: type) -> Iterator[tuple[str, types.CodeType]]:
-    """The name and the code of each method and property in the user's classes, overridden ones included."""
-    for base in _own_classes(datamodule_class):
+def _methods(datamodule_class: type) -> Iterator[tuple[str, Names]]:
+    """Each method and property in the user's classes, overridden ones included, with the names that it uses."""
+    for base in filter(_is_users, datamodule_class.__mro__):
         for name, member in vars(base).items():
             for attribute in ("fget", "func", "__func__"):  # of a property, a cached_property or a static method
                 member = getattr(member, attribute, member)
             if isinstance(member, types.FunctionType):
-                yield name, inspect.unwrap(member).__code__
+                yield name, Names.union(_names_in(function.__code__) for function in _with_decorated(member))
+
+
+def _with_decorated(function: types.FunctionType, depth_left: int = 4) -> Iterator[types.FunctionType]:
+    """A function, and those in its closure, which is where a decorator keeps the method that it wraps."""
+    yield function
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # an empty cell
+            if depth_left and isinstance(cell.cell_contents, types.FunctionType):
+                yield from _with_decorated(cell.cell_contents, depth_left - 1)
 
 
 @functools.lru_cache(maxsize=_MAX_CACHED)
-def _names_read(code: types.CodeType, attributes_only: bool = False) -> frozenset[str]:
-    """The attributes and globals that some code loads, and also its variables and strings."""
-    names: set[str] = set()
+def _names_in(code: types.CodeType) -> Names:
+    found: dict[str, set[str]] = {field: set() for field in Names._fields}
     for part in with_nested_code(code):
-        for instruction in dis.get_instructions(part):
-            is_attribute = instruction.opcode in dis.hasname
-            if "LOAD" in instruction.opname and (is_attribute or not attributes_only):
-                names.update(_strings_in(instruction.argval))
-    return frozenset(names)
+        for previous, instruction in itertools.pairwise([None, *dis.get_instructions(part)]):
+            assert instruction is not None
+            values = instruction.argval if isinstance(instruction.argval, tuple) else [instruction.argval]
+            for field in _fields_for(instruction, previous):
+                found[field].update(value for value in values if isinstance(value, str))
+    return Names(**{field: frozenset(names) for field, names in found.items()})
 
 
-def _strings_in(value: object) -> Iterable[str]:
-    members = value if isinstance(value, tuple) else [value]
-    return [member for member in members if isinstance(member, str)]
+def _fields_for(instruction: dis.Instruction, previous: dis.Instruction | None) -> list[str]:
+    """The fields of Names that an instruction's argument belongs to."""
+    if instruction.opname == "STORE_ATTR":
+        return ["assigned"]
+    if "LOAD" not in instruction.opname:
+        return []
+    if instruction.opname == "LOAD_CONST":
+        return ["strings"]
+    if instruction.opcode not in dis.hasname:
+        return ["variables"]
+    follows_variable = previous is not None and previous.opname.startswith(("LOAD_FAST", "LOAD_DEREF"))
+    if follows_variable and instruction.opname != "LOAD_SUPER_ATTR":
+        return ["attributes"]
+    return ["attributes", "foreign_attributes"]

@@ -131,6 +131,8 @@ class DataConfig(LoaderConfig):
     defaulted: Annotated[frozenset[str], unchecked]
     # An IterableDataset keeps its last batch unless the user has asked otherwise, since it may have no other.
     is_drop_last_given: Annotated[bool, flag]
+    # True if the user has asked for a hold-out, even with the default fraction.
+    is_fraction_given: Annotated[bool, flag]
     # False if a subclass has a loader of its own in the place of this one.
     uses_train_loader: Annotated[bool, flag]
     uses_valid_loader: Annotated[bool, flag]
@@ -143,7 +145,8 @@ class DataConfig(LoaderConfig):
         fields = [field.name for field in dataclasses.fields(cls) if field.name != "_given"]
         values: dict[str, Any] = dict.fromkeys(fields) | {**_DEFAULTS, **USUAL_VALUES}
         values["defaulted"] = frozenset(USUAL_VALUES.keys() - arguments.keys())
-        values |= {"is_drop_last_given": "drop_last" in arguments, "uses_train_loader": True, "uses_valid_loader": True}
+        values |= {"is_drop_last_given": "drop_last" in arguments, "is_fraction_given": "valid_fraction" in arguments}
+        values |= {"uses_train_loader": True, "uses_valid_loader": True}
         values.update(arguments)
         checked = {name: cls.check(name, value, values["normalize"]) for name, value in values.items()}
         given = {name: list(_with_members(value)) for name, value in arguments.items()}
@@ -204,7 +207,9 @@ class DataConfig(LoaderConfig):
 
     @property
     def hold_out(self) -> HoldOut:
-        is_asked_for = self.fold is not None or self.valid_fraction != _DEFAULTS["valid_fraction"]
+        is_asked_for = (
+            self.fold is not None or self.is_fraction_given or self.valid_fraction != _DEFAULTS["valid_fraction"]
+        )
         is_wanted = self.uses_valid_loader or is_asked_for
         return HoldOut(self.valid_fraction, self.split_seed, self.fold, self.num_folds, self.groups, is_wanted)
 

@@ -15,6 +15,7 @@ from lit_loaders.catalog.store import SourceStore
 from lit_loaders.catalog.weighting import ordering_for
 from lit_loaders.diagnostics.report import Report, make_report
 from lit_loaders.diagnostics.stats import LoaderStats
+from lit_loaders.engine import preprocessing_notices
 from lit_loaders.engine.config import DataConfig
 from lit_loaders.engine.description import why_not_fused
 from lit_loaders.engine.snapshot import DataSnapshot, FromCheckpoint, Hooks
@@ -194,8 +195,9 @@ class Engine:
         samples = sets[0]
         config = snapshot.config
         preprocessing = snapshot.rules.of_unaugmented(samples.parts)
-        if preprocessing.warning is not None:
-            self.notifier.show(preprocessing.warning)
+        notice = preprocessing_notices.of_kept_augmentation(preprocessing) or preprocessing.warning
+        if notice is not None:
+            self.notifier.show(notice)
         job = snapshot.job(samples, preprocessing, "valid", snapshot.cache_slot("train", 0))
         stats = self.stats.setdefault(_UNAUGMENTED, LoaderStats("train", is_in_order=True))
         spec = LoaderSpec(
@@ -328,7 +330,7 @@ class Engine:
         if split == "valid" and not self.snapshot.config.uses_train_loader:
             text = (
                 "Validation is held out of the training data, but your train_dataloader() may load those samples too. "
-                "Pass valid=..., or build your loader on super().train_dataloader().dataset."
+                "Pass valid=... with other samples, or let that method return super().train_dataloader()."
             )
             self.notifier.show(Notice.warning("hold-out-leaks", text))
         hold_out = catalog.samples("valid")[0].fingerprint

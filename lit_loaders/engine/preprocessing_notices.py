@@ -4,8 +4,9 @@ from lit_loaders import _compat
 from lit_loaders._base.notices import Notice
 from lit_loaders.engine.config import DataConfig
 from lit_loaders.engine.preprocessing import Preprocessing
-from lit_loaders.engine.transform_choice import is_default
+from lit_loaders.engine.transform_choice import is_default, recipes_in
 from lit_loaders.loading.output_check import mismatch_notice, unknown_output_notice
+from lit_loaders.sources.datasets import datasets_within
 from lit_loaders.transforms.normalization import describe_normalization, is_same_normalization
 from lit_loaders.transforms.output import describe_size
 
@@ -88,4 +89,20 @@ def of_overruled_config(evaluation: Preprocessing, config: DataConfig) -> Notice
         f"Evaluation has {' and '.join(changes)}, as training does. This config sets all of image_size, mean, std and "
         "channels_last, as those of lit-loaders 0.1 did, so their default values count as not given. To have them "
         "obeyed, set the ones that you did not choose to null.",
+    )
+
+
+def of_kept_augmentation(preprocessing: Preprocessing) -> Notice | None:
+    """The warning for a loader without augmentation, if a Dataset has a random transform that cannot be taken out."""
+    recipes = list(preprocessing.dataset_recipes)
+    for part in preprocessing.parts:
+        if part.reader_traits.is_opaque:
+            values = [value for dataset in datasets_within(part.source) for value in vars(dataset).values()]
+            recipes += recipes_in([value for value in values if callable(value)])
+    if not any(recipe.is_random for recipe in recipes):
+        return None
+    return Notice.warning(
+        "augmentation-kept",
+        f"{preprocessing.parts[0].origin} augments within its own __getitem__, which augment=False cannot turn off. "
+        "Pass a copy with the evaluation transform as predict=...",
     )

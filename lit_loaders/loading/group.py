@@ -55,6 +55,9 @@ class LoaderGroup:
     def add(self, member: Member) -> None:
         self._members.add(member)
 
+    def members(self) -> list[Member]:
+        return list(self._members)
+
     def start_pass(self, in_trainer: bool) -> None:
         """Gives a Trainer new workers, since those of a plain loop hold old copies of the user's objects."""
         if in_trainer and not self._in_trainer:

@@ -3,10 +3,9 @@
 import contextlib
 import copy
 import functools
-import operator
 import weakref
 from collections.abc import Iterable, Iterator, Sized
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -50,7 +49,7 @@ class SamplerOrdering(Ordering):
 
     def draw(self, seed: int, epoch: int) -> Indices:
         order = self._draw_from(self._sampler, seed, epoch)
-        if self._epoch_path and _OUR_EPOCHS.get(self._sampler, 0) is not None:
+        if self._epoch_attribute and _OUR_EPOCHS.get(self._sampler, 0) is not None:
             self.forget_users_epoch()
         return order
 
@@ -58,33 +57,24 @@ class SamplerOrdering(Ordering):
         return self._draw_from(independent_copy(self._sampler), seed, epoch)
 
     def epoch_set_by_user(self) -> int | None:
-        if not self._epoch_path:
+        epoch = self._epoch_attribute and self._epoch_attribute.epoch_of(self._sampler)
+        if not isinstance(epoch, int) or epoch == _OUR_EPOCHS.get(self._sampler, 0):
             return None
-        epoch = self._present_epoch()
-        if epoch == _OUR_EPOCHS.get(self._sampler, 0) or not isinstance(epoch, int):
-            return None
-        _OUR_EPOCHS[self._sampler] = None
+        # Before the first pass, the number may just be the one that the Sampler was made with.
+        if self._sampler in _OUR_EPOCHS:
+            _OUR_EPOCHS[self._sampler] = None
         return epoch
 
     def forget_users_epoch(self) -> None:
-        if self._epoch_path:
-            _OUR_EPOCHS[self._sampler] = self._present_epoch()
-
-    def _present_epoch(self) -> Any:
-        return operator.attrgetter(self._epoch_path)(self._sampler)
+        if self._epoch_attribute:
+            _OUR_EPOCHS[self._sampler] = self._epoch_attribute.epoch_of(self._sampler) or 0
 
     @functools.cached_property
-    def _epoch_path(self) -> str:
-        """The dotted name of the attribute in which `set_epoch` keeps its argument. It is empty if there is none."""
-        with contextlib.suppress(Exception):  # the Sampler may lack that method, a hash or that attribute
+    def _epoch_attribute(self) -> "_EpochAttribute | None":
+        with contextlib.suppress(Exception), preserved_globals():  # the Sampler may lack set_epoch, or a hash
             _OUR_EPOCHS.get(self._sampler)
-            duplicate = independent_copy(self._sampler)
-            with preserved_globals():
-                duplicate.set_epoch(_PROBE_EPOCH)
-            path = _path_to_probe(duplicate)
-            operator.attrgetter(path)(self._sampler)
-            return path
-        return ""
+            return _EpochAttribute.find(self._sampler)
+        return None
 
     def _draw_from(self, sampler: Any, seed: int, epoch: int) -> Indices:
         with _seeded_generators(sampler, seed, epoch):
@@ -127,13 +117,44 @@ def _attributes(sampler: Any) -> dict[str, Any]:
     return getattr(sampler, "__dict__", {})
 
 
-def _path_to_probe(sampler: Any) -> str:
+class _EpochAttribute(NamedTuple):
+    """The whole number in a Sampler that its `set_epoch` sets to `first + epoch * step`. `path` is its dotted name."""
+
+    path: str
+    first: int
+    step: int
+
+    @classmethod
+    def find(cls, sampler: Any) -> "_EpochAttribute | None":
+        """Finds it by calling `set_epoch` on copies."""
+        numbers = []
+        for epoch in (0, 1, _PROBE_EPOCH):
+            duplicate = independent_copy(sampler)
+            duplicate.set_epoch(epoch)
+            numbers.append(_whole_numbers_in(duplicate))
+        for path, first in numbers[0].items():
+            step = numbers[1].get(path, first) - first
+            if step and numbers[2].get(path) == first + _PROBE_EPOCH * step:
+                return cls(path, first, step)
+        return None
+
+    def epoch_of(self, sampler: Any) -> int | None:
+        value = _whole_numbers_in(sampler).get(self.path)
+        if value is None:
+            return None
+        epoch, remainder = divmod(value - self.first, self.step)
+        return epoch if epoch >= 0 and not remainder else None
+
+
+def _whole_numbers_in(sampler: Any) -> dict[str, int]:
+    """The attributes of a sampler and of those that it wraps which are whole numbers, by their dotted names."""
+    numbers = {}
     for name, value in _attributes(sampler).items():
-        if type(value) is int and value == _PROBE_EPOCH:
-            return name
-        if isinstance(value, Sampler) and _path_to_probe(value):
-            return f"{name}.{_path_to_probe(value)}"
-    return ""
+        if isinstance(value, int | np.integer):
+            numbers[name] = int(value)
+        elif isinstance(value, Sampler):
+            numbers |= {f"{name}.{path}": number for path, number in _whole_numbers_in(value).items()}
+    return numbers
 
 
 def _shards_itself(sampler: Any) -> bool:

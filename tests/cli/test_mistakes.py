@@ -8,7 +8,7 @@ import torch
 from omegaconf import OmegaConf
 
 from lit_loaders import TrainCrop
-from lit_loaders._base.errors import UsageError
+from lit_loaders._base.errors import UsageTypeError
 from lit_loaders.classifier import module as classifier
 from lit_loaders.cli.config import compose, instantiate
 from lit_loaders.tools import check
@@ -86,7 +86,7 @@ def test_a_length_for_tune_that_is_no_number_gets_a_message(command):
 def test_a_saved_config_with_an_unknown_argument_gets_a_message():
     config = compose(["data=folder", "data.root=pets"])
     OmegaConf.update(config, "data.tilt", 1, force_add=True)
-    with pytest.raises(UsageError, match="tilt"):
+    with pytest.raises(UsageTypeError, match="tilt"):
         instantiate(config, "data")
 
 

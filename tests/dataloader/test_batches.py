@@ -252,6 +252,17 @@ def test_a_sample_is_seeded_even_if_only_some_samples_draw():
     assert len(draws.unique()) == 1 + 16
 
 
+def test_albumentations_pipelines_with_one_seed_stay_in_step():
+    import albumentations
+
+    first, second = (albumentations.Compose([albumentations.RandomCrop(4, 4)], seed=1) for _ in range(2))
+    image = np.asarray(photo(0))
+    dataset = Items(lambda _: (first(image=image)["image"], second(image=image)["image"]))
+    ((crops, masks),) = DataLoader(dataset, 8, num_workers=2)
+    assert torch.equal(crops, masks)
+    assert len(crops.unique(dim=0)) > 4
+
+
 def test_loading_in_this_process_leaves_the_global_generators_as_torch_would():
     states = []
     for loader in (DataLoader(Draws(6), 2), data.DataLoader(range(6), 2)):

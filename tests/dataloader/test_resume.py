@@ -134,6 +134,35 @@ def test_a_plain_datamodule_fits_validates_and_predicts_as_with_torchs_loader(pe
     assert_identical(*results, ROUNDING)
 
 
+class Endless(DataLoader):
+    """It keeps one iterator for all epochs, as the loaders of timm and YOLO do."""
+
+    def __init__(self, *arguments, **settings):
+        super().__init__(*arguments, **settings)
+        self.epoch = self.batch_sampler
+        object.__setattr__(self, "batch_sampler", itertools.cycle(self.epoch))
+        self.batches = super().__iter__()
+
+    def __len__(self):
+        return len(self.epoch)
+
+    def __iter__(self):
+        return itertools.islice(self.batches, len(self))
+
+
+def test_a_subclass_may_replace_the_batch_sampler_and_keep_its_iterator():
+    model = Recorder()
+    trainer(max_epochs=3).fit(model, Endless(Draws(8), 4, num_workers=1))
+    assert torch.cat([indices for _, indices in model.seen]).tolist() == list(range(8)) * 3
+
+
+def test_a_loader_that_a_trainer_is_given_twice_has_two_orders():
+    model = Recorder()
+    loader = DataLoader(Draws(24), 12, shuffle=True)
+    trainer().fit(model, [loader, loader])
+    assert not any(torch.equal(first[1], second[1]) for first, second in model.seen)
+
+
 def test_it_works_under_the_trainer_of_pytorch_lightning():
     model = OldRecorder()
     loader = DataLoader(Draws(8), 4, num_workers=1)

@@ -7,6 +7,7 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -89,6 +90,40 @@ def test_a_loader_keeps_its_dataset_as_it_was_when_another_starts(is_persistent)
     assert values_of([first, *batches]) == list(range(40))
 
 
+def test_a_running_pass_does_not_see_changes_in_place_that_were_made_for_another():
+    shared = Items(None, 40)
+    shared.settings = {"order": np.arange(40), "steps": [1]}
+    shared.make = lambda index: shared.settings["order"][index] * shared.settings["steps"][0]
+    batches = iter(DataLoader(shared, 2, num_workers=1))
+    first = next(batches)
+    shared.settings["order"][:] = 7
+    shared.settings["steps"][0] = -1
+    other = iter(DataLoader(shared, 20, num_workers=1))
+    assert values_of([next(other), first, next(batches), *other]) == [-7] * 20 + [0, 1, 2, 3] + [-7] * 20
+    assert values_of(batches) == list(range(4, 40))
+
+
+def test_persistent_workers_outlast_the_passes_of_a_loader_without_them():
+    persistent = DataLoader(process_ids(), 8, num_workers=1, persistent_workers=True)
+    pids = values_of(persistent)
+    list(DataLoader(range(4), num_workers=1))
+    assert values_of(persistent) == pids
+
+
+def test_without_workers_a_new_transform_is_seen_at_once(pets):
+    folder = ImageFolder(pets, CENTRE)
+    batches = iter(DataLoader(folder, 2))
+    next(batches)
+    folder.transform = T.Compose([T.Resize((4, 4)), T.ToTensor()])
+    assert next(batches)[0].shape == (2, 3, 4, 4)
+
+
+def test_without_workers_each_sample_is_loaded_once():
+    calls = []
+    list(DataLoader(Items(lambda index: calls.append(index) or (torch.rand(()) if index else torch.zeros(()))), 8))
+    assert calls == list(range(8))
+
+
 @pytest.mark.parametrize("order", ["shuffle", "generator", "distributed"])
 def test_persistent_workers_load_the_next_epoch_ahead_and_only_once(tmp_path, order):
     log = tmp_path / "loads"
@@ -137,7 +172,9 @@ def test_worker_init_fn_runs_in_each_worker_on_the_dataset_that_it_loads(pets):
     loader = DataLoader(Scaled(3), num_workers=2)
     loader.worker_init_fn = prepare
     assert values_of(loader) == [0, 10, 20]
-    images, _ = next(iter(DataLoader(ImageFolder(pets, CENTRE), 2, num_workers=2, worker_init_fn=prepare)))
+    images, _ = next(
+        iter(DataLoader(ImageFolder(pets, CENTRE), 2, num_workers=2, worker_init_fn=lambda worker: prepare(worker)))
+    )
     assert images.shape == (2, 3, 4, 4)
 
 

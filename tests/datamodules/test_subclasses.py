@@ -95,6 +95,34 @@ class OwnTraining(ImageDataModule):
         return DataLoader(ImageFolder(self.root, TO_TENSOR), 12)
 
 
+class LocalNamedLoader(ImageDataModule):
+    def setup(self, stage=None):
+        super().setup(stage)
+        assert len(self.train_dataloader()) == 3
+
+    def train_dataloader(self):
+        loader = DataLoader({"train": ImageFolder(self.root, TO_TENSOR)}["train"], 12)
+        return loader  # noqa: RET504 - the variable's name is what is tested
+
+
+class ReadButUnused(ImageDataModule):
+    def setup(self, stage=None):
+        self.val_df = pd.DataFrame({"file": [getattr(self, "first_file", "a.jpg")]})
+
+    @property
+    def size(self):
+        return len(self.val_df)
+
+
+class ClassWide(ImageDataModule):
+    val_split = 0.3
+
+
+class OtherMeaning(ImageDataModule):
+    fold = (0, 1)
+    classes = ("Ameise", "Biene", "Katze")
+
+
 class WrongCount(ImageDataModule):
     num_classes = 4
 
@@ -117,7 +145,7 @@ def with_edited_hparams(root, **settings):
         (OtherName, "OtherName.val holds data that no split uses. To load it, assign it to valid."),
         (OwnNames, "OwnNames.sets holds data"),
         (lambda root, **rest: assigned(ImageDataModule(root, **rest), train_dataset=Draws(3)), "assign it to train."),
-        (lambda root, **rest: assigned(ImageDataModule(root, **rest), val=root / "ant"), "is called valid"),
+        (lambda root, **rest: assigned(ImageDataModule(root, **rest), val=root / "ant"), "assign it to valid."),
         (lambda root, **rest: assigned(ImageDataModule(root, **rest), val_transform=EvalCrop()), "eval_transform"),
         (NotPassedOn, "has batch_size=16, but its loaders use 64"),
         (lambda root, **rest: FromConfig(root, {"valid_fraction": 0.3}, **rest), "has valid_fraction=0.3, but"),
@@ -128,6 +156,10 @@ def with_edited_hparams(root, **settings):
         (WithProperty, "defines drop_last"),
         (lambda root, **rest: OwnValidation(root, valid_fraction=0.25, **rest), "9 samples are held out"),
         (OwnTraining, "may load those samples too"),
+        (LocalNamedLoader, "may load those samples too"),
+        (lambda root, **rest: OwnValidation(root, valid_fraction=0.1, **rest), "4 samples are held out"),
+        (ReadButUnused, "val_df holds data"),
+        (ClassWide, "val_split is not used. Pass valid_fraction="),
         (WrongCount, "classes=[...]"),
     ],
 )
@@ -152,7 +184,7 @@ class ByHook(ImageDataModule):
 
 class OwnLoaders(ImageDataModule):
     def __init__(self, root, batch_size=2, seed=4, **settings):
-        super().__init__(root, **settings)
+        super().__init__(root, batch_size=batch_size, **settings)
         self.save_hyperparameters()
         self.val_transform = TO_TENSOR
         self.val = Subset(ImageFolder(root, self.val_transform), range(seed))
@@ -182,10 +214,21 @@ class ExtendingLoaders(ImageDataModule):
         return [super().val_dataloader(), DataLoader(Draws(4), 2)]
 
 
+class LaterSplit(ImageDataModule):
+    def setup(self, stage=None):
+        self.spare = ImageFolder(self.root)
+        if stage == "test":
+            self.test = self.spare
+
+    def predict(self, model):
+        return model
+
+
 @pytest.mark.parametrize(
     "make",
     [
         Splitting,
+        LaterSplit,
         ByHook,
         OwnLoaders,
         Deriving,
@@ -224,6 +267,40 @@ def test_class_attributes_and_early_assignments_are_the_defaults(pets):
 def test_a_val_dataloader_of_ones_own_leaves_all_samples_to_training(pets):
     assert len(OwnValidation(pets).train_dataloader().dataset) == 36
     assert len(ExtendingLoaders(pets).train_dataloader().dataset) == 32
+
+
+def test_the_hold_out_stays_however_our_val_dataloader_is_reached(pets):
+    def logged(method):
+        return lambda self: method(self)
+
+    class Decorated(ImageDataModule):
+        @logged
+        def val_dataloader(self):
+            return super().val_dataloader()
+
+    class Aliased(ImageDataModule):
+        val_dataloader = ImageDataModule.val_dataloader
+
+    class ByName(ImageDataModule):
+        def val_dataloader(self, split="valid"):
+            return self.loader(split)
+
+    for datamodule_class in (Decorated, Aliased, ByName):
+        data = datamodule_class(pets)
+        assert [len(data.train_dataloader().dataset), len(data.val_dataloader().dataset)] == [32, 4]
+
+    data = ImageDataModule(pets)
+    ours = data.val_dataloader
+    data.val_dataloader = lambda: ours()
+    assert len(data.train_dataloader().dataset) == 36
+    with pytest.warns(LoaderWarning, match="has those samples too"):
+        assert len(data.val_dataloader().dataset) == 4
+
+
+def test_a_class_attribute_that_means_something_else_does_no_harm(pets):
+    with pytest.warns(LoaderWarning, match=r"sets fold=\(0, 1\), which is not used"):
+        data = OtherMeaning(pets, **SMALL)
+    assert warnings_of(data, max_epochs=1) == []
 
 
 def test_a_checkpoint_with_a_hold_out_that_was_never_loaded_resumes_exactly(pets, tmp_path):
@@ -303,6 +380,13 @@ def test_a_datasets_own_augmentation_is_left_out_too(pets):
     torch.testing.assert_close(images, joined(DataLoader(centres, 36))[0], atol=0.01, rtol=0)
 
 
+def test_augmentation_that_cannot_be_left_out_is_named():
+    dataset = Draws(4)
+    dataset.steps = T.Compose([T.RandomHorizontalFlip()])
+    with pytest.warns(LoaderWarning, match="augment=False cannot"):
+        module(train=dataset).loader("train", augment=False)
+
+
 def test_gather_returns_the_tensor_in_one_process_and_refuses_a_scalar(pets):
     assert module(pets).gather(torch.arange(3)).tolist() == [0, 1, 2]
     with pytest.raises(TypeError, match="one row for each sample"):
@@ -311,16 +395,16 @@ def test_gather_returns_the_tensor_in_one_process_and_refuses_a_scalar(pets):
 
 class Rolling(Sampler):
     def __init__(self):
-        self._shift = 0
+        self._seed = 100
 
     def __len__(self):
         return 10
 
     def set_epoch(self, epoch):
-        self._shift = epoch
+        self._seed = 100 + epoch
 
     def __iter__(self):
-        return iter(np.roll(range(10), -self._shift).tolist())
+        return iter(np.roll(range(10), 100 - self._seed).tolist())
 
 
 def test_a_plain_loop_may_set_the_epoch_of_its_own_sampler():

@@ -18,6 +18,7 @@ with long_lived_imports():
         start_python,
         start_ranks,
         supervisor_of,
+        torchrun,
         wait_until,
         workers_of,
     )
@@ -67,6 +68,7 @@ __all__ = [
     "start_python",
     "start_ranks",
     "supervisor_of",
+    "torchrun",
     "trainer",
     "wait_until",
     "without_pillow",

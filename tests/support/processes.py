@@ -71,6 +71,13 @@ def start_ranks(count, *words, nodes=1):
     return ranks
 
 
+def torchrun(count, *words):
+    """Runs new interpreters as ranks. Unlike `python_ranks`, they can import the real transformers."""
+    options = ["--nproc-per-node", count, "--master-addr", LOOPBACK["MASTER_ADDR"], "--master-port", free_port()]
+    environment = LOOPBACK | {"PYTHONPATH": str(PROJECT)}
+    return python("-m", "torch.distributed.run", *options, *words, env=environment, fresh=True).stdout
+
+
 def python_ranks(count, *words, nodes=1, timeout=110):
     """Runs `start_ranks`, and checks that each rank ends well. Returns the first rank's output."""
     ranks = start_ranks(count, *words, nodes=nodes)

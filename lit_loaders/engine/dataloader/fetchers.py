@@ -69,6 +69,10 @@ class DatasetFetcher:
         self._pool = pool
         self._collector = collector
 
+    def is_outdated(self) -> bool:
+        """Whether loading in this process would miss a change to the Dataset, which torch would see at once."""
+        return False
+
     @property
     def knows_row_bytes(self) -> bool:
         return self._collector.row_bytes(self._pixel_shape) is not None

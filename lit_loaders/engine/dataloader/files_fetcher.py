@@ -1,6 +1,7 @@
 """The fastest way to load a DataLoader's batches, for a torchvision Dataset of files with a recognised transform."""
 
 import operator
+import types
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,18 @@ from lit_loaders.loading.worker.modes import make_job
 from lit_loaders.loading.worker.records import BatchSpec, TaskResult
 from lit_loaders.pool.messages import NO_ROW, WorkItem
 from lit_loaders.sources.dataset_files import DatasetFiles, OpaqueError
+from lit_loaders.sources.datasets import leaves
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.sources.subset import SourceSubset
 from lit_loaders.transforms.base import as_size
+from lit_loaders.transforms.native.inspection import names_in
 from lit_loaders.transforms.output import OutputSpec
 from lit_loaders.transforms.pipeline import Pipeline, recipes_of
+
+_SEEDING_LIBRARIES = ("lightning.", "lightning_fabric.", "transformers.")
+_SEEDING_NAMES = frozenset(
+    {"torch", "np", "numpy", "random", "seed", "initial_seed", "manual_seed", "get_state", "int"}
+)
 
 
 def make_fetcher(loader: DataLoader[Any], notifier: Notifier, memory: HostMemory) -> DatasetFetcher:
@@ -62,12 +70,21 @@ def _files_job(loader: DataLoader[Any]) -> BatchJob | None:
 
 
 def _may_change_dataset(worker_init_fn: Any) -> bool:
-    """Whether a worker_init_fn may use `get_worker_info().dataset`. The job would not see a change to it."""
+    """Whether a worker_init_fn may do more than seed generators. The job would not see a change to the Dataset."""
     if worker_init_fn is None:
         return False
     function = getattr(worker_init_fn, "func", worker_init_fn)  # of a functools.partial
-    code = getattr(function, "__code__", None)
-    return code is None or "get_worker_info" in code.co_names
+    if not isinstance(function, types.FunctionType):
+        return True
+    if str(function.__module__).startswith(_SEEDING_LIBRARIES):
+        return False
+    has_only_numbers = all(isinstance(cell.cell_contents, int) for cell in function.__closure__ or ())
+    names = {name for name in names_in(function.__code__) if not isinstance(function.__globals__.get(name), int)}
+    return not (has_only_numbers and names <= _SEEDING_NAMES)
+
+
+def _transforms_of(dataset: Any) -> list[Any]:
+    return [getattr(leaf, name, None) for leaf in leaves(dataset) for name in ("transform", "target_transform")]
 
 
 class FilesFetcher(DatasetFetcher):
@@ -79,9 +96,13 @@ class FilesFetcher(DatasetFetcher):
     def __init__(self, loader: DataLoader[Any], notifier: Notifier, memory: HostMemory, job: BatchJob) -> None:
         super().__init__(loader, notifier, memory)
         self.job = self._files_job = job
+        self._transforms = _transforms_of(loader.dataset)
         self._pixel_shape = job.pixel_shape(0)
         output = OutputSpec(uint8_normalization=job.pipeline.normalization, channels_last=False)
         self._transfer = DeviceTransfer(torch.device("cpu"), output, self._pins, may_use_cuda=True, memory=memory)
+
+    def is_outdated(self) -> bool:
+        return self._transforms != _transforms_of(self._dataset)
 
     def request(self, step: Step) -> StepRequest:
         return StepRequest(self, step, is_one_task=False)

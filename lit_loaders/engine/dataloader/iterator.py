@@ -15,7 +15,7 @@ from lit_loaders.engine.dataloader.workers import Workers, group_of, start_metho
 from lit_loaders.engine.trainer import TrainerEnvironment, start_trainer_pass, training_slot
 from lit_loaders.loading.collector import Collector
 from lit_loaders.loading.host_memory import HostMemory
-from lit_loaders.loading.worker.dataset_job import PickledJob
+from lit_loaders.loading.worker.frozen_jobs import ForkedJob, PickledJob
 from lit_loaders.sources.datasets import datasets_within
 
 
@@ -28,9 +28,7 @@ class DataLoaderRunner:
     """
 
     def __init__(self, loader: DataLoader[Any]) -> None:
-        makes_batches = loader.batch_sampler is not None
-        sampler: Any = loader.batch_sampler if makes_batches else loader.sampler
-        self.position = Position(Samplers(sampler, makes_batches), loader.generator)
+        self.position = Position(Samplers.of(loader), loader.generator)
         self.persistent_workers: Workers | None = None
         self._notifier = Notifier()
         self._memory = HostMemory()
@@ -55,7 +53,9 @@ class DataLoaderRunner:
         group = group_of(loader)
         fetcher = self.fetcher(loader)
         start_method = start_method_of(loader)
-        job: Any = fetcher.job if start_method == "fork" else PickledJob(fetcher.job, start_method)
+        job: Any = (
+            ForkedJob(fetcher.job, loader.dataset) if start_method == "fork" else PickledJob(fetcher.job, start_method)
+        )
         with group.lock:
             collector = Collector(job, group.pool)
         if self._latest_collector is not None:
@@ -63,7 +63,7 @@ class DataLoaderRunner:
         self._latest_collector = collector
         fetcher.connect(group.pool, collector)
 
-        workers = Workers(group, fetcher, look_ahead=(loader.prefetch_factor or 2) * loader.num_workers)
+        workers = Workers(group, fetcher, job, look_ahead=(loader.prefetch_factor or 2) * loader.num_workers)
         if loader.persistent_workers:
             self.persistent_workers = workers
         return workers
@@ -74,6 +74,8 @@ def _obstacle(loader: DataLoader[Any]) -> str:
     name = type(loader.dataset).__name__
     if isinstance(loader.dataset, IterableDataset):
         return f"{name} is an IterableDataset"
+    if type(loader)._get_iterator is not DataLoader._get_iterator:
+        return f"{type(loader).__name__} makes an iterator of its own"
     start_method = start_method_of(loader)
     if not loader.num_workers or start_method == "fork":
         return ""
@@ -91,13 +93,17 @@ def _is_shared_between_processes(value: object) -> bool:
 
 
 class DataLoaderIterator:
-    """One pass over a DataLoader. It starts at the first `next()`, since Lightning sets the epoch after `iter()`."""
+    """One pass over a DataLoader. It starts at the first `next()`, since Lightning sets the epoch after `iter()`.
+
+    `is_whole_pass` is False if a subclass's `__iter__` is using it, which may keep one iterator for many epochs.
+    """
 
     _record: PassRecord
     _order: Order
 
-    def __init__(self, loader: DataLoader[Any], runner: DataLoaderRunner) -> None:
+    def __init__(self, loader: DataLoader[Any], runner: DataLoaderRunner, is_whole_pass: bool) -> None:
         self._loader = loader
+        self._is_whole_pass = is_whole_pass
         self._runner = runner
         self._has_started = False
         # A pass has one of these two, until its last batch.
@@ -132,12 +138,13 @@ class DataLoaderIterator:
     def _start(self) -> None:
         loader = self._loader
         position = self._runner.position
+        position.samplers = Samplers.of(loader)  # a subclass may have replaced them
         position.generator = loader.generator
         if loader.num_workers:
             self._workers = self._runner.workers(loader)
         else:
             self._own_fetcher = self._runner.fetcher(loader)
-        steps = start_trainer_pass(loader)
+        steps = start_trainer_pass(loader) if self._is_whole_pass else None
         if steps is not None and steps.is_training:
             started = position.start_training_pass(loader.persistent_workers, steps, training_slot(loader))
         else:
@@ -150,6 +157,8 @@ class DataLoaderIterator:
     def _fetch(self) -> Any:
         order = self._order
         if self._own_fetcher is not None:
+            if self._own_fetcher.is_outdated():
+                self._own_fetcher = self._runner.fetcher(self._loader)
             batch = self._own_fetcher.fetch(order[order.step])
             order.advance()
             return batch

@@ -39,6 +39,12 @@ class Samplers:
         self.outermost = outermost
         self.makes_batches = makes_batches
 
+    @classmethod
+    def of(cls, loader: data.DataLoader[Any]) -> "Samplers":
+        if loader.batch_sampler is None:
+            return cls(loader.sampler, makes_batches=False)
+        return cls(loader.batch_sampler, makes_batches=True)
+
     @property
     def rank(self) -> int | None:
         """The rank of a sampler that shards the data. Under model parallelism, that is not the process's rank."""

@@ -75,13 +75,14 @@ class Position:
         self.samplers = samplers
         self.generator = generator
         self._latest: PassRecord | None = None
+        self._latest_slot: TrainingSlot | None = None
         self._delivering: tuple[PassRecord, Order] | None = None
         self._restored: _SavedPass | None = None
 
     def start_pass(self, is_persistent: bool, stop: int | None) -> tuple[PassRecord, Order]:
         """Starts the rest of a restored pass, or else a new one. `stop` is a Trainer's limit on an evaluation."""
         saved = self._take_restored()
-        if saved is not None and self._is_continued(saved.record):
+        if saved is not None and self._choose_pass(saved.record):
             return saved.record, self._replay(saved, saved.step, stop)
 
         latest = self._latest
@@ -115,9 +116,14 @@ class Position:
             slot.seed = self._draw_seed()
         elif not is_persistent:
             self._draw_seed()  # as torch does
-        with _global_generators_for(slot.seed, steps.epoch):
-            record, order = self._new_pass(steps.epoch, derive_seed(slot.seed, steps.epoch), slot.seed, steps.stop)
+        seed = slot.seed
+        # An epoch comes again under overfit_batches, and if a Trainer is given one loader twice.
+        if self._latest is not None and self._latest.number == steps.epoch and self._latest_slot is slot:
+            seed = self._latest.seed
+        with _global_generators_for(seed, steps.epoch):
+            record, order = self._new_pass(steps.epoch, derive_seed(seed, steps.epoch), slot.seed, steps.stop)
             order.skip_to(steps.start)
+        self._latest_slot = slot
         record.carried_generators = [name for name in record.sampler_states if name not in GLOBAL_GENERATORS]
         return record, order
 
@@ -205,11 +211,12 @@ class Position:
         order = Order(self.samplers, derive_seed(seed, rank), stop)
         order.read_until(1)
         sampler_states = {name: states[name] for name in advanced_since(generators, states)}
+        self._latest_slot = None
         self._latest = PassRecord(number, seed, first_seed, self.samplers.epoch, rank, sampler_states)
         return self._latest, order
 
-    def _is_continued(self, record: PassRecord) -> bool:
-        """Whether the pass that starts now, outside a Trainer, is the rest of a saved one."""
+    def _choose_pass(self, record: PassRecord) -> bool:
+        """Returns whether to go on with a saved pass, outside a Trainer. Under Fabric, it also mends the epoch."""
         next_number = record.number + 1 if record.is_finished else record.number
         if continue_fabric_at(self.samplers.outermost, next_number):
             self.samplers.set_epoch(next_number)

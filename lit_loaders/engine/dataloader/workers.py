@@ -4,7 +4,7 @@ import functools
 import os
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from torch.utils.data import DataLoader
 
@@ -14,6 +14,7 @@ from lit_loaders.engine.dataloader.order import Order
 from lit_loaders.loading import prefetch
 from lit_loaders.loading.environment import Environment, StepRange
 from lit_loaders.loading.group import LoaderGroup
+from lit_loaders.loading.worker.frozen_jobs import ForkedJob, PickledJob
 from lit_loaders.pool.launch import default_start_method
 from lit_loaders.pool.pool import Pool
 
@@ -28,12 +29,15 @@ def start_method_of(loader: DataLoader[Any]) -> str:
 
 
 def group_of(loader: DataLoader[Any]) -> LoaderGroup:
-    """The group of all DataLoaders in this process that have the same start method and timeout."""
-    return _group(os.getpid(), start_method_of(loader), loader.timeout or DEFAULT_TIMEOUT)
+    """The group of all DataLoaders in this process that have the same start method, timeout and persistence.
+
+    A loader without persistent workers starts its pool anew for each pass, which would end those of the others.
+    """
+    return _group(os.getpid(), start_method_of(loader), loader.timeout or DEFAULT_TIMEOUT, loader.persistent_workers)
 
 
 @functools.cache
-def _group(pid: int, start_method: str, timeout: float) -> LoaderGroup:
+def _group(pid: int, start_method: str, timeout: float, is_persistent: bool) -> LoaderGroup:
     return LoaderGroup(Environment(), Pool(start_method, timeout), Notifier())
 
 
@@ -55,17 +59,23 @@ class Workers:
     Args:
         group: The owner of the pool.
         fetcher: The fetcher of the loader's batches.
+        job: Its job, as the pool has it.
         look_ahead: The number of batches to load ahead.
     """
 
-    def __init__(self, group: LoaderGroup, fetcher: DatasetFetcher, look_ahead: int) -> None:
+    def __init__(
+        self, group: LoaderGroup, fetcher: DatasetFetcher, job: ForkedJob | PickledJob, look_ahead: int
+    ) -> None:
         self.fetcher = fetcher
+        self.job = job
         self._group = group
         self._look_ahead = look_ahead
         # Of the running passes, the latest first. Their iterators own them.
         self._orders: list[weakref.ref[Order]] = []
         self._predict_next_pass: Callable[[], Order | None] = lambda: None
         with group.lock:
+            for member in group.members():  # the workers are about to start again, with this job too
+                cast(Workers, member).job.find_changes()
             group.add(self)
         weakref.finalize(self, group.stop_if_unused).atexit = False
 
@@ -101,8 +111,8 @@ class Workers:
         """The group closes no loader of torch's kind."""
 
     def _upcoming_passes(self, orders: list[Order | None]) -> Iterator[tuple[_Pass, range]]:
-        # A sampler may draw from its generator until its very end.
-        if all(order is None or order.is_fully_read for order in orders[:1]):
+        latest = orders[0] if orders else None
+        if latest is None or latest.is_fully_read:  # a sampler may draw from its generator until its very end
             predicted = self._predict_next_pass()
             if predicted is not None:
                 yield _Pass(self.fetcher, predicted), predicted.pending

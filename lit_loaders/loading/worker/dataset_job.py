@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from PIL import Image, ImageFile
-from torch.utils.data import default_collate
+from torch.utils.data import TensorDataset, default_collate, get_worker_info
 
 from lit_loaders._base.notices import Notice
 from lit_loaders._base.seeding import derive_seed, preserved_globals, seeds_at
@@ -18,14 +18,14 @@ from lit_loaders.loading.worker.user_code import WorkerSetup
 from lit_loaders.pool import transport
 from lit_loaders.pool.allocator import keep_freed_memory
 from lit_loaders.pool.failures import Failure
-from lit_loaders.pool.messages import NO_ROW, Job, Task
-from lit_loaders.pool.pickling import pickle_jobs
-from lit_loaders.sources.datasets import datasets_within, reads_in_batches
+from lit_loaders.pool.messages import NO_ROW, Task
+from lit_loaders.sources.datasets import leaves, reads_in_batches
 from lit_loaders.transforms.native.made_floats import tracking_floats
 from lit_loaders.transforms.native.opened_jpegs import JpegOpener
 from lit_loaders.transforms.native.runner import StepRunner
 from lit_loaders.transforms.step_log import logging_steps
 
+_PLAIN_TYPES = (TensorDataset, list, tuple, range)
 _DAMAGED_FILE = Notice.warning(
     "damaged-file-decoded",
     "this JPEG is damaged. As in torch's DataLoader, Pillow's result is used, which may be partly wrong. "
@@ -101,8 +101,6 @@ class DatasetJob:
         self._get = dataset.__getitems__ if has_getitems else dataset.__getitem__
         self._opener = JpegOpener()
         self._runner = StepRunner([(Image.open, self._opener.open)])
-        # Workers are shared, and may be forked again for another loader. This one's Datasets must not change then.
-        self._attributes = [(member, vars(member).copy()) for member in datasets_within(dataset)]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DatasetJob, self._arguments
@@ -116,8 +114,6 @@ class DatasetJob:
         progress = Progress(enter_row)
         result = progress.result
         try:
-            for member, attributes in self._attributes:
-                object.__setattr__(member, "__dict__", attributes)
             self._worker_setup.enter(worker, task.item.workers, step.seed)
             if task.item.whole:
                 keep_freed_memory()
@@ -136,7 +132,11 @@ class DatasetJob:
 
     @cached_property
     def _seeder(self) -> SampleSeeder:
-        return SampleSeeder([self._dataset, self._collate_fn])
+        # In the user's own process a Dataset may keep state, so no sample is ever loaded twice there.
+        may_load_twice = get_worker_info() is not None or all(
+            type(leaf) in _PLAIN_TYPES for leaf in leaves(self._dataset)
+        )
+        return SampleSeeder([self._dataset, self._collate_fn], may_load_twice)
 
     def _batch(self, step: Step, progress: Progress) -> Any:
         keys = step.keys()
@@ -190,18 +190,3 @@ class DatasetJob:
         if not ImageFile.LOAD_TRUNCATED_IMAGES:
             progress.result.notices.setdefault(_DAMAGED_FILE, progress.row)
         return sample
-
-
-class PickledJob:
-    """A job as it is now, for workers that are not forked. It unpickles as that job, however often they are started."""
-
-    def __init__(self, job: Job, start_method: str) -> None:
-        self._pickled = pickle_jobs({0: job}, start_method)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle_job, (self._pickled,)
-
-
-def _unpickle_job(pickled: bytes) -> Job:
-    job: Job = pickle.loads(pickled)[0]
-    return job

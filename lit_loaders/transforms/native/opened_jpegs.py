@@ -68,6 +68,7 @@ class _OpenedJpeg(JpegImageFile):
     """Pillow's own image of a JPEG file. Until Pillow has loaded it, the usual first calls give a DeferredImage."""
 
     _opener: JpegOpener
+    _is_read = False
 
     def convert(self, mode: str | None = None, *args: Any, **kwargs: Any) -> Image.Image:
         if mode == "RGB" and not args and not kwargs:
@@ -86,6 +87,11 @@ class _OpenedJpeg(JpegImageFile):
             return super().resize(*args, **kwargs)
         return deferred.resize(*args, **kwargs)
 
+    def draft(self, *args: Any, **kwargs: Any) -> Any:
+        if self._is_read:  # Pillow would have loaded it by now, and then leaves it as it is
+            return None
+        return super().draft(*args, **kwargs)
+
     def _deferred(self, mode: str) -> DeferredImage | None:
         # A copy has no file, `load` empties the tiles, and `draft` configures the decoder.
         if not getattr(self, "fp", None) or not self.tile or self.decoderconfig:
@@ -103,4 +109,5 @@ class _OpenedJpeg(JpegImageFile):
         if self._exclusive_fp:
             self.fp.close()
         self.fp = io.BytesIO(data)
+        self._is_read = True
         return data
