@@ -109,14 +109,28 @@ def test_accelerate_counts_each_image_once(pets):
     assert "epoch 1: 36 images" in python(EXAMPLES / "accelerate_loop.py", pets).stdout
 
 
+WITH_AND_WITHOUT_US = """
+import os, runpy, sys, lit_loaders
+_, script, folder = sys.argv
+for lit_loaders.accelerated in (lit_loaders.accelerated, lambda loader: loader):
+    for checkpoint in ([], ["outputs/checkpoint-4"]):
+        sys.argv = [script, folder, *checkpoint]
+        trainer = runpy.run_path(script, run_name="__main__")["trainer"]
+        loss = trainer.evaluate()["eval_loss"]
+        if os.environ["RANK"] == "0":
+            print(f"result: {loss} ")
+"""
+
+
 @pytest.mark.timeout(240)
 @pytest.mark.slow
-def test_transformers_trainer_resumes_exactly_on_two_ranks(pets, monkeypatch):
+def test_transformers_trainer_trains_and_resumes_on_two_ranks_as_with_torchs_loader(pets, monkeypatch):
     monkeypatch.setenv("ACCELERATE_USE_CPU", "true")
-    script = EXAMPLES / "transformers_trainer.py"
-    outputs = [torchrun(2, script, pets, *checkpoint) for checkpoint in ([], ["outputs/checkpoint-4"])]
-    whole, resumed = (re.search(r"^loss: .*", output, re.MULTILINE)[0] for output in outputs)
-    assert whole == resumed
+    Path("both.py").write_text(WITH_AND_WITHOUT_US)
+    output = torchrun(2, "both.py", EXAMPLES / "transformers_trainer.py", pets)
+    losses = [float(loss) for loss in re.findall(r"result: ([\d.]+)", output)]
+    assert len(losses) == 4
+    assert losses[:2] == pytest.approx(losses[2:], abs=5e-5)
 
 
 @pytest.mark.slow
