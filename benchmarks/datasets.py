@@ -89,8 +89,12 @@ def as_lmdb(root, path):
 
 
 def as_shards(root, folder, count=4):
+    return write_shards(labelled(root), folder, count)
+
+
+def write_shards(samples, folder, count):
     folder.mkdir()
-    samples, label_file = labelled(root), folder / "label"
+    label_file = folder / "label"
     for shard in range(count):
         with tarfile.open(folder / f"shard-{shard}.tar", "w") as archive:
             for file, label in samples[shard::count]:

@@ -85,6 +85,9 @@ def upgrade_source_state(state: dict[str, Any]) -> dict[str, Any]:
         state["_request"] = request
         state["_path_column"] = facts["path_column"]
         state["_paths_digest"] = facts["paths"]
+    if "_blob" in state:  # a ParquetSource had one blob for all of its files
+        state["_blobs"] = [(state.pop("_blob"), state.pop("_blob_version"))]
+        state["_first_samples"] = [0]
     return state
 
 

@@ -41,6 +41,10 @@ class DataChangedError(DataError):
         )
 
 
+class StorageError(LoaderError, OSError):
+    """An error for a server that keeps failing, or that refuses the credentials. It is never skipped."""
+
+
 class SampleError(LoaderError, RuntimeError):
     """An error for a sample that could not be loaded. Exceptions of your own code keep their type instead."""
 

@@ -1,6 +1,7 @@
 """Small typed groups of settings. Each can also be given as a mapping, which is how Hydra passes it."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -101,18 +102,27 @@ class CacheOptions:
 
     Args:
         mode: "disk" stores JPEGs that decode faster. "raw" stores decoded pixels, in about five times the space.
+            "stream" keeps remote images as they are first read, so that training starts at once.
         max_side: Images whose longer side is above this are shrunk to it.
         quality: Encodes every image as a JPEG of this quality, from 1 to 100.
         key: A name for the present contents of a Dataset, which cannot be inspected. Change it when they change.
+        max_bytes: For "stream", the most bytes to keep. By default only the disk's free space limits them.
     """
 
     mode: str = "disk"
     max_side: int | None = None
     quality: int | None = None
     key: str | None = None
+    max_bytes: int | None = dataclasses.field(default=None, repr=False)  # the repr is part of each pack's key
 
     def __post_init__(self) -> None:
-        check_choice("cache", self.mode, ["disk", "raw"])
+        check_choice("cache", self.mode, ["disk", "raw", "stream"])
+        if self.mode == "stream" and (self.max_side, self.quality, self.key) != (None, None, None):
+            raise UsageError("cache='stream' keeps images as they are, so it takes no max_side, quality or key.")
+        if self.max_bytes is not None:
+            check_range("max_bytes", self.max_bytes, 1, math.inf)
+            if self.mode != "stream":
+                raise UsageError(f"max_bytes goes with cache='stream' alone, since {self.mode!r} stores every image.")
         if self.max_side is not None:
             check_integer("max_side", self.max_side, 1)
         if self.quality is not None:

@@ -1,5 +1,6 @@
 """A cache of opened sources and detected layouts, so that unchanged data is never scanned twice."""
 
+import contextlib
 import dataclasses
 import os
 import pickle
@@ -25,12 +26,15 @@ from lit_loaders.sources.subset import SourceSubset
 from lit_loaders.storage.archives import ArchiveStorage, is_archive_name
 from lit_loaders.storage.files import Storage
 from lit_loaders.storage.paths import as_location, is_url
+from lit_loaders.storage.remote import remembering_listings
+from lit_loaders.storage.saved_index import bundled_indexes
 from lit_loaders.storage.stamps import Stamp, settled_stamp
 
 T = TypeVar("T")
 # A hook may name other data in every epoch, and each source holds descriptors, so only the latest are kept.
 _KEPT_REQUESTS = 16
 _KEPT_LAYOUTS = 256
+_PATHS_WORTH_A_BUNDLE = 32
 
 
 class SplitPath(str):
@@ -134,6 +138,7 @@ class SourceStore:
         self._results: dict[Hashable, _Remembered] = {}
         self._layouts: dict[Hashable, SavedLayout] = {}
 
+    @remembering_listings()
     def in_root(self, root: Any, split: str, classes: Sequence[str] | None = None, has_reader: bool = False) -> Any:
         """A split's data within `root`: the path of a folder or a label file, or None. An object is training data."""
         if not resolve.is_path(root):
@@ -152,17 +157,29 @@ class SourceStore:
         value: T = self._results[name].value
         return value
 
+    @remembering_listings()
     def open(self, spec: object, role: PathRole, has_reader: bool) -> list[OpenedMember]:
         """Opens a path or an object, or each member of a list of these."""
         members = resolve.flatten_data_sets(spec)
         role = dataclasses.replace(role, is_in_list=len(members) > 1)
-        parts = [self._part_for(member, role, has_reader) for member in members]
-        opened = []
-        for member, part in zip(members, parts, strict=True):
-            data = self._open_object(member) if part is None else self._open_path(member, part, role)
-            opened.append(OpenedMember(data, part))
+        with self._opening_together(members, role):
+            parts = [self._part_for(member, role, has_reader) for member in members]
+            opened = []
+            for member, part in zip(members, parts, strict=True):
+                data = self._open_object(member) if part is None else self._open_path(member, part, role)
+                opened.append(OpenedMember(data, part))
         self._recent.append([member.data for member in opened if member.data.is_cached])
         return opened
+
+    def _opening_together(self, members: list[Any], role: PathRole) -> contextlib.AbstractContextManager[None]:
+        """Indexes a list's remote archives side by side. The context saves a long list's local indexes as one."""
+        paths = [as_location(member) for member in members if resolve.is_path(member)]
+        archives = [path for path in paths if is_archive_name(path) and not resolve.is_pattern(path)]
+        if len(archives) > 1:
+            ArchiveStorage(self._storage.options).open_side_by_side(archives)
+        if len(paths) < _PATHS_WORTH_A_BUNDLE:
+            return contextlib.nullcontext()
+        return bundled_indexes(f"{paths[0]} and {len(paths) - 1} more", [paths, role.split])
 
     def _part_for(self, spec: Any, role: PathRole, has_reader: bool) -> Part | None:
         """The Part that opens a path. None for an object."""

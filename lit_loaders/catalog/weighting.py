@@ -7,9 +7,11 @@ import numpy as np
 from lit_loaders._base.errors import UsageError
 from lit_loaders.labels.multi_hot import MultiHot
 from lit_loaders.labels.targets import TargetKind
+from lit_loaders.samplers.blocks import BlockOrdering
 from lit_loaders.samplers.orders import Ordering, Sampling, SeededOrdering, checked_weights
 from lit_loaders.samplers.per_class import PerClassOrdering
 from lit_loaders.samplers.user_sampler import SamplerOrdering
+from lit_loaders.sources.runs import runs_of
 from lit_loaders.sources.samples import ConcatSource
 
 
@@ -42,6 +44,8 @@ def ordering_for(
     """
     if not isinstance(sampling, Sampling):
         return SamplerOrdering(sampling, len(samples))
+    if sampling.blocks:
+        return BlockOrdering(runs_of(samples, sampling.run_length), sampling)
     if sampling.per_class is not None:
         return PerClassOrdering(class_indices(samples, "sampling's per_class"), sampling, batch_size)
     if not sampling.balanced and sampling.weights is None and sampling.source_weights is None:

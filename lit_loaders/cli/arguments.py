@@ -87,6 +87,9 @@ def _add_pack(commands: _Commands) -> None:
     )
     parser.add_argument("--max-side", type=int, metavar="PIXELS", help="shrink images whose longer side is above this")
     parser.add_argument("--quality", type=int, help="encode every image as a JPEG of this quality, from 1 to 100")
+    parser.add_argument(
+        "--shuffle", action="store_true", help="store the training samples in a random order, for sampling=blocks"
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace OUT if it is a pack already")
     _add_overrides(parser)
     _add_workers(parser)

@@ -21,7 +21,8 @@ def run(arguments: argparse.Namespace) -> int:
     data = opening.open_data(data_words)
     opening.apply_decode_flags(data, arguments)
     catalog = whole_catalog(data.loader_engine, data.source)
-    settings = PackSettings(storage, data.loader_engine.snapshot.config.decode, workers, arguments.skip_bad)
+    decode = data.loader_engine.snapshot.config.decode
+    settings = PackSettings(storage, decode, workers, arguments.skip_bad, arguments.shuffle)
     pack = write_pack(catalog, data.root, out, settings)
     print(printable(f"Wrote {pack.samples} samples to {out} ({pack.file_bytes / 1e6:,.1f} MB)."))
     return 0

@@ -140,13 +140,13 @@ class ImageDataModule(HyperparametersBase, ArgumentAttributes):
         num_folds: The number of folds.
         groups: A value for each training sample, the name of a column, or a regular expression that finds one in a
             sample's name. Samples with the same value stay on one side of the hold-out.
-        sampling: "shuffle", "sequential", "balanced", a Sampling, or a torch Sampler.
+        sampling: "shuffle", "sequential", "balanced", "blocks" for remote data, a Sampling, or a torch Sampler.
         seed: The seed of the order and the augmentation. By default it is seed_everything's, or else 0.
         strict_resume: False lets a checkpoint resume on changed data, with a warning.
         on_error: "raise", or "skip" to go on without samples that cannot be loaded.
         skip_budget: The share of a split that may be skipped before that is an error.
         timeout: The seconds without progress after which a worker is replaced, or None for never.
-        cache: "disk", "raw" or CacheOptions, to store the images in a form that loads faster.
+        cache: "disk", "raw", "stream" or CacheOptions, to store the images in a form that loads faster.
         collate_fn: As in a DataLoader, for every split, or a mapping by split. It gets a Dataset's own items, or a
             Source's (uint8 C x H x W, label).
         worker_init_fn: As in a DataLoader. It runs once for each worker and split.

@@ -49,6 +49,8 @@ def stage_advice(stage: str, figures: Mapping[str, float], loaders: list[LoaderS
         # Fusing saves no reading, unless "reading" includes a Dataset's own decoding and cropping.
         if any(loader.is_opaque for loader in loaders):
             return f"reading, in the Dataset's __getitem__, is {share}, and {not_fused}"
+    if stage == "reading" and any(loader.is_remote for loader in loaders):
+        return f"{stage} is {share}; try {_remedy_for_remote(loaders, cache)}"
     remedy = _remedy(stage, figures, cache)
     slow_steps = step_totals(loaders).not_native()
     if stage == "transforming" and slow_steps:
@@ -69,6 +71,14 @@ def _was_fused(loader: LoaderStats) -> bool:
     return loader.steps.are_fused and not loader.is_opaque
 
 
+def _remedy_for_remote(loaders: list[LoaderStats], cache: str | None) -> str:
+    if any(loader.could_read_runs for loader in loaders):
+        return "data.sampling=blocks, which fetches many samples in each request"
+    if cache:
+        return "more room for the cache, or a smaller copy of the data from lit-loaders pack --max-side"
+    return "data.cache=stream"
+
+
 def _remedy(stage: str, figures: Mapping[str, float], cache: str | None) -> str:
     if stage == "transforming":
         return "fewer steps after the crop, or data.batch_transform on the GPU"
@@ -80,6 +90,6 @@ def _remedy(stage: str, figures: Mapping[str, float], cache: str | None) -> str:
         return "data.cache={mode:raw,max_side:500}"
     # The tiles of a disk cache speed up the usual decoder, but save little with the kernel.
     are_most_declined = 2 * figures["declined"] > figures["samples"]
-    if cache is None and (kernel() is None or are_most_declined):
+    if cache in (None, "stream") and (kernel() is None or are_most_declined):
         return "data.cache=disk"
     return "data.cache=raw, or data.cache={max_side:500,quality:90} where space is short"

@@ -70,6 +70,8 @@ class LoaderStats:
         split: The loader's split.
         is_in_order: Whether training samples are loaded as evaluation's are, so that a bad one is left out.
         is_opaque: Whether the samples come from a user's Dataset, whose whole `__getitem__` counts as reading.
+        is_remote: Whether any of the samples are read over a network.
+        could_read_runs: Whether `sampling="blocks"` would make those reads fewer.
         why_not_fused: The reason why the crop may not be fused with decoding. `steps` shows whether it was after all.
         batches: The number of delivered batches.
         samples: The number of delivered samples.
@@ -95,6 +97,8 @@ class LoaderStats:
     split: str
     is_in_order: bool = False
     is_opaque: bool = False
+    is_remote: bool = False
+    could_read_runs: bool = False
     why_not_fused: str = ""
     batches: int = 0
     samples: int = 0

@@ -133,7 +133,7 @@ FILES: list[Detector[Files]] = [
     Detector(
         name="a pack",
         matches=lambda files: files.start.startswith(b"ARROW1") or files.has_suffix(".arrow", ".pack", ".partial"),
-        open=lambda files: _open_pack(files.only_path()),
+        open=lambda files: _open_packs(files),
     ),
     Detector(
         name=f"a manifest ({', '.join(table.SUFFIXES)})",
@@ -238,10 +238,13 @@ def _open_files(paths: list[str], storage: Storage) -> OpenedSamples:
     raise DataError(f"{paths[0]} is not a kind of data that can be read. Expected a folder, or one of: {accepted}.")
 
 
-def _open_pack(path: str) -> Source:
+def _open_packs(files: Files) -> Source:
     from lit_loaders.packs.reader import PackSource  # pyarrow is slow to import
+    from lit_loaders.packs.shards import PackShards
 
-    return PackSource(path)
+    if len(files.paths) == 1 and not is_url(files.paths[0]):
+        return PackSource(files.paths[0])
+    return PackShards(files.paths, files.storage.options)
 
 
 def _open_shards(folder: Folder) -> OpenedSamples:

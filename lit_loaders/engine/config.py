@@ -48,7 +48,12 @@ _DEFAULTS: Mapping[str, Any] = {
     "skip_budget": 0.5,
     "timeout": 120,
 }
-_SAMPLINGS = {"shuffle": Sampling(), "sequential": Sampling(shuffle=False), "balanced": Sampling(balanced=True)}
+_SAMPLINGS = {
+    "shuffle": Sampling(),
+    "sequential": Sampling(shuffle=False),
+    "balanced": Sampling(balanced=True),
+    "blocks": Sampling(blocks=True),
+}
 
 
 def _classes(name: str, value: Any) -> list[str]:

@@ -295,6 +295,8 @@ class Engine:
         planner = self._planner(job, split)
         stats = self.stats.setdefault((split, set_number), LoaderStats(split))
         stats.is_opaque = any(part.reader_traits.is_opaque for part in job.samples.parts)
+        stats.is_remote = job.is_remote
+        stats.could_read_runs = split == "train" and job.could_read_runs
         stats.why_not_fused = why_not_fused(job.samples, preprocessing)
         fetcher = Fetcher(job, self.group.pool, config, stats, self.notifier)
 

@@ -21,9 +21,15 @@ from lit_loaders.loading.worker.job import BatchJob
 from lit_loaders.loading.worker.modes import make_job
 from lit_loaders.pool.cores import usable_cores
 from lit_loaders.pool.pool import Pool
+from lit_loaders.samplers.orders import Sampling
 from lit_loaders.sources.base import SourceTraits
 from lit_loaders.sources.samples import ConcatSource
+from lit_loaders.sources.streaming import with_stream_caches
 from lit_loaders.transforms.pipeline import Pipeline
+
+_NOTHING_TO_STREAM = Notice.logged(
+    "nothing-to-stream", "cache='stream' keeps only images that this package reads from a URL, and train has none."
+)
 
 
 class Hooks(Protocol):
@@ -121,7 +127,12 @@ class DataSnapshot:
         pipeline = preprocessing.pipeline
         if all(part.traits.is_pack for part in samples.parts):  # a pack holds what `decode.reader` has decoded
             pipeline = pipeline.without_reader()
-        if self.config.cache:
+        cache = self.config.cache
+        if cache and cache.mode == "stream":
+            samples = with_stream_caches(samples, cache.max_bytes, self._content_stamps)
+            if split == "train" and all(part.stream is None for part in samples.parts):
+                self.notifier.show(_NOTHING_TO_STREAM)
+        elif cache:
             samples, pipeline = self._through_cache(samples, pipeline, split, cache_slot)
         return make_job(samples, pipeline, self.config.worker_init_fn, self.config.collate_fn[split])
 
@@ -240,7 +251,11 @@ class DataSnapshot:
                 if notice is not None:
                     self.notifier.show(notice)
             if isinstance(data, ConcatSource):
-                jobs.append(self.job(data, preprocessing, split, self.cache_slot(split, set_number)))
+                job = self.job(data, preprocessing, split, self.cache_slot(split, set_number))
+                sampling = self.config.sampling
+                if split == "train" and isinstance(sampling, Sampling) and sampling.blocks:
+                    job.read_in_runs(sampling.run_length)
+                jobs.append(job)
             else:
                 jobs.append(data)
         for notice in self._hold_out_notices(split):

@@ -7,10 +7,13 @@ from lit_loaders.labels.targets import TargetKind
 from lit_loaders.loading.environment import Placement, StepRange
 from lit_loaders.loading.runner import LoaderSpec
 from lit_loaders.pool.cores import core_share
+from lit_loaders.samplers.blocks import BlockOrdering
 
 FEWER_SAMPLES_THAN_RANKS = "fewer-samples-than-ranks"
 # People look at a first batch a few times by hand. A loop soon exceeds this.
 _ABANDONED_BEFORE_WARNING = 8
+# Data counts as sorted if neighbours differ in class less than this share as often as they would in a random order.
+_SORTED_SHARE_OF_CHANGES = 0.25
 
 
 def on_pass(spec: LoaderSpec, steps: StepRange, placement: Placement, abandoned_passes: int) -> list[Notice]:
@@ -20,6 +23,7 @@ def on_pass(spec: LoaderSpec, steps: StepRange, placement: Placement, abandoned_
         _abandoned_passes(abandoned_passes),
         _changed_data(spec),
         _repeated_random_crops(spec),
+        _blocks_of_one_class(spec),
         _uneven_evaluation(spec, placement.shard.world_size),
         _limit_misses_classes(spec, steps, placement.shard.world_size),
     ]
@@ -77,6 +81,25 @@ def _repeated_random_crops(spec: LoaderSpec) -> Notice | None:
         "same-random-crops",
         "Predicting again gives the same random crops as before, since draws depend on the seed and the sample "
         "alone. For test-time augmentation, pass eval_transform=Views(crop, crop, ...), or change the seed.",
+    )
+
+
+def _blocks_of_one_class(spec: LoaderSpec) -> Notice | None:
+    ordering = spec.planner.ordering
+    if not isinstance(ordering, BlockOrdering) or spec.fetcher.stats.passes:
+        return None
+    targets = spec.fetcher.job.samples.stored_targets
+    if targets.kind is not TargetKind.CLASSES:
+        return None
+    labels = targets.array[ordering.stored_order]
+    _, counts = np.unique(labels, return_counts=True)
+    changes_if_shuffled = len(labels) * (1 - np.sum((counts / len(labels)) ** 2))
+    if np.count_nonzero(np.diff(labels)) >= changes_if_shuffled * _SORTED_SHARE_OF_CHANGES:
+        return None
+    return Notice.warning(
+        "blocks-sorted-by-class",
+        "The training data is stored sorted by class, so sampling='blocks' gives batches of few classes, which costs "
+        "accuracy. Store it in a random order, as `lit-loaders pack --shuffle` does.",
     )
 
 

@@ -154,7 +154,13 @@ class Fetcher:
         """A batch that is valid within the context, and its indices. Those are empty if every sample was skipped."""
         with contextlib.ExitStack() as leases:
             loaded = leases.enter_context(self._load(request))
+            if request.epoch_pass.workers and any(failure.is_storage_error for failure in loaded.failures.values()):
+                # The batch may have been loaded ahead, in an outage that is over.
+                loaded = leases.enter_context(self._reload(request, loaded.spec, attempt=0))
             loaded = self._without_failures(request, loaded, leases)
+            plan = request.epoch_pass.plan
+            if self.job.runs is not None and plan.order is not None:
+                self.job.runs.remove_finished(plan.epoch, plan.order, plan.layout.rows_of(request.step).stop)
             yield self._collated(request, loaded), loaded.spec.indices
 
     def _collated(self, request: BatchRequest, loaded: _LoadedRows) -> Any:

@@ -128,12 +128,13 @@ class LoaderIterator:
         batch = formatted(batch, extras, self._spec.config.batch_keys)
 
         self._step += 1  # from here on, the pool is asked for later steps
-        if row_bytes != fetcher.collector.row_bytes(
-            self._pass.pixel_shape
-        ):  # the look-ahead depends on the size of a batch
+        # The look-ahead depends on the size of a batch.
+        if row_bytes != fetcher.collector.row_bytes(self._pass.pixel_shape):
             self._update_requests(waiting=False)
         self._prefetch()
         self._record(staged, asked_at, is_first_step)
+        if is_first_step and fetcher.job.is_remote:  # nothing has been loaded ahead so far
+            self._update_requests(waiting=False)
         return batch, staged.indices
 
     def _update_requests(self, waiting: bool) -> None:

@@ -13,6 +13,8 @@ from lit_loaders._base.options import PoolOptions
 # The policy never looks inside a pass, so tests use any value for one.
 PassT = TypeVar("PassT")
 _DEFAULT_BATCHES = 8
+# Samples that are loaded ahead have their reads in flight. At 100 ms, this many allow 5,000 a second in each worker.
+_REMOTE_SAMPLES_PER_WORKER = 512
 
 
 class PendingSteps(NamedTuple, Generic[PassT]):
@@ -29,7 +31,9 @@ class PendingSteps(NamedTuple, Generic[PassT]):
     window: int
 
 
-def window(options: PoolOptions, workers: int, tasks: int, batch_bytes: int | None, passes: int = 1) -> int:
+def window(
+    options: PoolOptions, workers: int, tasks: int, batch_bytes: int | None, passes: int = 1, remote_batch_size: int = 0
+) -> int:
     """The number of batches that each of a loader's running passes may load ahead.
 
     Args:
@@ -38,6 +42,7 @@ def window(options: PoolOptions, workers: int, tasks: int, batch_bytes: int | No
         tasks: The most tasks that one batch can be cut into.
         batch_bytes: The size of a batch. Until that is known, just enough batches are loaded to use every worker.
         passes: The number of running passes, which share the memory limit.
+        remote_batch_size: The number of samples in a batch, if they are read over a network.
     """
     if not workers:
         return 0
@@ -45,6 +50,8 @@ def window(options: PoolOptions, workers: int, tasks: int, batch_bytes: int | No
     wanted = options.look_ahead
     if wanted is None:
         wanted = max(_DEFAULT_BATCHES, enough_for_all_workers)
+        if remote_batch_size:
+            wanted = max(wanted, math.ceil(workers * _REMOTE_SAMPLES_PER_WORKER / remote_batch_size))
     if batch_bytes is None:
         return min(wanted, enough_for_all_workers)
     fitting_in_memory = options.look_ahead_bytes // (passes * batch_bytes + 1)

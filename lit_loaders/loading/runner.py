@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from lit_loaders._base.notices import Notice
 from lit_loaders.labels.multi_hot import array_digest
-from lit_loaders.loading import prefetch
+from lit_loaders.loading import agreement, prefetch
 from lit_loaders.loading.config import LoaderConfig
 from lit_loaders.loading.device import DeviceTransfer
 from lit_loaders.loading.environment import Placement, StepRange, is_distributed
@@ -123,6 +123,7 @@ class LoaderRunner:
         self._expected: StepRange | None = None
         self._next_pass_id = 0
         self._workers = 0
+        self._compared_fingerprint: str | None = None
         self._transfer: DeviceTransfer | None = None
         group.add(self)
 
@@ -227,6 +228,8 @@ class LoaderRunner:
             self._follow_samplers_epoch()
             steps = self._steps_from_own_position()
         self.group.start_pass(in_trainer=steps.from_trainer or self.last_placement.in_fit)
+        if steps.from_trainer or not self.last_placement.in_fit:  # a callback's pass may be one rank's alone
+            self._compare_with_other_ranks()
         plan = self.plan(steps.epoch, self.last_placement, starting=True)
         new_pass = self._make_pass(plan, self._next_pass_id)
         self.group.latest_shard = plan.layout.shard
@@ -283,7 +286,13 @@ class LoaderRunner:
         row_bytes = self.spec.fetcher.collector.row_bytes(pixel_shape)
         batch_bytes = None if row_bytes is None else row_bytes * batch_size
         most_tasks = 1 if job.is_one_task else batch_size
-        window = prefetch.window(self.spec.config.pool, self._workers, most_tasks, batch_bytes, max(1, len(running)))
+        passes = max(1, len(running))
+        remote_batch_size = batch_size if job.is_remote else 0
+        window = prefetch.window(
+            self.spec.config.pool, self._workers, most_tasks, batch_bytes, passes, remote_batch_size
+        )
+        if running and job.is_remote and not self.spec.fetcher.stats.batches:
+            window = 0  # the very first batch gets all of the bandwidth
         return prefetch.PendingSteps(running, self._expected_passes(), window)
 
     def needs_workers(self) -> bool:
@@ -295,6 +304,18 @@ class LoaderRunner:
     def _seed(self, placement: Placement) -> int:
         shares_data = self.spec.config.shard is None and placement.shard.world_size > 1
         return self.state.seed.get(among_ranks=shares_data and is_distributed())
+
+    def _compare_with_other_ranks(self) -> None:
+        """Raises if the ranks divide the samples among them, and do not all have the same."""
+        ordering = self.spec.planner.ordering
+        user_deals_samples = ordering is not None and ordering.is_user_defined and ordering.presharded
+        shares_data = self.spec.config.shard is None and self.last_placement.shard.world_size > 1
+        if user_deals_samples or not shares_data or not is_distributed():
+            return
+        samples = self.spec.fetcher.job.samples
+        if samples.fingerprint != self._compared_fingerprint:
+            agreement.compare_with_other_ranks(self.split, samples, self.spec.classes)
+            self._compared_fingerprint = samples.fingerprint
 
     def _follow_changed_dataset(self) -> None:
         """Renews the spec if the Dataset has changed, since a DataLoader would see that change.

@@ -3,8 +3,9 @@
 import contextlib
 import errno
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,8 +23,8 @@ from lit_loaders.packs import layout
 from lit_loaders.packs.encode import Encoding
 from lit_loaders.packs.writer import PackWriter
 from lit_loaders.pool.failures import Failure
-from lit_loaders.pool.mapping import map_samples
-from lit_loaders.pool.pool import Pool
+from lit_loaders.pool.mapping import SampleMapper
+from lit_loaders.sources.reading import SampleReader
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.storage.cache_folder import digest
 from lit_loaders.storage.paths import common_folder
@@ -62,6 +63,7 @@ class PackContents:
         origin: The name of the cached source, for `lit-loaders cache list`.
         stores_labels: False leaves the labels with the source. A cache does that for sparse multi-label targets,
             since a pack would store a number for every class of every row.
+        order: The index of the sample for each row of the pack. By default they keep their order.
     """
 
     samples: ConcatSource
@@ -73,12 +75,26 @@ class PackContents:
     columns: dict[str, np.ndarray]
     origin: str = ""
     stores_labels: bool = True
+    order: Sequence[int] | None = None
+
+    @cached_property
+    def reader(self) -> SampleReader:
+        return SampleReader(self.samples)
+
+    def start_reads(self, indices: Sequence[int]) -> bool:
+        """Starts to read these samples in the background, and returns True, if the storage is slow."""
+        if not self.reader.overlaps or any(part.runs_user_code for part in self.samples.parts):
+            return False
+        for index in indices:
+            self.reader.start(index, [index], epoch=0)
+        return True
 
     def __call__(self, index: int) -> PackedSample:
         part, _ = self.samples.locate(index)
         if part.runs_user_code:
             seed_globals(derive_seed("pack", index))
-        item = self.samples[index]
+        started = self.reader.claim(index)
+        item = started[0]() if started else self.reader.read(index)
         if not part.traits.reads_labels and not is_sample(item, self.encoding.decode.channels):
             raise SetupError(
                 f"a pack holds (image, label) pairs with unconverted images, not this {type(item).__name__}"
@@ -127,28 +143,24 @@ class _Build:
 
     contents: PackContents
     writer: PackWriter
-    workers: int
-    new_pool: Callable[[], Pool]
+    mapper: SampleMapper
     skip: bool
     is_cache: bool
 
 
-def build_pack(
-    contents: PackContents, path: Path, workers: int, new_pool: Callable[[], Pool], skip: bool, is_cache: bool = False
-) -> None:
+def build_pack(contents: PackContents, path: Path, mapper: SampleMapper, skip: bool, is_cache: bool = False) -> None:
     """Writes a pack, or finishes the draft that an earlier build left.
 
     Args:
         contents: The samples, and how to store them.
         path: The file to write.
-        workers: The number of worker processes.
-        new_pool: Makes a pool for those workers.
+        mapper: The workers, among whose functions `contents` is.
         skip: Whether a damaged sample is stored empty, instead of raising an error.
         is_cache: Whether `skip` also covers files that cannot be read. Such a failure may be transient, and only a
             cache goes back to the source for an empty sample.
     """
     writer = PackWriter(path, contents.header())
-    build = _Build(contents, writer, workers, new_pool, skip, is_cache)
+    build = _Build(contents, writer, mapper, skip, is_cache)
     try:
         with preserved_globals():
             probes = _probe(build)
@@ -165,31 +177,18 @@ def build_pack(
         ) from None
     finally:
         writer.close()
-
-
-@dataclass(frozen=True)
-class _Probes:
-    """The samples at a few chosen indices, numbered from 0, since `map_samples` takes only a range."""
-
-    contents: PackContents
-    indices: list[int]
-
-    def __call__(self, number: int) -> PackedSample:
-        return self.contents(self.indices[number])
-
-    def name(self, number: int) -> str:
-        return self.contents.samples.name(self.indices[number])
+        contents.reader.close()
 
 
 def _probe(build: _Build) -> list[PackedSample]:
     """Encodes a few samples that are spread over the data. It leaves out bad ones, and raises if all are bad."""
     num_samples = len(build.contents.samples)
     indices = np.linspace(0, num_samples - 1, min(num_samples, _PROBES)).astype(int).tolist()
-    probes = _Probes(build.contents, indices)
-    results = list(map_samples(probes, range(len(indices)), probes.name, build.workers, build.new_pool()))
+    name = build.contents.samples.name
+    results = list(build.mapper.map(build.contents, indices, name))
     readable = [result for result in results if not isinstance(result, Failure)]
     if not readable:
-        raise results[0].to_exception(probes.name(0))
+        raise results[0].to_exception(name(indices[0]))
     return readable
 
 
@@ -218,8 +217,9 @@ def _fill(build: _Build, blank_label: np.ndarray) -> None:
     contents = build.contents
     writer = build.writer
     samples = contents.samples
-    remaining = range(writer.rows, len(samples))
-    results = map_samples(contents, remaining, samples.name, build.workers, build.new_pool())
+    order = range(len(samples)) if contents.order is None else contents.order
+    remaining = order[writer.rows :]
+    results = build.mapper.map(contents, remaining, samples.name)
     notifier = Notifier()
     pending: list[PackedSample] = []
     pending_bytes = 0
@@ -238,7 +238,7 @@ def _fill(build: _Build, blank_label: np.ndarray) -> None:
             pending.append(sample)
             pending_bytes += len(sample.image)
             if len(pending) == _BATCH_ROWS or pending_bytes >= _BATCH_BYTES or index == remaining[-1]:
-                writer.write(_record_batch(contents, range(writer.rows, index + 1), pending))
+                writer.write(_record_batch(contents, order[writer.rows : writer.rows + len(pending)], pending))
                 pending = []
                 pending_bytes = 0
 
@@ -265,28 +265,28 @@ def _label_of_skipped(contents: PackContents, index: int, blank_label: np.ndarra
     return np.asarray(targets.rows[index], blank_label.dtype)
 
 
-def _record_batch(contents: PackContents, rows: range, samples: list[PackedSample]) -> Any:
-    """The Arrow record batch of some consecutive samples, whose indices are `rows`."""
+def _record_batch(contents: PackContents, indices: Sequence[int], samples: list[PackedSample]) -> Any:
+    """The Arrow record batch of the samples with these indices."""
     images = [sample.image for sample in samples]
     labels = np.stack([sample.label for sample in samples])
     columns = {
         "image": pa.array(images, pa.large_binary()),
         "label": layout.to_arrow(labels),
-        "name": pa.array(_stored_names(contents.samples, rows), pa.string()),
+        "name": pa.array(_stored_names(contents.samples, indices), pa.string()),
         "checksum": pa.array(map(layout.image_checksum, images), pa.uint64()),
     }
     for name, values in contents.columns.items():
-        columns[name] = pa.array(values[rows.start : rows.stop])
+        columns[name] = pa.array(values[list(indices)])
     return pa.record_batch(columns)
 
 
-def _stored_names(samples: ConcatSource, rows: range) -> list[str]:
+def _stored_names(samples: ConcatSource, indices: Sequence[int]) -> list[str]:
     """The names of some samples, relative to the folder that holds all sources."""
     roots = [getattr(part.source, "root", "") for part in samples.parts]
     common_root = common_folder([f"{root}/" for root in roots])
     prefix = f"{common_root}/" if common_root else ""
     names = []
-    for index in rows:
+    for index in indices:
         name = samples.name(index).removeprefix(prefix)
         # Arrow takes only valid UTF-8, which a file's name need not be.
         names.append(name.encode(errors="backslashreplace").decode())

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -24,7 +24,7 @@ from lit_loaders.packs.build import PackContents, build_pack
 from lit_loaders.packs.encode import Encoding
 from lit_loaders.packs.reader import PackSource
 from lit_loaders.pool.failures import Failure
-from lit_loaders.pool.mapping import map_samples
+from lit_loaders.pool.mapping import SampleMapper, map_samples
 from lit_loaders.pool.pool import Pool
 from lit_loaders.sources.base import SourceTraits
 from lit_loaders.sources.samples import ConcatSource
@@ -57,6 +57,14 @@ class CachedSource(PackSource):
         if sample.label.ndim == 0:
             return image, sample.label.item()
         return image, sample.label
+
+
+class _Entry(NamedTuple):
+    """The pack of one source: its contents, the stem of its entry in the cache, and its file."""
+
+    contents: PackContents
+    stem: Path
+    path: Path
 
 
 @dataclass(frozen=True)
@@ -94,7 +102,17 @@ class Cache:
             pipeline = pipeline.after_cache()
         else:
             encoding = Encoding(options, pipeline.decode)
-        parts = [self._with_pack(part, encoding, f"{label}/{number}") for number, part in enumerate(samples.parts)]
+        parts = list(samples.parts)
+        entries = {
+            number: self._entry(part, encoding, f"{label}/{number}") for number, part in enumerate(parts) if len(part)
+        }
+        # One pool builds all missing packs. It does not start if none is missing.
+        mapper = SampleMapper([entry.contents for entry in entries.values()], self.workers, self.new_pool())
+        with contextlib.closing(mapper):
+            for number, entry in entries.items():
+                pack = self._open_or_build(entry, mapper)
+                is_cropped = encoding.crop is not None
+                parts[number] = dataclasses.replace(parts[number], pack=pack, pack_is_transformed=is_cropped)
         return ConcatSource(parts), pipeline.without_reader()
 
     def stamp(self, part: SourceSubset, label: str, decode: DecodeOptions) -> str:
@@ -105,10 +123,7 @@ class Cache:
         reader_stamp = _reader_stamp(ConcatSource([part]), decode)
         return cache_folder.digest(source_stamp, reader_stamp)
 
-    def _with_pack(self, part: SourceSubset, encoding: Encoding, label: str) -> SourceSubset:
-        """A copy of `part` that reads from a pack."""
-        if len(part) == 0:
-            return part
+    def _entry(self, part: SourceSubset, encoding: Encoding, label: str) -> _Entry:
         is_cropped = encoding.crop is not None
         # Without a crop, the pack holds the whole source, so that its folds and hold-outs share one pack.
         packed_rows = part.rows if is_cropped else None
@@ -129,26 +144,23 @@ class Cache:
             origin=original.origin,
             stores_labels=not keeps_sparse_labels,
         )
-        pack = self._open_or_build(contents, stem, path)
-        return dataclasses.replace(part, pack=pack, pack_is_transformed=is_cropped)
+        return _Entry(contents, stem, path)
 
-    def _open_or_build(self, contents: PackContents, stem: Path, path: Path) -> CachedSource:
-        """Opens the pack at `path`, in the cache entry `stem`. A missing or damaged pack is built first."""
+    def _open_or_build(self, entry: _Entry, mapper: SampleMapper) -> CachedSource:
+        """Opens an entry's pack. A missing or damaged one is built first."""
+        contents, stem, path = entry
         if not path.exists():
             with cache_folder.locked(stem):
                 if not path.exists():  # a process that had the lock before this one may have built it
                     _remove_other_builds(stem, path)
-                    self._build(contents, path)
+                    build_pack(contents, path, mapper, self.skip, is_cache=True)
         try:
             return CachedSource(path, contents)
         except DataError as error:
             Notice.logged("cache-rebuilt", f"{error} It is a cache, so it is built again.").emit()
             with cache_folder.locked(stem):
-                self._build(contents, path)
+                build_pack(contents, path, mapper, self.skip, is_cache=True)
             return CachedSource(path, contents)
-
-    def _build(self, contents: PackContents, path: Path) -> None:
-        build_pack(contents, path, self.workers, self.new_pool, skip=self.skip, is_cache=True)
 
     def _source_stamp(self, part: SourceSubset, label: str) -> str:
         """The cheapest stamp that a source allows: its own or the user's key, a fingerprint, or a hash of its data."""

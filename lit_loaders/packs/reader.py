@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import mmap
 import os
+import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lit_loaders._base.errors import DataError, SampleError
+from lit_loaders._base.errors import DataError, LoaderError, SampleError
 from lit_loaders.labels.multi_hot import array_digest
 from lit_loaders.labels.targets import Targets
 from lit_loaders.packs import layout
@@ -26,7 +27,7 @@ from lit_loaders.storage.stamps import FileVersion
 from lit_loaders.storage.strings import StringArray
 
 # The exceptions that reading a damaged pack can raise.
-_DAMAGE_ERRORS = (pa.ArrowException, OSError, ValueError, KeyError, TypeError, IndexError, AttributeError)
+_DAMAGE_ERRORS = (pa.ArrowException, OSError, ValueError, KeyError, TypeError, IndexError, AttributeError, struct.error)
 # The files that hold a container's memory limit, under cgroups v2 and v1.
 _MEMORY_LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -59,7 +60,7 @@ class PackSource(NamedSource):
         self.root = as_location(path)
         self.origin = self.root
         if is_url(self.root):
-            raise DataError(f"{self.root} is a pack, and packs are mapped into memory. Copy it to a local disk.")
+            raise DataError(f"{self.root} cannot be mapped into memory. Pass the URL itself as the data.")
         if not os.path.isfile(self.root):
             raise missing_path_error(self.root, Storage())
         version = FileVersion(self.root)  # taken first, so that a change during the scan is noticed
@@ -87,10 +88,7 @@ class PackSource(NamedSource):
         end = self._bounds.item(index, 1)
         image = self._bytes[start:end]
         if not self._checked[index]:
-            if layout.image_checksum(image) != self._checksums.item(index):
-                raise SampleError(f"the pack {self.root} is damaged at this image. Delete the pack, and build it again")
-            if not image:
-                raise SampleError("it could not be read when the pack was built")
+            check_image(image, self._checksums.item(index), self.root)
             self._checked[index] = 1
         return image, self.label(index)
 
@@ -127,19 +125,33 @@ class PackSource(NamedSource):
     def _scan(self, _: Path | None) -> PackListing:
         index = Index()
         index.watch(self.root)
-        try:
-            with pa.memory_map(self.root) as file:
-                listing = _read_listing(self.root, file.read_buffer())
-        except DataError:  # it is a ValueError too, and has its own message
-            raise
-        except _DAMAGE_ERRORS as error:
-            raise DataError(
-                f"{self.root} is not a whole pack: it is cut off or damaged ({error}). Build or copy it again."
-            ) from None
+        with damage_as_error(self.root), pa.memory_map(self.root) as file:
+            listing = read_listing(self.root, file.read_buffer())
         return dataclasses.replace(listing, watched=index.watched)
 
 
-def _read_listing(path: str, mapped_pack: Any) -> PackListing:
+def check_image(image: bytes | memoryview, checksum: int, path: str) -> None:
+    """Raises a SampleError for a stored image that is damaged or empty."""
+    if layout.image_checksum(image) != checksum:
+        raise SampleError(f"the pack {path} is damaged at this image. Delete the pack, and build it again")
+    if not image:
+        raise SampleError("it could not be read when the pack was built")
+
+
+@contextlib.contextmanager
+def damage_as_error(path: str) -> Iterator[None]:
+    """Turns the errors of reading a damaged pack into a DataError that names it."""
+    try:
+        yield
+    except (LoaderError, ConnectionError, PermissionError):  # these have their own messages
+        raise
+    except _DAMAGE_ERRORS as error:
+        raise DataError(
+            f"{path} is not a whole pack: it is cut off or damaged ({error}). Build or copy it again."
+        ) from None
+
+
+def read_listing(path: str, mapped_pack: Any) -> PackListing:
     """Reads everything but the images from the Arrow buffer of a whole pack."""
     reader = pa.ipc.open_file(mapped_pack, options=pa.ipc.IpcReadOptions(use_threads=False))
     header = layout.header_of(path, reader.schema)

@@ -55,6 +55,10 @@ class ProgressTable:
         self._cells[first_cell] = row
         self._cells[first_cell + 1] += 1
 
+    def keep_alive(self, worker: int) -> None:
+        """Records that a worker is not hung, although it is still on the same row."""
+        self._cells[(worker + 1) * _CELLS_PER_LINE + 1] += 1
+
     def progress(self, worker: int) -> WorkerProgress:
         first_cell = (worker + 1) * _CELLS_PER_LINE
         return WorkerProgress(row=self._cells[first_cell], rows_entered=self._cells[first_cell + 1])

@@ -5,12 +5,12 @@ import pickle
 import traceback
 from typing import NamedTuple
 
-from lit_loaders._base.errors import DataChangedError, ImageError, SampleError, SetupError
+from lit_loaders._base.errors import DataChangedError, ImageError, SampleError, SetupError, StorageError
 from lit_loaders._base.text import printable
 from lit_loaders.pool.messages import FailedRow
 from lit_loaders.pool.scheduler import TRIES
 
-_FATAL_ERRORS = (ImportError, SetupError, DataChangedError)
+_FATAL_ERRORS = (ImportError, SetupError, DataChangedError, StorageError)
 _TRANSIENT_ERRORS = (OSError, MemoryError)
 
 
@@ -31,6 +31,7 @@ class Failure(NamedTuple):
         fatal: Whether the set-up is at fault and not the sample, so that skipping the sample would hide the cause.
         permanent: Whether the sample itself is at fault, so that a later try would fail too.
         is_image_error: Whether one of our decoders has refused the sample.
+        is_storage_error: Whether a server is at fault, which may have recovered since.
     """
 
     summary: str
@@ -39,6 +40,7 @@ class Failure(NamedTuple):
     fatal: bool = False
     permanent: bool = True
     is_image_error: bool = False
+    is_storage_error: bool = False
 
     @classmethod
     def of(cls, error: BaseException, fatal: bool = False) -> "Failure":
@@ -52,6 +54,7 @@ class Failure(NamedTuple):
             fatal=fatal or isinstance(error, _FATAL_ERRORS),
             permanent=not isinstance(error, _TRANSIENT_ERRORS),
             is_image_error=isinstance(error, ImageError),
+            is_storage_error=isinstance(error, StorageError),
         )
 
     @classmethod

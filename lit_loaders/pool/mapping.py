@@ -1,8 +1,9 @@
-"""A parallel map over a range of samples, for commands that visit every sample once."""
+"""A parallel map over samples, for commands that visit every sample once."""
 
+import contextlib
 import pickle
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,44 +11,75 @@ from lit_loaders.pool.failures import Failure
 from lit_loaders.pool.messages import NO_ROW, Task, WorkItem, WorkResult
 from lit_loaders.pool.pool import Pool
 
-_CHUNKS_AHEAD = 3
-_MAX_CHUNK_BYTES = 16 << 20
+_CHUNKS_AHEAD = 6
+_MAX_CHUNK_BYTES = 8 << 20
 _MAX_ROWS_PER_WORKER = 32
+_READS_AHEAD_WITHOUT_WORKERS = 64
+
+# A function of a sample's index. If it has a method `start_reads(indices)`, it is told of each index in advance, and
+# returns whether that has started anything.
+SampleFunction = Callable[[int], Any]
 
 
 def map_samples(
-    function: Callable[[int], Any], indices: range, name: Callable[[int], str], workers: int, pool: Pool
+    function: SampleFunction, indices: range, name: Callable[[int], str], workers: int, pool: Pool
 ) -> Iterator[Any]:
-    """Yields `function(index)` for each index in order, or a Failure in its place. Stops the pool at the end.
+    """Like `SampleMapper.map`, for one function. Stops the pool at the end."""
+    with contextlib.closing(SampleMapper([function], workers, pool)) as mapper:
+        yield from mapper.map(function, indices, name)
 
-    `name(index)` names a sample in messages. With no `workers`, the function runs in this process.
-    """
-    if not workers:
-        for index in indices:
-            yield _result_or_failure(function, index)
-        return
 
-    job = _MapJob(function)  # the pool holds its jobs weakly, so this variable keeps it alive
-    job_number = pool.register(job)
-    chunk_rows = workers
-    chunks: deque[_Chunk] = deque()
-    remaining = indices
-    try:
-        while remaining or chunks:
-            while remaining and len(chunks) < _CHUNKS_AHEAD:
-                chunks.append(_Chunk(job_number, remaining[:chunk_rows], workers, name))
-                remaining = remaining[chunk_rows:]
-            pool.set_requests(chunks)
+class SampleMapper:
+    """A pool whose workers have some functions. It starts on first use. With no `workers`, they run in this process."""
+
+    def __init__(self, functions: Sequence[SampleFunction], workers: int, pool: Pool) -> None:
+        self._job = _MapJob(functions)
+        self._job_number = pool.register(self._job)
+        self._function_numbers = {id(function): number for number, function in enumerate(functions)}
+        self._workers = workers
+        self._pool = pool
+
+    def map(self, function: SampleFunction, indices: Sequence[int], name: Callable[[int], str]) -> Iterator[Any]:
+        """Yields `function(index)` for each index in order, or a Failure in its place. `name` is for messages."""
+        workers = self._workers
+        if not workers:
+            yield from _map_here(function, indices)
+            return
+
+        function_number = self._function_numbers[id(function)]
+        chunk_rows = workers
+        chunks: deque[_Chunk] = deque()
+        start = 0
+        while start < len(indices) or chunks:
+            while start < len(indices) and len(chunks) < _CHUNKS_AHEAD:
+                chunk_indices = indices[start : start + chunk_rows]
+                chunks.append(_Chunk(self._job_number, function_number, chunk_indices, workers, name))
+                start += chunk_rows
+            self._pool.set_requests(chunks)
             chunk = chunks.popleft()
-            with pool.collect(chunk) as collected:
+            with self._pool.collect(chunk) as collected:
                 values = _values_in(collected.result, chunk)
                 chunk_rows = _next_chunk_rows(chunk_rows, workers, _bytes_per_row(collected.result, len(values)))
             yield from values
-    finally:
-        pool.stop()
+
+    def close(self) -> None:
+        self._pool.stop()
 
 
-def _result_or_failure(function: Callable[[int], Any], index: int) -> Any:
+def _map_here(function: SampleFunction, indices: Sequence[int]) -> Iterator[Any]:
+    for start in range(0, len(indices), _READS_AHEAD_WITHOUT_WORKERS):
+        chunk = indices[start : start + _READS_AHEAD_WITHOUT_WORKERS]
+        _start_reads(function, chunk)
+        for index in chunk:
+            yield _result_or_failure(function, index)
+
+
+def _start_reads(function: SampleFunction, indices: Sequence[int]) -> bool:
+    start_reads = getattr(function, "start_reads", None)
+    return start_reads is not None and bool(start_reads(indices))
+
+
+def _result_or_failure(function: SampleFunction, index: int) -> Any:
     try:
         return function(index)
     except Exception as error:
@@ -55,36 +87,38 @@ def _result_or_failure(function: Callable[[int], Any], index: int) -> Any:
 
 
 class _MapJob:
-    """The Job that calls a function on each index of a task. A work item's payload is its first index."""
+    """The Job that calls a function on each index of a task. A payload has the function's number and the indices."""
 
-    waits_on_reads = False
-
-    def __init__(self, function: Callable[[int], Any]) -> None:
-        self._function = function
+    def __init__(self, functions: Sequence[SampleFunction]) -> None:
+        self._functions = functions
+        self.waits_on_reads = False
 
     def start_reads(self, task: Task) -> None:
-        pass
+        number, indices = pickle.loads(task.item.payload)
+        if not task.retry:
+            self.waits_on_reads = _start_reads(self._functions[number], indices[task.start : task.stop])
 
     def run(self, task: Task, worker: int, memory: memoryview, enter_row: Callable[[int], None]) -> bytes:
-        first_index = int(task.item.payload)
+        number, indices = pickle.loads(task.item.payload)
         values = []
         for row in range(task.start, task.stop):
             enter_row(row)
-            values.append(_result_or_failure(self._function, first_index + row))
+            values.append(_result_or_failure(self._functions[number], indices[row]))
         return pickle.dumps(values, pickle.HIGHEST_PROTOCOL)
 
 
 @dataclass(frozen=True, eq=False)
 class _Chunk:
-    """A Request for the function's values on a run of consecutive indices."""
+    """A Request for a function's values on some indices."""
 
     job_number: int
-    indices: range
+    function_number: int
+    indices: Sequence[int]
     workers: int
     sample_name: Callable[[int], str]
 
     def work_item(self) -> WorkItem:
-        payload = str(self.indices.start).encode()
+        payload = pickle.dumps((self.function_number, self.indices))
         return WorkItem(self.job_number, payload, rows=len(self.indices), workers=self.workers)
 
     def describe(self, row: int) -> str:

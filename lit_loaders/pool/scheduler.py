@@ -19,7 +19,9 @@ TASK_SECONDS = 0.025
 # The supervisor keeps up with this many workers at any batch size. With more workers, prefetched batches are cut
 # into fewer and longer tasks.
 _FEW_WORKERS = 16
-_LONGEST_QUEUE = 3
+_LONGEST_QUEUE = 2
+# Queued tasks have their reads in flight, and this many cover a latency of 0.8 s.
+_LONGEST_READING_QUEUE = 32
 # The weight of the latest task in the moving average of a job's time for each row.
 _LATEST_WEIGHT = 0.25
 
@@ -146,7 +148,8 @@ class Scheduler:
         if not pending:
             return
         available = list(workers)
-        for queue_length in range(_LONGEST_QUEUE):
+        longest_queue = _LONGEST_READING_QUEUE if any(self._waits_on_reads.values()) else _LONGEST_QUEUE
+        for queue_length in range(longest_queue):
             for worker in available:
                 queue = self.queues[worker]
                 if len(queue) != queue_length:
@@ -197,7 +200,7 @@ class Scheduler:
             return True
         if self._waits_on_reads.get(item.job):  # a queued task starts its reads in the background
             return True
-        if len(queue) > 1:
+        if len(queue) >= _LONGEST_QUEUE:
             return False
         current = queue[0]
         row_seconds = self._row_seconds.get(current.item.job, math.inf)

@@ -13,6 +13,7 @@ import traceback
 from collections import deque
 from collections.abc import Mapping
 
+from lit_loaders._base import heartbeat
 from lit_loaders._base.startup import long_lived_imports
 from lit_loaders.pool.arena import Arena, ProgressTable
 from lit_loaders.pool.channel import Channel
@@ -47,7 +48,9 @@ def serve(
 
 def _work(channel: Channel, arena: Arena, worker: int, jobs: Mapping[int, Job]) -> None:
     """Runs tasks until the supervisor closes the socket. Stack traces are cut at this function, by its name."""
-    enter_row = functools.partial(ProgressTable(arena.descriptor).enter_row, worker)
+    progress = ProgressTable(arena.descriptor)
+    enter_row = functools.partial(progress.enter_row, worker)
+    heartbeat.listen(functools.partial(progress.keep_alive, worker))
     tasks: deque[Task] = deque()
     channel.send(READY)
     while not channel.ended:
@@ -63,10 +66,12 @@ def _work(channel: Channel, arena: Arena, worker: int, jobs: Mapping[int, Job]) 
 
         task = tasks.popleft()
         job = jobs[task.item.job]
-        start_time = time.perf_counter()
+        # Reads that overlap cost no worker's time. Counting the wait would shrink the tasks, and so the overlap.
+        clock = time.thread_time if job.waits_on_reads else time.perf_counter
+        start_time = clock()
         result = job.run(task, worker, _memory_of(task, arena), enter_row)
         enter_row(NO_ROW)
-        report = TaskReport(result, time.perf_counter() - start_time, job.waits_on_reads)
+        report = TaskReport(result, clock() - start_time, job.waits_on_reads)
         channel.send(tuple(report))  # a plain tuple pickles faster
 
 

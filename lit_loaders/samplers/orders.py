@@ -11,6 +11,7 @@ import torch
 
 from lit_loaders._base.checks import check_integer
 from lit_loaders._base.errors import UsageError
+from lit_loaders._base.options import Shard
 from lit_loaders._base.rounding import divide_up
 from lit_loaders._base.seeding import generator
 from lit_loaders._base.serialization import savable
@@ -36,6 +37,9 @@ class Sampling:
         repeats: How many times in a row each drawn sample appears. Each copy is augmented differently.
         per_class: Each rank's batch holds this many samples of each class that is in it, as metric learning needs.
             A class is drawn in proportion to its size, or with `balanced` as often as any other.
+        blocks: Shuffles runs of neighbouring samples and then the samples within a window, so that reads are large.
+        run_length: With `blocks`, about how many samples a run has. A remote run takes one request.
+        window: With `blocks`, the most places by which a sample is moved behind those that follow it in its run.
     """
 
     shuffle: bool = True
@@ -45,6 +49,9 @@ class Sampling:
     samples_per_epoch: int | None = None
     repeats: int = 1
     per_class: int | None = None
+    blocks: bool = False
+    run_length: int = 64
+    window: int = 2048
 
     def __post_init__(self) -> None:
         check_integer("repeats", self.repeats, 1)
@@ -55,6 +62,15 @@ class Sampling:
             raise UsageError("Weighted sampling is random, so it cannot go with shuffle=False.")
         if self.per_class is not None:
             self._check_per_class()
+        check_integer("run_length", self.run_length, 1)
+        check_integer("window", self.window, 1)
+        if self.blocks and (is_weighted or not self.shuffle or self.repeats > 1 or self.per_class):
+            raise UsageError(
+                "blocks takes each sample once and at random, so it cannot go with weights, balanced, repeats, "
+                "per_class or shuffle=False."
+            )
+        if not self.blocks and (self.run_length, self.window) != (Sampling.run_length, Sampling.window):
+            raise UsageError("run_length and window are the sizes of block sampling. Pass blocks=True too.")
 
     def _check_per_class(self) -> None:
         check_integer("per_class", self.per_class, 1)
@@ -94,6 +110,10 @@ class Ordering(ABC):
     @abstractmethod
     def describe(self) -> str:
         """A text that checkpoints store, and that a resumed run must match. Its wording must never change."""
+
+    def for_shard(self, shard: Shard, drop_last: bool) -> "Ordering":
+        """The Ordering that a rank draws from. Only one that deals the samples to the ranks itself needs to know it."""
+        return self
 
     def predict(self, seed: int, epoch: int) -> Indices:
         """The order that `draw` will probably give, without side effects on a user's Sampler."""

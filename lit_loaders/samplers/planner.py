@@ -54,7 +54,7 @@ class Planner:
         if self.ordering is None:
             return BatchLayout.for_evaluation(self.size, self.batch_size, shard)
         if total is None:
-            total = len(self.ordering)
+            total = len(self.ordering.for_shard(shard, self._drop_last))
         if self.ordering.presharded:
             total *= shard.world_size
         if self.ordering.classes is not None:
@@ -88,6 +88,7 @@ class Planner:
         ordering = self.ordering
         if ordering is None:
             return EpochPlan(self.layout(shard), seed, self.split, epoch)
+        ordering = ordering.for_shard(shard, self._drop_last)
         order = ordering.draw(seed, epoch) if starting else ordering.predict(seed, epoch)
         return EpochPlan(
             layout=self.layout(shard, len(order)),

@@ -1,19 +1,18 @@
 """Reads samples in place from tar and zip files, given where each one lies."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from lit_loaders.sources.files import NamedSource, Paths, existing_files
+from lit_loaders.sources.base import ByteRanges
 from lit_loaders.sources.listing import Listing
+from lit_loaders.sources.shards import ShardedSource
 from lit_loaders.sources.tree import has_clutter
-from lit_loaders.storage.archives import Archive
+from lit_loaders.storage.archives import Archive, index_remote_archives
 from lit_loaders.storage.cache_folder import digest
-from lit_loaders.storage.files import Storage
 from lit_loaders.storage.members import Member, members, unpack
-from lit_loaders.storage.paths import is_url, parent
 from lit_loaders.storage.strings import StringArray
 
 # The name of a file in an archive, and where its bytes lie.
@@ -48,26 +47,32 @@ class ArchiveListing(Listing):
         self.members = np.array([image.member for image in images], np.int64)
 
 
-class ArchiveReader(NamedSource):
+class OpenArchive:
+    """An archive whose samples are being listed. With its saved `index`, little or none of the `file` is read."""
+
+    def __init__(self, path: str, file: IO[bytes], index: Archive | None) -> None:
+        self.path = path
+        self._file = file
+        self._index = index
+
+    def members(self) -> list[NamedMember]:
+        """Its files in their stored order, without clutter."""
+        listed = members(self.path, self._file) if self._index is None else self._index.listed()
+        return [(name, member) for name, member in listed if not has_clutter(name)]
+
+    def read(self, member: Member) -> bytes:
+        saved = None if self._index is None else self._index.saved_text(member)
+        if saved is not None:
+            return saved
+        self._file.seek(member.offset)
+        return unpack(self._file.read(member.span), member)
+
+
+class ArchiveReader(ShardedSource):
     """The base class of sources whose images are in tar or zip files.
 
     A subclass decides which files are samples and what their labels are, and passes that to `use_archive_listing`.
     """
-
-    def __init__(self, paths: Paths, storage_options: Mapping[str, Any] | None) -> None:
-        self._storage = Storage(storage_options)
-        self._paths = existing_files(paths, self._storage)
-        self.origin = self._paths[0]
-        if len(self._paths) > 1:
-            self.origin += f" and {len(self._paths) - 1} more"
-        self.root = parent(self._paths[0])
-        self.remote = is_url(self.root)
-        self._versions = [self._storage.version(path) for path in self._paths]
-        # Each read checks its archive against this, since offsets into a changed archive would give wrong bytes.
-        self._in_use = [
-            self._storage.version_in_use(path, version)
-            for path, version in zip(self._paths, self._versions, strict=True)
-        ]
 
     def use_archive_listing(self, listing: ArchiveListing) -> None:
         self.use_listing(listing)
@@ -75,32 +80,21 @@ class ArchiveReader(NamedSource):
         self._archives = listing.archives
         self._members = listing.members
 
-    def __getitem__(self, index: int) -> tuple[bytes, Any]:
-        member = Member(*self._members[index].tolist())
-        archive = self._archives.item(index)
-        span = self._storage.read(self._paths[archive], member.offset, member.span, self._in_use[archive])
-        return unpack(span, member), self.label(index)
+    def byte_ranges(self) -> ByteRanges:
+        return ByteRanges(self._archives, starts=self._members[:, 0], sizes=self._members[:, 1])
 
-    def name(self, index: int) -> str:
-        archive_path = self._paths[self._archives.item(index)]
-        return f"{archive_path}/{self.names[index]}"
+    def item_from(self, index: int, stored: bytes) -> tuple[bytes, Any]:
+        member = Member(*self._members[index].tolist())
+        return unpack(stored, member), self.label(index)
 
     def content_stamp(self) -> str:
         return digest(self._versions)
 
-    def _list_members(self, path: str, file: IO[bytes]) -> list[NamedMember]:
-        """The files of one open archive in their stored order, without clutter."""
-        if len(self._paths) == 1:
-            # A single archive was listed when its layout was decided, and that list is in the cache.
-            return _without_clutter(Archive(path, self._storage).listed())
-        return _without_clutter(members(path, file))
-
-
-def _without_clutter(files: Iterable[NamedMember]) -> list[NamedMember]:
-    return [(name, member) for name, member in files if not has_clutter(name)]
-
-
-def read_member(archive: IO[bytes], member: Member) -> bytes:
-    """The contents of one file in an open archive."""
-    archive.seek(member.offset)
-    return unpack(archive.read(member.span), member)
+    def _open_archives(self) -> Iterator[OpenArchive]:
+        """Each of the source's archives in turn. Call it within `remembering_listings`."""
+        index_remote_archives(self._paths, self._storage)
+        # A single archive was listed when its layout was decided, and that list is in the cache.
+        is_indexed = self.remote or len(self._paths) == 1
+        for path in self._paths:
+            with self._storage.open(path) as file:
+                yield OpenArchive(path, file, Archive(path, self._storage) if is_indexed else None)

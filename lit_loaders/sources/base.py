@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, Protocol, runtime_checkable
+from typing import IO, Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from torch.utils.data import Dataset
@@ -61,6 +61,14 @@ class Source(ABC):
     def fingerprint(self) -> str | None:
         """A string that changes when the samples or labels do, and not when the data merely moves."""
         return None
+
+
+class ByteRanges(NamedTuple):
+    """The place of each sample in a source's files: the number of its file, its first byte and its size."""
+
+    files: np.ndarray
+    starts: np.ndarray
+    sizes: np.ndarray
 
 
 class SourceTraits:
@@ -158,6 +166,18 @@ class SourceTraits:
 
     def will_need(self, indices: Sequence[int]) -> None:
         """Hints that these samples will be read soon."""
+
+    def byte_ranges(self) -> ByteRanges | None:
+        """The places of the samples, if they are ranges of a few large files. The next two methods then work too."""
+        return None
+
+    def download(self, file: int, start: int, size: int, out: IO[bytes]) -> None:
+        """Writes a range of one of those files, which is remote, to `out`."""
+        raise NotImplementedError
+
+    def item_from(self, index: int, stored: bytes) -> tuple[bytes, Any]:
+        """A sample's item, from the bytes of its range."""
+        raise NotImplementedError
 
 
 class BuiltInSource(SourceTraits, Source):

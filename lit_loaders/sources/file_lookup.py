@@ -5,6 +5,7 @@ import posixpath
 import re
 from typing import NamedTuple
 
+from lit_loaders._base.errors import StorageError
 from lit_loaders._base.text import composed
 from lit_loaders.sources.tree import is_image_name, is_sample_name
 from lit_loaders.storage.files import Entries, Storage
@@ -127,7 +128,9 @@ class FileLookup:
         if not path.startswith(_WEB_PREFIXES):
             try:
                 self._folders[path] = _Folder(path, self._storage.entries(path, self._keep_listings))
-            except (OSError, ValueError):
+            except (OSError, ValueError) as error:
+                if is_url(path) and isinstance(error, StorageError | ConnectionError):  # the folder may well be there
+                    raise
                 self._try_other_spelling(path)
         return self._folders[path]
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from lit_loaders.storage.archives import ArchiveStorage
 from lit_loaders.storage.cache_folder import digest
 from lit_loaders.storage.files import Storage
 from lit_loaders.storage.paths import as_location, is_url, join
+from lit_loaders.storage.remote import remembering_listings
 from lit_loaders.storage.saved_index import Index, saved_index
 from lit_loaders.storage.strings import StringArray
 
@@ -32,6 +33,7 @@ from lit_loaders.storage.strings import StringArray
 Paths = Sequence[str | os.PathLike[str]] | str | os.PathLike[str]
 
 _MAX_ENTRIES_SHOWN = 8
+_FILES_PER_LOOK_UP = 4096
 
 
 class NamedSource(BuiltInSource):
@@ -79,15 +81,27 @@ class FileSource(NamedSource):
         return self.storage.read(self.name(index)), self.label(index)
 
     def content_stamp(self) -> str:
-        # One listing of a bucket gives the versions that would otherwise take a request for each file.
-        listed_versions = self.storage.files_under(self.root) if is_url(self.root) else {}
         hasher = xxhash.xxh3_128()
-        for index in range(len(self)):
-            version = listed_versions.get(self.names[index])
-            if not version:
-                version = self.storage.version(self.name(index))
+        for version in self._remote_versions() if self.remote else self._local_versions():
             hasher.update(version.encode())
         return hasher.hexdigest()
+
+    def _local_versions(self) -> Iterator[str]:
+        return (self.storage.version(self.name(index)) for index in range(len(self)))
+
+    def _remote_versions(self) -> Iterator[str]:
+        # One listing of a bucket gives the versions that would otherwise take a request for each file.
+        listed = {}
+        if is_url(self.root) and not self.root.startswith("http"):
+            listed = self.storage.files_under(self.root)
+        for start in range(0, len(self), _FILES_PER_LOOK_UP):
+            indices = range(len(self))[start : start + _FILES_PER_LOOK_UP]
+            versions = {self.name(index): listed.get(self.names[index]) for index in indices}
+            unlisted = [path for path, version in versions.items() if not version]
+            with remembering_listings():
+                self.storage.look_up(unlisted)
+                versions |= {path: self.storage.version(path) for path in unlisted if self.storage.exists(path)}
+            yield from (version or "missing" for version in versions.values())
 
 
 class FolderSource(FileSource):
@@ -209,18 +223,20 @@ def is_dangling(path: Path) -> bool:
     return path.is_symlink() and not os.path.exists(path)
 
 
-def existing_files(paths: Paths, storage: Storage) -> list[str]:
-    """The absolute paths or URLs of all files that `paths` names. Raises if one is missing, or if there is none."""
+def existing_files(paths: Paths, storage: Storage) -> list[tuple[str, str]]:
+    """The absolute path or URL of each file that `paths` names, with its version. Raises if one is missing."""
     patterns = [paths] if isinstance(paths, str | os.PathLike) else paths
-    files = []
-    for pattern in patterns:
-        files += storage.expand(as_location(pattern))
-    for path in files:
-        if not storage.exists(path):
-            raise missing_path_error(path, storage)
-    if not files:
+    if not patterns:
         raise UsageError("The list of files is empty.")
-    return files
+    with remembering_listings():
+        files = []
+        for pattern in patterns:
+            files += storage.expand(as_location(pattern))
+        storage.look_up(files)
+        for path in files:
+            if not storage.exists(path):
+                raise missing_path_error(path, storage)
+        return [(path, storage.version(path)) for path in files]
 
 
 def missing_path_error(path: str, storage: Storage) -> OSError:

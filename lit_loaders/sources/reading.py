@@ -1,14 +1,18 @@
-"""Reads a worker's samples, on threads if the source is remote or has proved to be slow."""
+"""Reads a worker's samples, ahead of their turn if the source is remote or has proved to be slow."""
 
+import functools
 import os
 import time
-from collections.abc import Hashable, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+from lit_loaders.sources.runs import RunStore
 from lit_loaders.sources.samples import ConcatSource
+from lit_loaders.storage import outages
+from lit_loaders.storage.backends import MAX_CONNECTIONS
 
-_NUM_THREADS = 64
 # A read that takes longer than this counts as slow.
 _SLOW_READ_SECONDS = 0.001
 # The weight of the latest read in the moving average of the share of slow reads.
@@ -18,44 +22,56 @@ _THREADED_SLOW_SHARE = 0.5
 # Each epoch starts just below that share, since the files may be in the page cache by then. One slow read exceeds it.
 _NEW_EPOCH_SLOW_SHARE = 0.45
 
+# A function that waits for a read which was started earlier, and returns its item.
+PendingRead = Callable[[], Any]
+
 
 class SampleReader:
     """A reader of a job's samples. It starts the reads of queued tasks early, where that is allowed and helps.
 
     Call `start` when a task is queued, and `claim` when it runs. If that gives None, `read` each sample.
+
+    Args:
+        samples: The samples.
+        runs: The store of their runs, if they are to be fetched a run at a time.
+
+    Attributes:
+        is_remote: Whether any of the samples are read over a network.
     """
 
-    def __init__(self, samples: ConcatSource) -> None:
+    def __init__(self, samples: ConcatSource, runs: RunStore | None = None) -> None:
         self._samples = samples
+        self._runs = runs
         self._allows_threads = all(part.reader_traits.concurrent_reads for part in samples.parts)
-        self._is_remote = any(part.reader_traits.remote for part in samples.parts)
+        self.is_remote = any(part.reader_traits.remote for part in samples.parts)
+        self._has_streams = any(part.stream is not None for part in samples.parts)
         self._slow_share = 0.0
         self._epoch = 0
         self._executor: ThreadPoolExecutor | None = None
         self._executor_pid = 0
-        self._futures_by_task: dict[Hashable, list[Future[Any]]] = {}
+        self._reads_by_task: dict[Hashable, list[PendingRead]] = {}
+        # By (epoch, run), for as long as a pending read needs it.
+        self._fetches: weakref.WeakValueDictionary[tuple[int, int], Future[int | None]] = weakref.WeakValueDictionary()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SampleReader, (self._samples,)
+        return _unpickled_reader, (self._samples, self._runs, set(outages.reached_hosts))
 
     @property
     def overlaps(self) -> bool:
         """Whether reads run on threads at present, and so overlap with decoding."""
-        return self._allows_threads and (self._is_remote or self._slow_share > _THREADED_SLOW_SHARE)
+        return self._allows_threads and (self.is_remote or self._slow_share > _THREADED_SLOW_SHARE)
 
     def start(self, key: Hashable, indices: Sequence[int], epoch: int) -> None:
         """Starts to read the samples of the task `key` on threads, if threads are in use."""
         if epoch != self._epoch:
             self._epoch = epoch
             self._slow_share = min(self._slow_share, _NEW_EPOCH_SLOW_SHARE)
-        if not self.overlaps or key in self._futures_by_task:
-            return
-        executor = self._executor_of_this_process()
-        self._futures_by_task[key] = [executor.submit(self._samples.__getitem__, index) for index in indices]
+        if self.overlaps and key not in self._reads_by_task:
+            self._reads_by_task[key] = [self._start_read(index, epoch) for index in indices]
 
-    def claim(self, key: Hashable) -> list[Future[Any]] | None:
-        """Hands over the future of each sample of a task. None if its reads were not started."""
-        return self._futures_by_task.pop(key, None)
+    def claim(self, key: Hashable) -> list[PendingRead] | None:
+        """Hands over the read of each sample of a task. None if its reads were not started."""
+        return self._reads_by_task.pop(key, None)
 
     def read(self, index: int) -> Any:
         """Reads one sample on this thread, and records whether that was slow."""
@@ -70,9 +86,40 @@ class SampleReader:
             self._executor.shutdown(wait=False, cancel_futures=True)
         self._executor = None
 
+    def _start_read(self, index: int, epoch: int) -> PendingRead:
+        if self._has_streams and self._is_in_stream_cache(index):  # a thread would only slow it down
+            return functools.partial(self._samples.__getitem__, index)
+        executor = self._executor_of_this_process()
+        part, _ = self._samples.locate(index)
+        if self._runs is None or not part.has_remote_ranges:
+            return executor.submit(self._samples.__getitem__, index).result
+        key = (epoch, self._runs.run_of(index))
+        fetch = self._fetches.get(key)
+        if fetch is None or (fetch.done() and fetch.exception()):
+            fetch = self._fetches[key] = executor.submit(self._runs.fetch, *key)
+        return functools.partial(self._read_from_run, fetch, index, epoch)
+
+    def _is_in_stream_cache(self, index: int) -> bool:
+        part, row = self._samples.locate(index)
+        return part.stream is not None and part.stream.has(part.source_index(row))
+
+    def _read_from_run(self, fetch: "Future[int | None]", index: int, epoch: int) -> Any:
+        assert self._runs is not None
+        run_start = fetch.result()
+        stored = None if run_start is None else self._runs.read(epoch, index, run_start)
+        part, row = self._samples.locate(index)
+        return part.item(row, stored)
+
     def _executor_of_this_process(self) -> ThreadPoolExecutor:
-        # A forked child inherits the executor, but not its threads.
+        # A forked child inherits the executor and its futures, but not its threads.
         if self._executor is None or self._executor_pid != os.getpid():
-            self._executor = ThreadPoolExecutor(_NUM_THREADS, "lit_loaders reader")
+            self._executor = ThreadPoolExecutor(MAX_CONNECTIONS, "lit_loaders reader")
             self._executor_pid = os.getpid()
+            self._fetches.clear()
         return self._executor
+
+
+def _unpickled_reader(samples: ConcatSource, runs: RunStore | None, reached_hosts: set[str]) -> SampleReader:
+    """A spawned worker learns here, as a forked one knows, that a silent host is having an outage."""
+    outages.reached_hosts.update(reached_hosts)
+    return SampleReader(samples, runs)

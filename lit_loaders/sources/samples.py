@@ -54,7 +54,7 @@ class ConcatSource:
 
     def __getitem__(self, index: int) -> Any:
         part, row = self.locate(index)
-        return part.relabel(part.reader[part.reader_index(row)])
+        return part.item(row)
 
     def locate(self, index: int) -> tuple[SourceSubset, int]:
         """The part that holds a sample, and the sample's row there."""

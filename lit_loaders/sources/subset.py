@@ -17,6 +17,7 @@ from lit_loaders.sources.calls import Part
 from lit_loaders.sources.dataset_files import DatasetFiles
 from lit_loaders.sources.label_map import LabelMap
 from lit_loaders.storage.cache_folder import digest
+from lit_loaders.storage.stream_cache import StreamCache
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,7 @@ class SourceSubset:
             unwrapping the Dataset.
         runs_own_transform: The unwrapped Dataset's transform has to run as it is, on each whole image.
         layout: Discovery's result for a path, with its guesses. None for a source that the user made.
+        stream: The cache that keeps a remote source's samples once they have been read.
     """
 
     source: Any
@@ -49,6 +51,7 @@ class SourceSubset:
     files: DatasetFiles | None = None
     runs_own_transform: bool = False
     layout: Part | None = None
+    stream: StreamCache | None = None
 
     # Rows
 
@@ -111,6 +114,24 @@ class SourceSubset:
     @cached_property
     def reader_traits(self) -> SourceTraits:
         return traits_of(self.reader)
+
+    @cached_property
+    def has_remote_ranges(self) -> bool:
+        """Whether neighbouring samples can be fetched in one request."""
+        traits = self.reader_traits
+        return traits.remote and traits.byte_ranges() is not None and not self.runs_user_code
+
+    def item(self, row: int, stored: bytes | None = None) -> Any:
+        """A row's item with its final label. `stored` is its range of bytes, if that has been fetched already."""
+        index = self.reader_index(row)
+        if self.stream is not None and stored is None:
+            image = self.stream.get(index)
+            if image is not None:
+                return self.relabel((image, self.reader.label(index)))
+        item = self.reader[index] if stored is None else self.reader_traits.item_from(index, stored)
+        if self.stream is not None:
+            self.stream.put(index, item[0])
+        return self.relabel(item)
 
     @property
     def read_many(self) -> Any:
@@ -211,7 +232,8 @@ class SourceSubset:
         # A MultiHot's own digest is much quicker than that of its dense form, and this one is never stored.
         targets_digest = values.digest if isinstance(values, MultiHot) else array_digest(values)
         labelling = (targets_digest, pickle.dumps(self.label_map), self.unlabelled, self.as_floats)
-        return [self.source, self.reader_traits.watched, array_digest(self.rows), labelling]
+        stream = None if self.stream is None else (self.stream.path, self.stream.max_bytes)
+        return [self.source, self.reader_traits.watched, array_digest(self.rows), labelling, stream]
 
     def source_fingerprint(self) -> str | None:
         """The source's own fingerprint, if it has one. On a user's object it may be a method or a plain value."""

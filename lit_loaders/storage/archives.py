@@ -5,19 +5,24 @@ import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from lit_loaders.storage.files import Entries, Storage, Version
-from lit_loaders.storage.members import Member, members, unpack
+from lit_loaders.storage.members import TAR, Member, members, unpack
 from lit_loaders.storage.paths import is_url
 from lit_loaders.storage.saved_index import Index, saved_index
 from lit_loaders.storage.strings import StringArray
+from lit_loaders.storage.threads import map_on_threads
 
 _ARCHIVE_END = re.compile(r"\.(?:zip|tar)(?:/|$)", re.IGNORECASE)
 _CHARACTER_AFTER_SLASH = "0"
+_LARGEST_SAVED_TEXT_BYTES = 4 << 10
+# Each takes up to 8 MB of memory while it is indexed.
+_ARCHIVES_AT_ONCE = 16
 
 
 def is_archive_name(name: str) -> bool:
@@ -32,11 +37,15 @@ class _MemberIndex(Index):
         names: Each member's name, in the archive's order.
         members: The fields of each Member, as a row of integers, in the same order.
         order: The row numbers, sorted by name. Members with the same name stay in the archive's order.
+        text_offsets: In a remote tar, the offsets of the small text files, in rising order.
+        texts: Their contents. They hold labels, and reading those later would fetch the whole tar once more.
     """
 
     names: StringArray
     members: np.ndarray
     order: np.ndarray
+    text_offsets: np.ndarray
+    texts: StringArray
 
 
 class Archive:
@@ -51,12 +60,13 @@ class Archive:
         self.version = storage.version(path)
         self._storage = storage
         self._in_use = storage.version_in_use(path, self.version)
-        # An index can watch only local files, so the version of a URL is part of its key.
         remote_version = self.version if is_url(path) else None
-        index = saved_index(path, ["members", remote_version], self._scan)
+        index = saved_index(path, "members", self._scan, remote_version)
         self._names = index.names
         self._members = index.members
         self._order = index.order
+        self._text_offsets = index.text_offsets
+        self._texts = index.texts
 
     def listed(self) -> Iterator[tuple[str, Member]]:
         """Every member with its name, in the archive's order."""
@@ -84,6 +94,13 @@ class Archive:
             raise FileNotFoundError(f"{self.path} has no file {name}.")
         span = self._storage.read(self.path, member.offset, member.span, self._in_use)
         return unpack(span, member)
+
+    def saved_text(self, member: Member) -> bytes | None:
+        """The contents of a small text file, if the index has them."""
+        position = int(np.searchsorted(self._text_offsets, member.offset))
+        if position == len(self._texts) or self._text_offsets[position] != member.offset:
+            return None
+        return self._texts.raw(position)
 
     def member(self, name: str) -> Member | None:
         """The last member that has this name, if there is one."""
@@ -135,15 +152,32 @@ class Archive:
         index = Index()
         if not is_url(self.path):
             index.watch(self.path)
+        named_members = []
+        texts = {}
         with self._storage.open(self.path) as file:
-            named_members = list(members(self.path, file))
+            for name, member in members(self.path, file):
+                named_members.append((name, member))
+                if is_url(self.path) and member.method == TAR and member.span <= _LARGEST_SAVED_TEXT_BYTES:
+                    file.seek(member.offset)
+                    contents = file.read(member.span)
+                    if b"\0" not in contents:
+                        texts[member.offset] = contents
         names = [name for name, _ in named_members]
         return _MemberIndex(
             names=StringArray.of(names),
             members=np.array([member for _, member in named_members], np.int64),
             order=np.array(sorted(range(len(names)), key=names.__getitem__), np.int64),
+            text_offsets=np.array(sorted(texts), np.int64),
+            texts=StringArray.of(texts[offset] for offset in sorted(texts)),
             watched=index.watched,
         )
+
+
+def index_remote_archives(paths: Sequence[str], storage: Storage) -> None:
+    """Saves the index of each archive at a URL, several at a time. After a fault, the finished ones are kept."""
+    urls = [path for path in paths if is_url(path)]
+    storage.look_up(urls)
+    map_on_threads(lambda url: Archive(url, storage).version, urls, _ARCHIVES_AT_ONCE)
 
 
 def _prefix_of(folder: str) -> str:
@@ -181,6 +215,12 @@ class ArchiveStorage(Storage):
             if archive is not None:
                 return ArchivePath(archive, path[suffix.end() :].strip("/"))
         return None
+
+    def open_side_by_side(self, archives: Sequence[str]) -> None:
+        """Opens several remote archives at a time, so that later calls for them need not wait for each in turn."""
+        urls = list(filter(is_url, archives))
+        self.look_up(urls)
+        map_on_threads(self.within, urls, _ARCHIVES_AT_ONCE)
 
     def read(self, path: str, start: int = 0, size: int | None = None, version: Version | None = None) -> bytes:
         inner = self.within(path)
@@ -230,8 +270,12 @@ class ArchiveStorage(Storage):
             return super().version(path)
         return inner.archive.version
 
+    @cached_property
+    def _plain_storage(self) -> Storage:
+        return Storage(self.options)
+
     def _open_archive(self, path: str) -> Archive | None:
-        storage = Storage(self.options)
+        storage = self._plain_storage
         if not storage.exists(path) or storage.is_folder(path):
             return None
         return Archive(path, storage)

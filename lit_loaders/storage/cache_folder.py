@@ -1,4 +1,4 @@
-"""The cache folder, which holds saved indexes and packs.
+"""The cache folder, which holds saved indexes, packs and the samples of cache="stream".
 
 An entry is the set of files that belong to one key. They share a stem, such as `packs/lit-<digest of the key>`:
 
@@ -18,7 +18,7 @@ import platformdirs
 import xxhash
 from filelock import FileLock
 
-_SUBFOLDERS = ("indexes", "packs")
+_SUBFOLDERS = ("indexes", "packs", "streams")
 _OUR_FILE_NAME = re.compile(r"lit-[0-9a-f]{32}(-[0-9a-f]{16})?\.(json|arrays|bytes|arrow|lock)(\.partial)?")
 
 
@@ -39,7 +39,7 @@ def digest(*values: object) -> str:
 
 
 def entry(subfolder: str, *key: object) -> Path:
-    """The stem of the entry for `key`. `subfolder` is "indexes" or "packs"."""
+    """The stem of the entry for `key`. `subfolder` is "indexes", "packs" or "streams"."""
     return cache_root() / subfolder / f"lit-{digest(*key)}"
 
 

@@ -1,19 +1,21 @@
 """Local paths and fsspec URLs behind one small interface."""
 
+import functools
 import glob
 import io
 import os
 import re
-from collections.abc import Collection, Mapping
-from functools import cached_property
+from collections.abc import Collection, Mapping, Sequence
 from typing import IO, Any
 
 from braceexpand import braceexpand
 
 from lit_loaders import _compat
 from lit_loaders._base.errors import DataChangedError, DataError
+from lit_loaders.storage.backends import FileInfo
 from lit_loaders.storage.paths import is_url
-from lit_loaders.storage.remote import FileSystems
+from lit_loaders.storage.remote import FileSystems, remembering_listings
+from lit_loaders.storage.remote_file import RemoteFile
 from lit_loaders.storage.stamps import FileVersion, Stamp, settled_stamp, stamp
 
 _PATTERN_CHARACTER = re.compile(r"[*?\[{]")
@@ -31,7 +33,7 @@ class Entries(dict[str, bool]):
 
     links: Collection[str] = ()
 
-    @cached_property
+    @functools.cached_property
     def by_normalized_name(self) -> dict[str, list[str]]:
         """A table for inexact look-ups, which the first such search fills. A kept listing keeps this work too."""
         return {}
@@ -70,38 +72,57 @@ class Storage:
         """
         try:
             if is_url(path):
-                data, is_unchanged = self._systems.read(path, start, size, version)
+                assert not isinstance(version, FileVersion)
+                data = self._systems.read(path, start, size, version)
             else:
-                data, is_unchanged = _read_local(path, start, size, version)
+                data = _read_local(path, start, size, version)
         except FileNotFoundError:
             if version is None:
                 raise
             raise DataChangedError.of(path, "was deleted") from None
-        if not is_unchanged:
-            raise DataChangedError.of(path)
-        if size is not None and len(data) != size:
-            raise DataError(f"{path} gave {len(data)} bytes at {start}, not {size}. Has it changed, or been cut off?")
+        _check_size(path, start, size, len(data))
         return data
 
+    def download(self, url: str, start: int, size: int, version: Version, out: IO[bytes]) -> None:
+        """Like `read`, but writes a large range of a remote file to the empty file `out`."""
+        assert not isinstance(version, FileVersion)
+        self._systems.download(url, start, size, version, out)
+        _check_size(url, start, size, out.tell())
+
     def open(self, path: str) -> IO[bytes]:
-        if is_url(path):
-            return self._systems.open(path)
-        return open(path, "rb")
+        if not is_url(path):
+            return open(path, "rb")
+        info = self._existing_info(path)
+        if not info.size:  # a web server need not tell it
+            return io.BytesIO(self._systems.read(path, 0, None, None))
+        read_range = functools.partial(Storage.read, self, path, version=info.version)
+        return io.BufferedReader(RemoteFile(read_range, info.size))
 
     def is_folder(self, path: str) -> bool:
         if is_url(path):
-            return self._systems.is_folder(path)
+            info = self._systems.info(path)
+            return info is not None and info.is_folder
         return os.path.isdir(path)
 
     def exists(self, path: str) -> bool:
         if is_url(path):
-            return self._systems.exists(path)
+            return self._systems.info(path) is not None
         return os.path.exists(path)
+
+    def size(self, path: str) -> int:
+        """The number of a file's bytes. It is 0 if a web server does not tell it."""
+        if is_url(path):
+            return self._existing_info(path).size or 0
+        return os.path.getsize(path)
+
+    def look_up(self, paths: Sequence[str]) -> None:
+        """Asks for the details of many URLs at once. Within `remembering_listings`, none is asked for again."""
+        self._systems.infos(list(filter(is_url, paths)))
 
     def entries(self, folder: str, keep: bool = False) -> Entries:
         """Lists a folder. With `keep`, the listing of a local folder is kept for the next call."""
         if is_url(folder):
-            return Entries(self._systems.entries(folder))
+            return Entries({name: info.is_folder for name, info in self._systems.entries(folder).items()})
         listed_stamp, entries = kept_listings.pop(folder, (None, None))
         if entries is None or listed_stamp != stamp(folder):
             listed_stamp = settled_stamp(folder) if keep else None
@@ -111,13 +132,13 @@ class Storage:
         return entries
 
     def files_under(self, url: str) -> dict[str, str]:
-        """The relative name and the version of every file below a URL."""
-        return self._systems.files_under(url)
+        """The relative name and the version of every file below a URL. A page of links gives empty versions."""
+        return {name: info.version for name, info in self._systems.files_under(url).items()}
 
     def version(self, path: str) -> str:
         """A string that changes when the file's contents do."""
         if is_url(path):
-            return self._systems.version(path)
+            return self._existing_info(path).version
         return str(stamp(path))
 
     def version_in_use(self, path: str, version: str) -> Version:
@@ -132,25 +153,43 @@ class Storage:
             return [pattern]
         if not is_url(pattern) and os.path.exists(pattern):
             return [pattern]
+        alternatives = list(braceexpand(pattern, escape=False))
         paths = []
-        for alternative in braceexpand(pattern, escape=False):
-            matches = self._glob(alternative)
-            if not matches:
-                origin = "" if alternative == pattern else f", from {pattern}"
-                raise FileNotFoundError(f"No file matches {alternative}{origin}.")
-            paths += sorted(matches)
+        with remembering_listings():
+            self.look_up([alternative for alternative in alternatives if not _has_wildcard(alternative)])
+            for alternative in alternatives:
+                matches = self._glob(alternative)
+                if not matches:
+                    origin = "" if alternative == pattern else f", from {pattern}"
+                    raise FileNotFoundError(f"No file matches {alternative}{origin}.")
+                paths += sorted(matches)
         return paths
 
+    def _existing_info(self, url: str) -> FileInfo:
+        info = self._systems.info(url)
+        if info is None:
+            raise FileNotFoundError(f"{url} does not exist.")
+        return info
+
     def _glob(self, pattern: str) -> list[str]:
-        # In a web address, "?" starts the query, so only "*" is a wildcard.
-        is_plain_web_address = pattern.startswith("http") and "*" not in pattern
-        if is_plain_web_address or not glob.has_magic(pattern):
+        if not _has_wildcard(pattern):
             if self.exists(pattern):
                 return [pattern]
             return []
         if is_url(pattern):
             return self._systems.glob(pattern)
         return glob.glob(pattern, recursive=True)
+
+
+def _has_wildcard(pattern: str) -> bool:
+    if pattern.startswith("http"):  # in a web address, "?" starts the query
+        return "*" in pattern
+    return glob.has_magic(pattern)
+
+
+def _check_size(path: str, start: int, size: int | None, received: int) -> None:
+    if size is not None and received != size:
+        raise DataError(f"{path} gave {received} bytes at {start}, not {size}. Has it changed, or been cut off?")
 
 
 def _list_local(folder: str) -> Entries:
@@ -167,12 +206,11 @@ def _list_local(folder: str) -> Entries:
     return entries
 
 
-def _read_local(path: str, start: int, size: int | None, version: Version | None) -> tuple[bytes, bool]:
-    """The bytes of a file, or `size` of them, and whether the file still has `version`, unless that is None."""
+def _read_local(path: str, start: int, size: int | None, version: Version | None) -> bytes:
     with io.FileIO(path) as file:
         if start:
             file.seek(start)
         data = file.read(size)
-        if isinstance(version, FileVersion):
-            return data, version.has(stamp(file.fileno()))
-        return data, True
+        if isinstance(version, FileVersion) and not version.has(stamp(file.fileno())):
+            raise DataChangedError.of(path)
+        return data

@@ -1,144 +1,224 @@
-"""Access to URLs through fsspec, with retries."""
+"""Access to URLs through fsspec. A failed request is made again or raises, and is never taken for a missing file."""
 
+import collections
+import contextlib
 import functools
+import io
+import math
 import os
+import re
 import sys
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from http import HTTPStatus
 from typing import IO, Any, TypeVar
 
-from lit_loaders._base.notices import log
-from lit_loaders.storage.paths import split_chain
+from lit_loaders._base.checks import check_range
+from lit_loaders._base.errors import DataChangedError
+from lit_loaders.storage import outages
+from lit_loaders.storage.backends import Backend, FileInfo, HttpBackend, Validator, open_backend
+from lit_loaders.storage.paths import join, parent, split_chain
+from lit_loaders.storage.threads import map_on_threads
 
 T = TypeVar("T")
 
-_PERMANENT_ERRORS = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, ImportError, TypeError)
-_SECONDS_BEFORE_RETRIES = (0.05, 0.2, 1.0, 3.0)
-_MAX_OPEN_SYSTEMS = 64
-# fsspec may answer these methods from its cache of listings, which would hide a change.
-_CACHED_METHODS = ("find", "ls", "glob", "info")
-# The fields of fsspec's `info` that change with a file's contents. Each backend has some of them.
-_VERSION_FIELDS = ("size", "ETag", "etag", "md5Hash", "generation", "LastModified", "last_modified", "mtime", "created")
-_HTTP_VERSION_FIELDS = ("Last-Modified", "Content-MD5", "Digest")
+_MAX_OPEN_BACKENDS = 64
+# From this many files in one folder, listing the folder is taken to be quicker than asking for each.
+_FILES_WORTH_A_LISTING = 4
+# A folder that its parent has just listed is asked for again after each of these pauses, if it is not found.
+_SECONDS_BEFORE_RELISTING = (0.1, 0.4)
+
+_answers: ContextVar[dict[tuple[str, str], Any] | None] = ContextVar("answers", default=None)
+
+
+@contextlib.contextmanager
+def remembering_listings() -> Iterator[None]:
+    """Has each URL's details and listing asked for only once within the context, in which data is being opened."""
+    if _answers.get() is not None:
+        yield
+        return
+    token = _answers.set({})
+    try:
+        yield
+    finally:
+        _answers.reset(token)
+
+
+def _remembered(kind: str, url: str, ask: Callable[[], T]) -> T:
+    answers = _answers.get()
+    if answers is None:
+        return ask()
+    if (kind, url) not in answers:
+        answers[kind, url] = ask()
+    answer: T = answers[kind, url]
+    return answer
 
 
 class FileSystems:
     """The fsspec file systems that share one set of `storage_options`. Each is opened when a URL first needs it."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
-        self._options = options
-        self._open_systems: dict[tuple[object, ...], Any] = {}
+        self._options = dict(options)
+        outage_seconds = self._options.pop("outage_timeout", outages.DEFAULT_OUTAGE_SECONDS)
+        self._outage_seconds = math.inf if outage_seconds is None else outage_seconds
+        check_range("storage_options' outage_timeout", self._outage_seconds, 0, math.inf)
+        self._backends: dict[tuple[object, ...], Backend] = {}
+        # The validators that responses have had while a file was known to have a version.
+        self._confirmed: set[tuple[str, str, Validator]] = set()
 
-    def read(self, url: str, start: int, size: int | None, version: object) -> tuple[bytes, bool]:
-        """The bytes of a file, or `size` of them, and whether the file still has `version`, unless that is None."""
-        return self._with_retries(url, functools.partial(self._read_once, url, start, size, version))
+    # Reading
 
-    def open(self, url: str) -> IO[bytes]:
-        file: IO[bytes] = self._call(url, "open")
-        return file
+    def read(self, url: str, start: int, size: int | None, version: str | None) -> bytes:
+        """The bytes of a file, or `size` of them. With a `version`, it raises unless the file still has that."""
+        if size == 0:
+            return b""
+        stream = io.BytesIO()
+        self.download(url, start, size, version, stream)
+        return stream.getvalue()
 
-    def is_folder(self, url: str) -> bool:
-        return bool(self._call(url, "isdir"))
+    def download(self, url: str, start: int, size: int | None, version: str | None, out: IO[bytes]) -> None:
+        """Like `read`, but writes the bytes to the start of a file."""
 
-    def exists(self, url: str) -> bool:
-        return bool(self._call(url, "exists"))
+        def attempt(backend: Backend, path: str) -> Validator | None:
+            out.seek(0)
+            out.truncate()
+            try:
+                return backend.read(path, start, size, out)
+            except Exception as error:
+                refusal = outages.refusal_in(error)
+                if version and refusal and refusal.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                    raise DataChangedError.of(url) from None
+                raise
 
-    def version(self, url: str) -> str:
-        """A string that changes when the file's contents do."""
-        return _version_from(self._call(url, "info"))
+        try:
+            validator = self._request(url, attempt)
+        except PermissionError as error:
+            if version is None:
+                raise
+            raise outages.RefusedError(str(error)) from None  # the file was readable, and holds many samples
+        if version is not None and not self._has_version(url, version, validator):
+            raise DataChangedError.of(url)
 
-    def entries(self, folder: str) -> dict[str, bool]:
-        """Each name in a folder, and whether it is a folder too."""
-        entries = {}
-        for info in self._call(folder, "ls", detail=True):
-            if self._relative_name(folder, info["name"]):  # some backends also list the folder itself
-                name = info["name"].rstrip("/").rpartition("/")[2]
-                entries[name] = info["type"] == "directory"
-        return entries
+    def _has_version(self, url: str, version: str, validator: Validator | None) -> bool:
+        """Whether the file had this version when it was read. Where the response shows that, it takes no request."""
+        if validator is not None and validator.etag and re.search(f"['\"]{re.escape(validator.etag)}['\"]", version):
+            return True
+        if validator is not None and (url, version, validator) in self._confirmed:
+            return True
+        info = self._request(url, lambda backend, path: backend.info(path))
+        if info.version != version:
+            return False
+        if validator is not None and any(validator):
+            self._confirmed.add((url, version, validator))
+        return True
 
-    def files_under(self, folder: str) -> dict[str, str]:
-        """The relative name and the version of every file below a folder."""
-        versions = {}
-        for name, info in self._call(folder, "find", detail=True).items():
-            if not name.endswith("/"):
-                versions[self._relative_name(folder, name)] = _version_from(info)
-        return versions
+    # Details and listings
+
+    def info(self, url: str) -> FileInfo | None:
+        """The details of a file or a folder, or None if the server says that there is none."""
+        return _remembered("info", url, functools.partial(self._ask_for_info, url))
+
+    def infos(self, urls: Sequence[str]) -> list[FileInfo | None]:
+        """The `info` of many files: from their folder's listing where that has it, and else side by side."""
+        with remembering_listings():
+            for folder, count in collections.Counter(map(parent, urls)).items():
+                if count >= _FILES_WORTH_A_LISTING and not isinstance(self._backend(folder), HttpBackend):
+                    with contextlib.suppress(FileNotFoundError, PermissionError):  # reading may be allowed all the same
+                        self.entries(folder)
+            return map_on_threads(self.info, urls)
+
+    def entries(self, folder: str) -> dict[str, FileInfo]:
+        """The files and folders directly in a folder, by name."""
+        return _remembered("entries", folder, functools.partial(self._list, folder))
+
+    def files_under(self, folder: str) -> dict[str, FileInfo]:
+        """The files at any depth below a folder, by their relative names."""
+        return _remembered("files", folder, functools.partial(self._find, folder))
 
     def glob(self, pattern: str) -> list[str]:
         """The whole URLs that match a glob pattern."""
-        names = self._call(pattern, "glob")
+        from fsspec.utils import glob_translate
+
         caches, link, containers = split_chain(pattern)
-        if not caches and not containers:
-            system = self._system(pattern)
-            return [system.unstrip_protocol(name) for name in names]
-        scheme = link.rpartition("://")[0]
-        prefix = f"{scheme}://" if scheme else ""
-        return [caches + prefix + name + containers for name in names]
+        first_wildcard = re.search(r"[*?\[]", link)
+        assert first_wildcard is not None
+        folder = parent(caches + link[: first_wildcard.end()] + containers)
+        relative_pattern = link[link.rfind("/", 0, first_wildcard.start()) + 1 :]
+        if self.info(folder) is None:
+            return []
+        names = self.entries(folder)
+        if "/" in relative_pattern or "**" in relative_pattern:
+            names = names | self.files_under(folder)
+        matches = re.compile(glob_translate(relative_pattern)).match
+        return [join(folder, name) for name in names if matches(name)]
 
-    def _read_once(self, url: str, start: int, size: int | None, version: object) -> tuple[bytes, bool]:
-        if size is None:
-            data = self._call_once(url, "cat_file")
-        elif size == 0:
-            data = b""
-        else:
-            data = self._call_once(url, "cat_file", start=start, end=start + size)
-        if version is None:
-            return data, True
+    def _ask_for_info(self, url: str) -> FileInfo | None:
         try:
-            info = self._call_once(url, "info")
-        except FileNotFoundError as error:  # over HTTP, fsspec reports any failure of `info` like this
-            raise ConnectionError(f"The version of {url} cannot be read: {error.__cause__ or error}") from None
-        return data, version == _version_from(info)
+            return self._request(url, lambda backend, path: backend.info(path))
+        except FileNotFoundError:
+            return None
 
-    def _call(self, url: str, method: str, **arguments: Any) -> Any:
-        """Calls a method of a URL's file system on the URL's path, with retries."""
-        return self._with_retries(url, functools.partial(self._call_once, url, method, **arguments))
+    def _list(self, folder: str) -> dict[str, FileInfo]:
+        entries = {}
+        for path, info in self._listing_of(folder).items():
+            if self._relative_name(folder, path):  # some backends also list the folder itself
+                name = path.rstrip("/").rpartition("/")[2]
+                entries[name] = info
+                if info.version:
+                    _remembered("info", join(folder, name), functools.partial(FileInfo._make, info))
+        return entries
 
-    def _call_once(self, url: str, method: str, **arguments: Any) -> Any:
-        system = self._system(url)
-        if method in _CACHED_METHODS:
-            system.invalidate_cache()
-        return getattr(system, method)(self._path_in_system(url), **arguments)
-
-    def _with_retries(self, url: str, action: Callable[[], T]) -> T:
-        self._system(url)  # a mistake in the URL or the options is raised here, and is not retried
-        for seconds in _SECONDS_BEFORE_RETRIES:
-            try:
-                return action()
-            except _PERMANENT_ERRORS:
-                raise
-            except Exception as error:  # each backend has its own types for a transient fault
-                log.info("Reading %s failed (%r); trying again in %g s.", url, error, seconds)
+    def _listing_of(self, folder: str) -> dict[str, FileInfo]:
+        if isinstance(self._backend(folder), HttpBackend):
+            for seconds in _SECONDS_BEFORE_RELISTING:
+                with contextlib.suppress(FileNotFoundError):
+                    return self._request(folder, lambda backend, path: backend.ls(path))
                 time.sleep(seconds)
-        return action()
+        return self._request(folder, lambda backend, path: backend.ls(path))
 
-    def _system(self, url: str) -> Any:
-        """The file system that serves a URL in this process."""
-        caches, link, containers = split_chain(url)
-        scheme, _, location = link.rpartition("://")
-        # Within an archive, the scheme is followed by a member's name and not by a host.
-        host = "" if containers else location.partition("/")[0]
+    def _find(self, folder: str) -> dict[str, FileInfo]:
+        found = self._request(folder, lambda backend, path: backend.find(path))
+        if found is not None:
+            return {self._relative_name(folder, path): info for path, info in found.items() if not path.endswith("/")}
+
+        files: dict[str, FileInfo] = {}
+        prefixes = [""]
+        while prefixes:
+            urls = [join(folder, prefix.rstrip("/")) if prefix else folder for prefix in prefixes]
+            deeper_prefixes = []
+            for prefix, entries in zip(prefixes, map_on_threads(self.entries, urls), strict=True):
+                deeper_prefixes += [f"{prefix}{name}/" for name, info in entries.items() if info.is_folder]
+                files |= {prefix + name: info for name, info in entries.items() if not info.is_folder}
+            prefixes = deeper_prefixes
+        return files
+
+    # File systems
+
+    def _request(self, url: str, attempt: Callable[[Backend, str], T]) -> T:
+        """Calls a function of the URL's Backend and its path there, with retries."""
+        backend = self._backend(url)  # a mistake in the URL or the options is raised here, and is not retried
+        action = functools.partial(attempt, backend, self._path_in_system(url))
+        return outages.with_retries(action, url, _host_of(url), self._outage_seconds)
+
+    def _backend(self, url: str) -> Backend:
+        caches, _, containers = split_chain(url)
         # fsspec's asynchronous systems cannot cross a fork, so each process opens its own.
-        key = (os.getpid(), caches, scheme, host, containers)
-        system = self._open_systems.get(key)
-        if system is None:
-            if len(self._open_systems) >= _MAX_OPEN_SYSTEMS:
-                self._open_systems = {}
-            system = self._open_system(url, is_in_archive=bool(containers))
-            self._open_systems[key] = system
-        return system
-
-    def _open_system(self, url: str, *, is_in_archive: bool) -> Any:
-        from fsspec.core import url_to_fs
-
-        # fsspec would keep an archive's system for good, with its descriptor, and share that across a fork.
-        extra_options = {"skip_instance_cache": True} if is_in_archive else {}
-        system, _ = url_to_fs(url, **self._options, **extra_options)
-        return system
+        key = (os.getpid(), caches, _host_of(url), containers)
+        backend = self._backends.get(key)
+        if backend is not None:
+            return backend
+        with _opening_lock:
+            if len(self._backends) >= _MAX_OPEN_BACKENDS:
+                self._backends = {}
+            if key not in self._backends:
+                self._backends[key] = open_backend(url, self._options)
+            return self._backends[key]
 
     def _path_in_system(self, url: str) -> str:
         _, link, _ = split_chain(url)
-        return str(self._system(url)._strip_protocol(link))
+        return str(self._backend(url).system._strip_protocol(link))
 
     def _relative_name(self, folder: str, name: str) -> str:
         """A name from a listing of the URL `folder`, without that folder's path."""
@@ -146,19 +226,25 @@ class FileSystems:
         return name.strip("/").removeprefix(folder_path).strip("/")
 
 
-def _version_from(info: Mapping[str, Any]) -> str:
-    values = [info.get(field) for field in _VERSION_FIELDS]
-    if not info.get("ETag"):
-        values += [info[field] for field in _HTTP_VERSION_FIELDS if field in info]
-    return str(values)
+def _host_of(url: str) -> str:
+    """A URL's scheme with its host or bucket. Within an archive, the scheme is followed by a member's name instead."""
+    _, link, containers = split_chain(url)
+    scheme, _, location = link.rpartition("://")
+    host = "" if containers else location.partition("/")[0].rpartition("@")[2]
+    return f"{scheme}://{host}"
 
 
-def _forget_event_loop() -> None:
-    """Resets fsspec in a forked child. Its older releases keep the parent's event loop, which no thread runs there."""
+_opening_lock = threading.RLock()
+
+
+def _reset_after_fork() -> None:
+    """Resets locks in a forked child. Older releases of fsspec keep the parent's event loop, which is dead there."""
+    global _opening_lock
+    _opening_lock = threading.RLock()
     fsspec_async = sys.modules.get("fsspec.asyn")
     if fsspec_async is not None:
         fsspec_async.reset_lock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_event_loop)
+    os.register_at_fork(after_in_child=_reset_after_fork)

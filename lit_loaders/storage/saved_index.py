@@ -11,9 +11,10 @@ import json
 import os
 import secrets
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from lit_loaders._base.notices import Notice
 from lit_loaders.storage import cache_folder, index_file
@@ -47,13 +48,37 @@ class Index:
         return has_changed(self.watched)
 
 
-def saved_index(origin: str, key: object, build: Callable[[Path | None], IndexT]) -> IndexT:
+@dataclass(kw_only=True)
+class _Bundle(Index):
+    """Many small indexes that are saved as one, by the names of their own entries."""
+
+    members: dict[str, Index]
+
+
+_open_bundle: ContextVar[_Bundle | None] = ContextVar("open_bundle", default=None)
+
+
+def saved_index(
+    origin: str, key: object, build: Callable[[Path | None], IndexT], version: object = None, has_own_file: bool = False
+) -> IndexT:
     """The saved index for `origin` and `key`, which is built first if it is missing or outdated.
 
-    `build` gets a path, without a suffix, for a file of its own. It gets None if the cache cannot be written.
+    Args:
+        origin: The name of the data.
+        key: The values that distinguish it from other indexes of that data.
+        build: Makes the index. It gets a path, without a suffix, for a file of its own, or None if it can have none.
+        version: The version of remote data, which no stamp can watch. An index of another version is replaced.
+        has_own_file: Whether `build` needs that path, so that the index cannot be part of a bundle.
     """
-    stem = cache_folder.entry("indexes", code_digest(), origin, key)
-    saved: IndexT | None = _load(stem)
+    stem = _stem(origin, key)
+    bundle = _open_bundle.get()
+    if bundle is not None and version is None and not has_own_file:
+        member = bundle.members.get(stem.name)
+        if member is None or member.is_outdated():
+            member = bundle.members[stem.name] = build(None)
+        return cast(IndexT, member)
+
+    saved: IndexT | None = _load(stem, version)
     if saved is not None:
         return saved
     with contextlib.ExitStack() as stack:
@@ -62,10 +87,34 @@ def saved_index(origin: str, key: object, build: Callable[[Path | None], IndexT]
         except cache_folder.CacheError as error:
             _log_unsaved(origin, error)
             return build(None)
-        saved_meanwhile: IndexT | None = _load(stem)  # by a process that had the lock before this one
+        saved_meanwhile: IndexT | None = _load(stem, version)  # by a process that had the lock before this one
         if saved_meanwhile is not None:
             return saved_meanwhile
-        return _build_and_save(origin, stem, build)
+        return _build_and_save(origin, stem, build, version)
+
+
+def is_saved(origin: str, key: object, version: object) -> bool:
+    return _load(_stem(origin, key), version) is not None
+
+
+@contextlib.contextmanager
+def bundled_indexes(origin: str, key: object) -> Iterator[None]:
+    """Saves the indexes that are built within the context as one. Thousands would each be locked and synced."""
+    stem = _stem(origin, ["bundle", key])
+    bundle = _load(stem, None) or _Bundle(members={})
+    loaded = dict(bundle.members)
+    token = _open_bundle.set(bundle)
+    try:
+        yield
+    finally:
+        _open_bundle.reset(token)
+    if any(member is not loaded.get(name) for name, member in bundle.members.items()):
+        with contextlib.suppress(cache_folder.CacheError), cache_folder.locked(stem):
+            _build_and_save(origin, stem, lambda _: bundle, None)
+
+
+def _stem(origin: str, key: object) -> Path:
+    return cache_folder.entry("indexes", code_digest(), origin, key)
 
 
 @functools.cache
@@ -90,16 +139,16 @@ def _source_stamps(folder: str) -> Iterator[tuple[str, int, int]]:
                 yield from _source_stamps(entry.path)
 
 
-def _build_and_save(origin: str, stem: Path, build: Callable[[Path | None], IndexT]) -> IndexT:
+def _build_and_save(origin: str, stem: Path, build: Callable[[Path | None], IndexT], version: object) -> IndexT:
     _remove_earlier_builds(stem)
     build_stem = stem.with_name(f"{stem.name}-{secrets.token_hex(8)}")
     built = build(build_stem)
     try:
-        _save(built, origin, stem, build_stem.with_suffix(".arrays"))
+        _save(built, origin, stem, build_stem.with_suffix(".arrays"), version)
     except OSError as error:
         _log_unsaved(origin, error)
     # Processes share the memory of the mapped arrays, and would each copy the built ones.
-    mapped: IndexT | None = _load(stem)
+    mapped: IndexT | None = _load(stem, version)
     return mapped or built
 
 
@@ -123,7 +172,7 @@ def _log_unsaved(origin: str, error: Exception) -> None:
     Notice.logged("index-not-saved", text).emit()
 
 
-def _save(index: Index, origin: str, stem: Path, arrays_path: Path) -> None:
+def _save(index: Index, origin: str, stem: Path, arrays_path: Path, version: object) -> None:
     """Writes the arrays and then the header, so that an index with a header is complete."""
     # The stamps are stored apart from the contents, so that an outdated index is never decoded.
     without_stamps = dataclasses.replace(index, watched={})
@@ -132,17 +181,26 @@ def _save(index: Index, origin: str, stem: Path, arrays_path: Path) -> None:
         size = file.tell()
         file.flush()
         os.fsync(file.fileno())
-    header = {"origin": origin, "data": arrays_path.name, "size": size, "watched": index.watched, "contents": contents}
+    header = {
+        "origin": origin,
+        "data": arrays_path.name,
+        "size": size,
+        "version": digest(version),
+        "watched": index.watched,
+        "contents": contents,
+    }
     draft = stem.with_suffix(_DRAFT_SUFFIX)
     draft.write_text(json.dumps(header))
     draft.replace(stem.with_suffix(_HEADER_SUFFIX))
 
 
-def _load(stem: Path) -> Any:
+def _load(stem: Path, version: object) -> Any:
     """The saved index, or None if it is missing, damaged or outdated."""
     try:
         header = json.loads(stem.with_suffix(_HEADER_SUFFIX).read_text())
         arrays_path = stem.with_name(header["data"])
+        if header["version"] != digest(version):
+            return None
         if arrays_path.stat().st_size != header["size"] or has_changed(header["watched"]):
             return None
         arrays = MappedFile(str(arrays_path))

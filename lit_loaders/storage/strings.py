@@ -1,6 +1,6 @@
 """A list of strings that forked workers share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +35,12 @@ class StringArray:
                 blob += text.encode(errors="surrogateescape")
             ends += len(blob).to_bytes(8, "little")
         return cls(np.frombuffer(blob, np.uint8), np.frombuffer(ends, "<i8"))
+
+    @classmethod
+    def concatenate(cls, arrays: Sequence["StringArray"]) -> "StringArray":
+        offsets = np.cumsum([0, *(len(array.blob) for array in arrays)])
+        ends = [array.ends + offset for array, offset in zip(arrays, offsets, strict=False)]
+        return cls(np.concatenate([array.blob for array in arrays]), np.concatenate(ends))
 
     def __len__(self) -> int:
         return len(self.ends)

@@ -30,7 +30,7 @@ class CacheEntry:
 
     @property
     def kind(self) -> str:
-        """The name of its folder: "indexes" or "packs"."""
+        """The name of its folder: "indexes", "packs" or "streams"."""
         return self.stem.parent.name
 
     @property

@@ -1,5 +1,6 @@
 """Writes all splits of a data set as one pack file."""
 
+import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -8,12 +9,14 @@ import numpy as np
 
 from lit_loaders._base.errors import UsageError
 from lit_loaders._base.options import CacheOptions, DecodeOptions
+from lit_loaders._base.seeding import generator
 from lit_loaders._base.splits import SPLITS
 from lit_loaders.catalog.catalog import Catalog
 from lit_loaders.packs import layout
 from lit_loaders.packs.build import PackContents, build_pack
 from lit_loaders.packs.cache import Cache
 from lit_loaders.packs.encode import Encoding
+from lit_loaders.pool.mapping import SampleMapper
 from lit_loaders.sources.subset import SourceSubset
 from lit_loaders.storage import cache_folder
 from lit_loaders.tools.whole_data import SplitSamples, loaded_parts, new_pool
@@ -30,12 +33,14 @@ class PackSettings:
         decode: The options for decoding the source images.
         workers: The number of worker processes.
         skip_bad: Whether to carry on past damaged images.
+        shuffle: Whether the training samples are stored in a random order, which is the same each time.
     """
 
     storage: CacheOptions
     decode: DecodeOptions
     workers: int
     skip_bad: bool
+    shuffle: bool = False
 
 
 class WrittenPack(NamedTuple):
@@ -69,12 +74,21 @@ def write_pack(catalog: Catalog, root: object, out: Path, settings: PackSettings
         encoding=Encoding(settings.storage, settings.decode),
         classes=catalog.class_map.names,
         heads=catalog.class_map.heads,
-        fingerprint=_source_fingerprint(parts),
+        fingerprint=None if settings.shuffle else _source_fingerprint(parts),
+        order=_shuffled_order(data) if settings.shuffle else None,
     )
     out.parent.mkdir(parents=True, exist_ok=True)
-    with cache_folder.exclusive(str(out)):
-        build_pack(contents, out, settings.workers, new_pool, settings.skip_bad)
+    mapper = SampleMapper([contents], settings.workers, new_pool())
+    with cache_folder.exclusive(str(out)), contextlib.closing(mapper):
+        build_pack(contents, out, mapper, settings.skip_bad)
     return WrittenPack(len(data.samples), out.stat().st_size)
+
+
+def _shuffled_order(data: SplitSamples) -> list[int]:
+    order = np.arange(len(data.samples))
+    is_training = data.split_codes() == SPLITS.index("train")
+    order[is_training] = generator(0, "pack").permutation(order[is_training])
+    return list(order.tolist())
 
 
 def _is_empty_or_pack(path: Path, *, may_be_unfinished: bool) -> bool:
@@ -118,7 +132,7 @@ def _folds_of(part: SourceSubset) -> np.ndarray:
 def _content_stamp(data: SplitSamples, settings: PackSettings) -> str:
     """A digest that changes when the bytes of any source do."""
     cache = Cache(settings.storage, settings.workers, new_pool, settings.skip_bad)
-    stamps = []
+    stamps = ["shuffled"] if settings.shuffle else []
     for split, parts in data.parts_by_split.items():
         for part in parts:
             stamps.append(cache.stamp(SourceSubset(part.source), split, settings.decode))

@@ -36,5 +36,5 @@ def test_a_parquet_reader_reads_the_named_columns_and_not_the_usual_ones(tmp_pat
     table = pa.table({"image": [b"a", b"b"], "scan": [b"first", b"second"], "label": [0, 0], "grade": [2, 1]})
     pq.write_table(table, tmp_path / "a.parquet")
     reader = ParquetReader(tmp_path / "a.parquet", None)
-    reader.use_parquet_listing(reader._copy_to_blob(tmp_path / "blob", lambda _: SampleColumns("scan", "grade")))
+    reader.use_parquet_listing(reader._copy_to_blobs("scan", lambda _: SampleColumns("scan", "grade")))
     assert [reader[0], reader[1]] == [(b"first", 2), (b"second", 1)]

@@ -27,6 +27,7 @@ def shard_layouts(folder: Folder, role: PathRole, find_layouts: FindLayouts) -> 
     """The rule for train-000.tar and train-001.tar, for Parquet files, and for train.zip beside test.zip."""
     if not folder.shards:
         return []
+    folder.scanner.storage.open_side_by_side([archive.path for archive in folder.archives])
     if role.split == "predict" or all(_is_plain_archive(archive, find_layouts) for archive in folder.archives):
         return [{role.split: bare_path_part(folder)}]
     if len(folder.archives) == 1:

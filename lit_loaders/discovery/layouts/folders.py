@@ -11,7 +11,7 @@ from lit_loaders.discovery.vocabulary import mentioned_split
 from lit_loaders.sources.tree import ARRAY_SUFFIXES, image_name_filter, is_clutter, is_image_name, suffix_of
 from lit_loaders.storage.archives import ArchiveStorage, is_archive_name
 from lit_loaders.storage.files import Entries
-from lit_loaders.storage.paths import join
+from lit_loaders.storage.paths import is_url, join
 from lit_loaders.storage.saved_index import Index
 
 ARCHIVE_SUFFIXES = (".tar", ".zip", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
@@ -50,6 +50,8 @@ class Scanner:
         try:
             return self.storage.entries(path, keep=True)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
+            if is_url(path) and self.storage.is_folder(path):  # its listing may fail only this once
+                raise
             return Entries()  # if the folder is needed, the source that opens it reports the error
 
 

@@ -20,7 +20,7 @@ from lit_loaders.discovery.vocabulary import (
     words_of,
 )
 from lit_loaders.labels.cells import as_text
-from lit_loaders.storage.paths import inside, join, parent
+from lit_loaders.storage.paths import inside, is_url, join, parent
 from lit_loaders.storage.saved_index import Index
 
 # More tables than this in one folder describe one image each.
@@ -84,7 +84,11 @@ def _is_shard(folder: Folder, path: str) -> bool:
         return False
     try:
         return holds_images(path, folder.scanner.storage)
-    except (DataError, OSError):
+    except DataError:
+        return False
+    except OSError:
+        if is_url(path):
+            raise
         return False
 
 

@@ -11,6 +11,7 @@ from lit_loaders.sources.archive import ArchivedImage, ArchiveListing, ArchiveRe
 from lit_loaders.sources.files import Paths
 from lit_loaders.sources.tree import FileTree, is_image_name
 from lit_loaders.storage.paths import join
+from lit_loaders.storage.remote import remembering_listings
 from lit_loaders.storage.saved_index import saved_index
 
 
@@ -40,23 +41,22 @@ class ArchiveSource(ArchiveReader):
         self._image = image
         self._label = label
         self._as_names = as_names
-        # A saved index watches only local files, so the versions of remote ones are part of its key.
-        remote_versions = self._versions if self.remote else None
-        key = ["archive", self._paths, image, label, as_names, remote_versions]
-        self.use_archive_listing(saved_index(self.origin, key, lambda _: self._scan()))
+        key = ["archive", self._paths, image, label, as_names]
+        self.use_archive_listing(saved_index(self.origin, key, lambda _: self._scan(), self.remote_versions))
         if image or label or as_names or len(self._paths) > 1:
             self.variant = [self._paths, image, label, as_names]
 
+    @remembering_listings()
     def _scan(self) -> ArchiveListing:
         listing = ArchiveListing()
         images: list[ArchivedImage] = []
         labels: list[Any] = []
         other_files: list[str] = []
-        for number, path in enumerate(self._paths):
+        for path in self._paths:
             listing.watch(path)
-            with self._storage.open(path) as file:
-                members = self._list_members(path, file)
-                samples = ShardScanner(path, file, self._image, self._label).find_samples(members)
+        for number, archive in enumerate(self._open_archives()):
+            members = archive.members()
+            samples = ShardScanner(archive, self._image, self._label).find_samples(members)
             for sample in samples:
                 images.append(ArchivedImage(number, sample.name, sample.member))
                 labels.append(sample.label)

@@ -58,15 +58,15 @@ class ParquetSource(ParquetReader):
         super().__init__(paths, storage_options)
         self._image = image
         self._label = label
-        # A saved index watches only local files, so the versions of remote ones are part of its key.
         remote_versions = self._versions if is_url(self.origin) else None
-        key = ["parquet", self._paths, image, label, remote_versions]
-        self.use_parquet_listing(saved_index(self.origin, key, self._scan))
+        key = ["parquet", self._paths, image, label]
+        self.use_parquet_listing(saved_index(self.origin, key, lambda _: self._scan(), remote_versions))
         if image or label or len(self._paths) > 1:
             self.variant = [self._paths, image, label]
 
-    def _scan(self, stem: Path | None) -> ParquetListing:
-        return self._copy_to_blob(stem, functools.partial(_choose_columns, image=self._image, label=self._label))
+    def _scan(self) -> ParquetListing:
+        choose_columns = functools.partial(_choose_columns, image=self._image, label=self._label)
+        return self._copy_to_blobs([self._image, self._label], choose_columns)
 
 
 def holds_images(path: str, storage: Storage) -> bool:

@@ -1,12 +1,12 @@
 """Finds the samples of a WebDataset shard, in which files such as 001.jpg and 001.cls share the key 001."""
 
 import json
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from lit_loaders._base.errors import DataError
 from lit_loaders._base.text import format_list
 from lit_loaders.discovery.vocabulary import LABEL_FIELDS, LABEL_SUFFIXES
-from lit_loaders.sources.archive import NamedMember, read_member
+from lit_loaders.sources.archive import NamedMember, OpenArchive
 from lit_loaders.sources.tree import is_image_name, is_sample_name
 from lit_loaders.storage.members import Member
 
@@ -29,9 +29,9 @@ class _FileGroup(NamedTuple):
 class ShardScanner:
     """A finder of the samples in one open archive. `image` and `label` are the arguments of ArchiveSource."""
 
-    def __init__(self, path: str, file: IO[bytes], image: str | None, label: str | None) -> None:
-        self._path = path
-        self._file = file
+    def __init__(self, archive: OpenArchive, image: str | None, label: str | None) -> None:
+        self._archive = archive
+        self._path = archive.path
         self._image = image
         self._label = label
         label_suffix, _, json_field = (label or "").partition(":")
@@ -77,7 +77,7 @@ class ShardScanner:
             if suffix not in group.files:
                 continue
             name, member = group.files[suffix]
-            data = read_member(self._file, member)
+            data = self._archive.read(member)
             if name.lower().endswith("json"):
                 return self._label_in_json(name, data)
             return data

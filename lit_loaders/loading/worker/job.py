@@ -22,6 +22,7 @@ from lit_loaders.pool import transport
 from lit_loaders.pool.failures import Failure
 from lit_loaders.pool.messages import NO_ROW, Task
 from lit_loaders.sources.reading import SampleReader
+from lit_loaders.sources.runs import RunStore, runs_of
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.sources.subset import SourceSubset
 from lit_loaders.transforms.native.made_floats import tracking_floats
@@ -42,6 +43,8 @@ class BatchJob:
         pipeline: The transform.
         user_code: The user's Datasets and functions within the job.
         takes_hints: Whether a source wants to know which samples will be read soon.
+        is_remote: Whether any of the samples are read over a network.
+        runs: The runs of remote samples that are being read, under block sampling.
         is_one_task: True if a batch cannot be divided among workers.
         collates: True if the result is a finished batch, and not a list of samples.
     """
@@ -63,6 +66,8 @@ class BatchJob:
         self.user_code = UserCode(samples, [*pipeline.steps, *dataset_steps, *other_callables], worker_init_fn)
         self.takes_hints = any(part.reader_traits.takes_hints for part in parts)
         self._reader = SampleReader(samples)
+        self.is_remote = self._reader.is_remote
+        self.runs: RunStore | None = None
         self._dataset_runner = StepRunner()
         self._decode_as_rgb = dataclasses.replace(pipeline.decode, channels=3)
         self._reads_many = any(part.read_many for part in parts)
@@ -83,6 +88,19 @@ class BatchJob:
                 if transform is not None:
                     recipes += recipes_of(transform)
         return recipes + self.pipeline.recipes
+
+    @property
+    def could_read_runs(self) -> bool:
+        return self.runs is None and any(part.has_remote_ranges for part in self.samples.parts)
+
+    def read_in_runs(self, run_length: int) -> None:
+        """Has remote samples fetched a run at a time. Call this before the workers start."""
+        if not self.could_read_runs:
+            return
+        self.runs = RunStore(self.samples, runs_of(self.samples, run_length))
+        self._reader = SampleReader(self.samples, self.runs)
+        if self._identity is not None:
+            self._identity.append(run_length)
 
     def loads_like(self, other: "BatchJob") -> bool:
         """Whether workers that hold `other` are sure to give this job's results."""
@@ -178,7 +196,7 @@ class BatchJob:
                 if self.user_code.present:
                     self.user_code.seed(spec.seeds[row])
                 if background_reads:
-                    item = background_reads[row].result()
+                    item = background_reads[row]()
                 elif row in items_by_row:
                     item = items_by_row[row]
                 else:

@@ -1,0 +1,130 @@
+"""Finds the runs of neighbouring samples in a split, and fetches each run of a remote file in one request."""
+
+import contextlib
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from lit_loaders._base import heartbeat
+from lit_loaders._base.errors import LoaderError
+from lit_loaders.samplers.blocks import Runs
+from lit_loaders.sources.samples import ConcatSource
+from lit_loaders.storage.scratch import ScratchFolder
+
+# A run whose samples make up less than this share of its bytes, as after `select`, is read sample by sample.
+_LEAST_USED_SHARE = 0.5
+_LOCK_POLL_SECONDS = 0.005
+
+
+def runs_of(samples: ConcatSource, run_length: int) -> Runs:
+    """The runs of a split. They are the same for a local copy of the data, and in a cache."""
+    orders = []
+    file_lengths = []
+    part_start = 0
+    for part in samples.parts:
+        places = part.traits.byte_ranges()
+        if places is None:
+            order = np.arange(len(part))
+            file_lengths.append(len(part))
+        else:
+            rows = slice(None) if part.rows is None else part.rows
+            order = np.lexsort((places.starts[rows], places.files[rows]))
+            file_lengths += np.bincount(places.files[rows]).tolist()
+        orders.append(part_start + order)
+        part_start += len(part)
+    index_type = np.int32 if len(samples) < 2**31 else np.int64
+    return Runs.cut(np.concatenate(orders).astype(index_type), file_lengths, run_length)
+
+
+class RunStore:
+    """The runs that a rank is reading, as temporary files. Whichever worker first needs a run fetches it for all."""
+
+    def __init__(self, samples: ConcatSource, runs: Runs) -> None:
+        self._samples = samples
+        self._runs = runs
+        self._folder = ScratchFolder()
+        self._run_of_sample = np.empty(len(samples), runs.stored_order.dtype)
+        self._run_of_sample[runs.stored_order] = np.repeat(np.arange(len(runs)), np.diff(runs.bounds))
+        self._cleaned_order: np.ndarray | None = None
+        # For each run of that order, the last row that needs it. The next run to finish comes last.
+        self._last_rows: list[tuple[int, int]] = []
+
+    def run_of(self, index: int) -> int:
+        return int(self._run_of_sample.item(index))
+
+    def fetch(self, epoch: int, run: int) -> int | None:
+        """Downloads a run, unless a worker has. Returns its offset in the remote file, or None if it is not fetched."""
+        indices = self._runs.samples_of(run)
+        part, first_row = self._samples.locate(int(indices[0]))
+        places = part.reader_traits.byte_ranges()
+        assert places is not None
+        rows = indices - indices[0] + first_row
+        source_indices = rows if part.rows is None else part.rows[rows]
+        starts = places.starts[source_indices]
+        sizes = places.sizes[source_indices]
+        start = int(starts.min())
+        size = int((starts + sizes).max()) - start
+        if sizes.sum() < size * _LEAST_USED_SHARE:
+            return None
+
+        path = self._path(epoch, run)
+        try:
+            with _locked(path.with_suffix(".lock")):
+                if not path.exists():
+                    draft = path.with_suffix(".partial")
+                    with draft.open("wb") as file:
+                        part.reader_traits.download(int(places.files[source_indices[0]]), start, size, file)
+                    draft.replace(path)
+        except LoaderError:
+            raise
+        except OSError:  # the samples are then read one by one, which needs no disk, and shows any error of theirs
+            return None
+        return start
+
+    def read(self, epoch: int, index: int, run_start: int) -> bytes | None:
+        """A sample's stored bytes, from its fetched run. None if that has been removed since."""
+        part, row = self._samples.locate(index)
+        places = part.reader_traits.byte_ranges()
+        assert places is not None
+        source_index = part.source_index(row)
+        size = places.sizes.item(source_index)
+        try:
+            with open(self._path(epoch, self.run_of(index)), "rb", buffering=0) as file:
+                file.seek(places.starts.item(source_index) - run_start)
+                data = file.read(size)
+        except OSError:
+            return None
+        return data if len(data) == size else None
+
+    def remove_finished(self, epoch: int, order: np.ndarray, rows_done: int) -> None:
+        """Deletes the runs that an epoch's `order` needs no more after `rows_done` rows, and those of past epochs."""
+        if self._cleaned_order is not order:
+            self._cleaned_order = order
+            runs, rows_from_end = np.unique(self._run_of_sample[order[::-1]], return_index=True)
+            self._last_rows = sorted(zip((len(order) - 1 - rows_from_end).tolist(), runs.tolist(), strict=True))[::-1]
+            for path in self._folder.path.glob("*-*"):
+                if int(path.name.partition("-")[0]) not in (epoch, epoch + 1):
+                    _remove(path)
+        while self._last_rows and self._last_rows[-1][0] < rows_done:
+            _, run = self._last_rows.pop()
+            _remove(self._path(epoch, run))
+            _remove(self._path(epoch, run).with_suffix(".lock"))
+
+    def _path(self, epoch: int, run: int) -> Path:
+        return self._folder.path / f"{epoch}-{run}"
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):  # it was never fetched, or Windows has it open
+        path.unlink()
+
+
+def _locked(path: Path) -> contextlib.AbstractContextManager[object]:
+    """Takes a file lock. Its holder is another worker's download, which has time limits, so the wait is no hang."""
+    lock = FileLock(path)
+    while True:
+        try:
+            return lock.acquire(timeout=heartbeat.BEAT_SECONDS, poll_interval=_LOCK_POLL_SECONDS)
+        except Timeout:
+            heartbeat.beat()

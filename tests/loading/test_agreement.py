@@ -1,0 +1,63 @@
+"""Ranks compare their data before the first step."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support import python_ranks
+
+PROGRAM = """
+import os, sys, lightning, torch
+from lit_loaders import DataError, ImageDataModule
+
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(1))
+    def training_step(self, batch):
+        print("stepped")
+        return self.weight.sum()
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters())
+
+rank = int(os.environ["RANK"])
+settings = dict(batch_size=4, image_size=8, num_workers=0, seed=0)
+data = ImageDataModule(sys.argv[2 + rank], **settings)
+try:
+    if sys.argv[1] == "trainer":
+        options = dict(logger=False, enable_checkpointing=False, enable_progress_bar=False, limit_val_batches=0)
+        lightning.Trainer(accelerator="cpu", devices=2, max_steps=1, **options).fit(Model(), data)
+    else:
+        torch.distributed.init_process_group("gloo")
+        if rank == 0:
+            next(iter(ImageDataModule(sys.argv[2], shard=(0, 1), **settings).train_dataloader()))
+        next(iter(data.train_dataloader()))
+        print("stepped")
+        torch.distributed.barrier()
+except DataError as error:
+    print(error)
+else:
+    assert sys.argv[4] == "same"
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("loop", "change", "words"),
+    [
+        ("trainer", "added", "rank 0 found 36 samples in"),
+        ("plain", "renamed", "with other names, labels or hold-outs"),
+        ("plain", "same", "stepped"),
+    ],
+)
+def test_every_rank_refuses_data_that_differs_and_takes_a_copy(pets, loop, change, words):
+    copy = shutil.copytree(pets, Path("copy").absolute())
+    if change == "added":
+        shutil.copy(copy / "ant/00.jpg", copy / "ant/new.jpg")
+    if change == "renamed":
+        (copy / "ant/00.jpg").rename(copy / "ant/new.jpg")
+    Path("program.py").write_text(PROGRAM)
+    output = python_ranks(2, "program.py", loop, pets, copy, change, timeout=25)
+    assert words in output
+    assert ("stepped" in output) == (change == "same")
