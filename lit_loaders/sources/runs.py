@@ -1,6 +1,7 @@
 """Finds the runs of neighbouring samples in a split, and fetches each run of a remote file in one request."""
 
 import contextlib
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +18,19 @@ _LEAST_USED_SHARE = 0.5
 _LOCK_POLL_SECONDS = 0.005
 
 
+# The order and the workers' job both need a split's runs, which are large.
+_known_runs: "weakref.WeakKeyDictionary[ConcatSource, dict[int, Runs]]" = weakref.WeakKeyDictionary()
+
+
 def runs_of(samples: ConcatSource, run_length: int) -> Runs:
     """The runs of a split. They are the same for a local copy of the data, and in a cache."""
+    by_length = _known_runs.setdefault(samples, {})
+    if run_length not in by_length:
+        by_length[run_length] = _find_runs(samples, run_length)
+    return by_length[run_length]
+
+
+def _find_runs(samples: ConcatSource, run_length: int) -> Runs:
     orders = []
     file_lengths = []
     part_start = 0
