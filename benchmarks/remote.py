@@ -57,7 +57,7 @@ def starts(root, _rounds):
             return before, server.counts()
 
         for form, scheme in [("files", "s3"), ("tars", "s3"), ("tars", "http"), ("data.arrow", "s3")]:
-            for sampling in ("shuffle", "blocks"):
+            for sampling in ["shuffle"] if form == "files" else ["shuffle", "blocks"]:
                 shutil.rmtree(os.environ["LIT_LOADERS_CACHE"], ignore_errors=True)
                 cells = []
                 for _ in range(2):
@@ -190,15 +190,15 @@ def memory(root, _rounds):
 
 
 def libraries(root, _rounds):
-    """The CPU time of s3fs, as this package calls it, and of obstore, for reads of two sizes on 64 threads."""
-    from obstore.store import S3Store
-
+    """The CPU time of s3fs, as the main process calls it, and of obstore, for reads of two sizes on 64 threads."""
     print("\n## CPU microseconds for a read\n\n| library | 110 KB | 7 MB |\n|---|---|---|")
 
     def cost(library, size, count):
         if library == "s3fs":
             read = functools.partial(Storage(server.s3_options).read, "s3://bucket/tars/shard-0.tar", 0, size)
         else:
+            from obstore.store import S3Store  # only in this child, since it cannot cross a fork
+
             credentials = {"access_key_id": "dummy", "secret_access_key": "dummy", "region": "us-east-1"}
             store = S3Store("bucket", endpoint=server.url, client_options={"allow_http": True}, **credentials)
             read = functools.partial(store.get_range, "tars/shard-0.tar", start=0, length=size)

@@ -18,6 +18,10 @@ def listen(listener: Callable[[], None]) -> None:
     _listener = listener
 
 
+def is_in_worker() -> bool:
+    return _listener is not None
+
+
 def beat() -> None:
     if _listener is not None:
         _listener()

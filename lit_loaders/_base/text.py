@@ -10,9 +10,11 @@ _MAX_LISTED_CHOICES = 30
 def suggestion(word: object, choices: Iterable[str]) -> str:
     """A sentence that offers the choice that is closest to a mistyped word, or else lists the choices."""
     candidates = list(choices)
-    matches = difflib.get_close_matches(str(word), candidates, n=1)
+    matches = difflib.get_close_matches(str(word), candidates)
     if matches:
-        return f"Did you mean {matches[0]!r}?"
+        in_given_order = sorted(matches, key=candidates.index)  # of equally close ones, the first is the usual one
+        closest = max(in_given_order, key=lambda match: difflib.SequenceMatcher(None, match, str(word)).ratio())
+        return f"Did you mean {closest!r}?"
     return f"Choose from {format_list(candidates, most=_MAX_LISTED_CHOICES)}."
 
 

@@ -1,10 +1,10 @@
 """Checks that all ranks have the same data. Ranks that shard different lists would repeat, miss and leak samples."""
 
-import collections
 import contextlib
-import datetime
 import json
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch.distributed as dist
 
@@ -12,71 +12,103 @@ from lit_loaders._base.errors import DataError
 from lit_loaders._base.notices import Notice
 from lit_loaders._base.text import format_list
 from lit_loaders.sources.samples import ConcatSource
+from lit_loaders.storage.cache_folder import digest
 
 # A rank that comes later than this still compares its own data with the others', and raises.
-_WAIT = datetime.timedelta(seconds=30)
-_WAIT_BEFORE_RAISING = datetime.timedelta(seconds=5)
-
-_comparisons: collections.Counter[str] = collections.Counter()
+_WAIT_SECONDS = 30.0
+_SECONDS_BEFORE_RAISING = 5.0
+_POLL_SECONDS = 0.02
 
 
 class _Summary(NamedTuple):
     """One rank's data. `found` counts the samples of its sources, before any hold-out or selection."""
 
+    rank: int
     fingerprint: str
     samples: int
     found: int
     classes: list[str] | None
     origin: str
+    is_waiting: bool = True
+
+
+class _Comparison:
+    """The entries of one split in torch.distributed's store. A collective would hang if a rank never came."""
+
+    def __init__(self, split: str) -> None:
+        self._store = dist.distributed_c10d._get_default_store()
+        self._split = split
+
+    def publish(self, own: _Summary) -> None:
+        self._store.set(self._keys(own.fingerprint)[own.rank], "")
+        self._store.set(self._keys("latest")[own.rank], json.dumps(own))
+
+    def is_shared(self, summary: _Summary) -> bool:
+        """Whether every rank has had this data."""
+        return bool(self._store.check(self._keys(summary.fingerprint)))
+
+    def other_data(self, own: _Summary, waiting_only: bool) -> _Summary | None:
+        """The latest data of some rank, if it is not `own`, and not every rank has had it."""
+        keys = self._keys("latest")
+        if not self._store.check(keys):
+            return None
+        summaries = [_Summary(*json.loads(text)) for text in self._store.multi_get(keys)]
+        others = {one.fingerprint: one for one in summaries if one.is_waiting or not waiting_only}
+        others.pop(own.fingerprint, None)
+        return next((other for other in others.values() if not self.is_shared(other)), None)
+
+    def wait_until_all_know(self, own: _Summary) -> None:
+        """The store may end with the first rank that raises, so each waits until all have seen the difference."""
+        keys = self._keys("known")
+        self._store.set(keys[own.rank], "")
+        with contextlib.suppress(RuntimeError):
+            _wait_until(lambda: self._store.check(keys), _SECONDS_BEFORE_RAISING)
+
+    def _keys(self, name: str) -> list[str]:
+        return [f"lit_loaders/{self._split}/{name}/{rank}" for rank in range(dist.get_world_size())]
 
 
 def compare_with_other_ranks(split: str, samples: ConcatSource, classes: list[str] | None) -> None:
-    """Raises a DataError on every rank if any has other samples. A collective could hang, so this uses the store."""
-    store = dist.distributed_c10d._get_default_store()
-    _comparisons[split] += 1
-    prefix = f"lit_loaders/data/{split}/{_comparisons[split]}"
+    """Raises a DataError on every rank if any has other samples."""
     found = sum(len(part.source) for part in samples.parts)
-    own = _Summary(samples.fingerprint, len(samples), found, classes, samples.parts[0].origin)
-    try:
-        summaries = [_Summary(*fields) for fields in _exchange(store, prefix, own, _WAIT)]
-    except RuntimeError:
+    fingerprint = digest(samples.fingerprint, classes)
+    own = _Summary(dist.get_rank(), fingerprint, len(samples), found, classes, samples.parts[0].origin)
+    comparison = _Comparison(split)
+    comparison.publish(own)
+    _wait_until(lambda: comparison.is_shared(own) or comparison.other_data(own, waiting_only=True), _WAIT_SECONDS)
+    if comparison.is_shared(own):
+        return
+
+    other = comparison.other_data(own, waiting_only=False)
+    if other is None:
+        comparison.publish(own._replace(is_waiting=False))
         text = (
             f"Not all ranks have started their {split} loader, so their data is not compared. For a loader that one "
             "rank uses alone, pass shard=(0, 1)."
         )
         Notice.logged("ranks-not-compared", text).emit()
         return
-
-    first = summaries[0]
-    for rank, other in enumerate(summaries):
-        if (other.fingerprint, other.classes) != (first.fingerprint, first.classes):
-            # The store may end with the first rank that raises, so each waits until all have read it.
-            with contextlib.suppress(RuntimeError):
-                _exchange(store, f"{prefix}/read", None, _WAIT_BEFORE_RAISING)
-            raise DataError(
-                f"The ranks have different {split} data: {_difference(first, other, rank)}. They would repeat and miss "
-                "samples, and train on held-out ones. Give each the same files, and add none while they start. If each "
-                "rank is meant to have its own data, pass shard=(0, 1)."
-            )
+    comparison.wait_until_all_know(own)
+    raise DataError(
+        f"The ranks have different {split} data: {_difference(*sorted([own, other]))}. They would repeat and miss "
+        "samples, and train on held-out ones. Give each the same files, and add none while they start. If each rank "
+        "is meant to have its own data, pass shard=(0, 1)."
+    )
 
 
-def _exchange(store: Any, prefix: str, value: Any, timeout: datetime.timedelta) -> list[Any]:
-    """The value of each rank."""
-    keys = [f"{prefix}/{rank}" for rank in range(dist.get_world_size())]
-    store.set(keys[dist.get_rank()], json.dumps(value))
-    store.wait(keys, timeout)
-    return [json.loads(text) for text in store.multi_get(keys)]
+def _wait_until(condition: Callable[[], object], seconds: float) -> None:
+    end = time.monotonic() + seconds
+    while not condition() and time.monotonic() < end:
+        time.sleep(_POLL_SECONDS)
 
 
-def _difference(first: _Summary, other: _Summary, rank: int) -> str:
+def _difference(first: _Summary, other: _Summary) -> str:
+    ranks = f"ranks {first.rank} and {other.rank}"
     if first.found != other.found:
-        return f"rank 0 found {first.found} samples in {first.origin}, and rank {rank} found {other.found}"
+        return f"rank {first.rank} found {first.found} samples in {first.origin}, and rank {other.rank} {other.found}"
     unshared_classes = sorted(set(first.classes or ()) ^ set(other.classes or ()))
     if unshared_classes:
-        return f"only one of the ranks 0 and {rank} has the classes {format_list(unshared_classes)}"
+        return f"only one of {ranks} has the classes {format_list(unshared_classes)}"
     if first.samples != other.samples:
-        return f"rank 0 uses {first.samples} samples of {first.origin}, and rank {rank} uses {other.samples}"
-    return (
-        f"ranks 0 and {rank} each have {first.samples} samples of {first.origin}, but with other names, labels or "
-        f"hold-outs (fingerprints {first.fingerprint[:12]} and {other.fingerprint[:12]})"
-    )
+        return f"{ranks} use {first.samples} and {other.samples} samples of {first.origin}"
+    return f"{ranks} each have {first.samples} samples of {first.origin}, but with other names, labels or hold-outs"

@@ -33,7 +33,6 @@ from lit_loaders.storage.strings import StringArray
 Paths = Sequence[str | os.PathLike[str]] | str | os.PathLike[str]
 
 _MAX_ENTRIES_SHOWN = 8
-_FILES_PER_LOOK_UP = 4096
 
 
 class NamedSource(BuiltInSource):
@@ -94,14 +93,9 @@ class FileSource(NamedSource):
         listed = {}
         if is_url(self.root) and not self.root.startswith("http"):
             listed = self.storage.files_under(self.root)
-        for start in range(0, len(self), _FILES_PER_LOOK_UP):
-            indices = range(len(self))[start : start + _FILES_PER_LOOK_UP]
-            versions = {self.name(index): listed.get(self.names[index]) for index in indices}
-            unlisted = [path for path, version in versions.items() if not version]
-            with remembering_listings():
-                self.storage.look_up(unlisted)
-                versions |= {path: self.storage.version(path) for path in unlisted if self.storage.exists(path)}
-            yield from (version or "missing" for version in versions.values())
+        unlisted = [self.name(index) for index in range(len(self)) if not listed.get(self.names[index])]
+        asked = iter(self.storage.sample_versions(unlisted))
+        return (listed.get(self.names[index]) or next(asked) for index in range(len(self)))
 
 
 class FolderSource(FileSource):

@@ -1,5 +1,6 @@
 """Reads a worker's samples, ahead of their turn if the source is remote or has proved to be slow."""
 
+import collections
 import functools
 import os
 import time
@@ -12,6 +13,7 @@ from lit_loaders.sources.runs import RunStore
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.storage import outages
 from lit_loaders.storage.backends import MAX_CONNECTIONS
+from lit_loaders.storage.remote import host_of
 
 # A read that takes longer than this counts as slow.
 _SLOW_READ_SECONDS = 0.001
@@ -21,6 +23,9 @@ _SMOOTHING = 0.2
 _THREADED_SLOW_SHARE = 0.5
 # Each epoch starts just below that share, since the files may be in the page cache by then. One slow read exceeds it.
 _NEW_EPOCH_SLOW_SHARE = 0.45
+# A host with this share of the samples is waited for in an outage. The others may just be dead links.
+_MAIN_HOST_SHARE = 0.1
+_NAMES_FOR_HOSTS = 100
 
 # A function that waits for a read which was started earlier, and returns its item.
 PendingRead = Callable[[], Any]
@@ -44,6 +49,8 @@ class SampleReader:
         self._runs = runs
         self._allows_threads = all(part.reader_traits.concurrent_reads for part in samples.parts)
         self.is_remote = any(part.reader_traits.remote for part in samples.parts)
+        if self.is_remote:
+            outages.known_hosts.update(_main_hosts(samples))
         self._has_streams = any(part.stream is not None for part in samples.parts)
         self._slow_share = 0.0
         self._epoch = 0
@@ -54,7 +61,7 @@ class SampleReader:
         self._fetches: weakref.WeakValueDictionary[tuple[int, int], Future[int | None]] = weakref.WeakValueDictionary()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled_reader, (self._samples, self._runs, set(outages.reached_hosts))
+        return _unpickled_reader, (self._samples, self._runs, set(outages.known_hosts))
 
     @property
     def overlaps(self) -> bool:
@@ -119,7 +126,14 @@ class SampleReader:
         return self._executor
 
 
-def _unpickled_reader(samples: ConcatSource, runs: RunStore | None, reached_hosts: set[str]) -> SampleReader:
+def _main_hosts(samples: ConcatSource) -> list[str]:
+    """The hosts that have a large share of the samples. A table of URLs is opened without a request to any."""
+    indices = range(0, len(samples), max(1, len(samples) // _NAMES_FOR_HOSTS))
+    counts = collections.Counter(host_of(samples.name(index)) for index in indices)
+    return [host for host, count in counts.items() if count >= _MAIN_HOST_SHARE * len(indices)]
+
+
+def _unpickled_reader(samples: ConcatSource, runs: RunStore | None, known_hosts: set[str]) -> SampleReader:
     """A spawned worker learns here, as a forked one knows, that a silent host is having an outage."""
-    outages.reached_hosts.update(reached_hosts)
+    outages.known_hosts.update(known_hosts)
     return SampleReader(samples, runs)

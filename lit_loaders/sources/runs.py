@@ -1,8 +1,12 @@
 """Finds the runs of neighbouring samples in a split, and fetches each run of a remote file in one request."""
 
 import contextlib
+import functools
+import time
 import weakref
+from collections.abc import Callable
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -15,7 +19,8 @@ from lit_loaders.storage.scratch import ScratchFolder
 
 # A run whose samples make up less than this share of its bytes, as after `select`, is read sample by sample.
 _LEAST_USED_SHARE = 0.5
-_LOCK_POLL_SECONDS = 0.005
+_POLL_SECONDS = 0.02
+_POLLS_FOR_EACH_LOCK = 10
 
 
 # The order and the workers' job both need a split's runs, which are large.
@@ -81,13 +86,9 @@ class RunStore:
             return None
 
         path = self._path(epoch, run)
+        file_number = int(places.files[source_indices[0]])
         try:
-            with _locked(path.with_suffix(".lock")):
-                if not path.exists():
-                    draft = path.with_suffix(".partial")
-                    with draft.open("wb") as file:
-                        part.reader_traits.download(int(places.files[source_indices[0]]), start, size, file)
-                    draft.replace(path)
+            _write_once(path, functools.partial(part.reader_traits.download, file_number, start, size))
         except LoaderError:
             raise
         except OSError:  # the samples are then read one by one, which needs no disk, and shows any error of theirs
@@ -132,11 +133,19 @@ def _remove(path: Path) -> None:
         path.unlink()
 
 
-def _locked(path: Path) -> contextlib.AbstractContextManager[object]:
-    """Takes a file lock. Its holder is another worker's download, which has time limits, so the wait is no hang."""
-    lock = FileLock(path)
-    while True:
+def _write_once(path: Path, write: Callable[[IO[bytes]], None]) -> None:
+    """Writes a file, or waits for the worker that is writing it. If that one is killed, its lock becomes free."""
+    lock = FileLock(path.with_suffix(".lock"), timeout=0)
+    while not path.exists():
         try:
-            return lock.acquire(timeout=heartbeat.BEAT_SECONDS, poll_interval=_LOCK_POLL_SECONDS)
+            with lock:
+                if not path.exists():
+                    draft = path.with_suffix(".partial")
+                    with draft.open("wb") as file:
+                        write(file)
+                    draft.replace(path)
         except Timeout:
-            heartbeat.beat()
+            heartbeat.beat()  # the other worker's download has time limits, so this is no hang
+            for _ in range(_POLLS_FOR_EACH_LOCK):  # looking for the file costs far less than trying the lock
+                if not path.exists():
+                    time.sleep(_POLL_SECONDS)

@@ -9,6 +9,7 @@ from typing import IO, Any, NamedTuple, TypeVar
 
 from lit_loaders._base import heartbeat
 from lit_loaders._base.errors import DataError
+from lit_loaders.storage.obstore_reads import ObstoreReader, can_use_obstore
 from lit_loaders.storage.paths import split_chain
 
 T = TypeVar("T")
@@ -64,7 +65,13 @@ class Validator(NamedTuple):
 
 
 class Backend:
-    """The requests to one fsspec file system. Its paths are without their scheme, as that file system has them."""
+    """The requests to one fsspec file system. Its paths are without their scheme, as that file system has them.
+
+    Attributes:
+        lists_versions: Whether a file's version in a listing is known to equal the one that `info` gives.
+    """
+
+    lists_versions = False
 
     def __init__(self, system: Any) -> None:
         self.system = system
@@ -110,18 +117,28 @@ class Backend:
 class S3Backend(Backend):
     """The requests to s3fs. Its own `cat_file` would first ask for the size, and does not show the ETag."""
 
+    lists_versions = True
+
     @staticmethod
     def options(given: Mapping[str, Any]) -> dict[str, Any]:
         # Retries are left to `with_retries`, which limits them by time and says that it is waiting.
         config = {"max_pool_connections": MAX_CONNECTIONS, "retries": {"max_attempts": 0}}
-        return {**given, "config_kwargs": config | dict(given.get("config_kwargs") or {}), "skip_instance_cache": True}
+        return {**given, "config_kwargs": config | dict(given.get("config_kwargs") or {})}
 
-    def __init__(self, system: Any) -> None:
+    def __init__(self, system: Any, uses_obstore: bool) -> None:
         super().__init__(system)
         system.retries = 1
+        self._obstore = ObstoreReader(system) if uses_obstore else None
 
     def read(self, path: str, start: int, size: int | None, out: IO[bytes]) -> Validator:
-        return self._run(self._get(path, _range_header(start, size), out))
+        if self._obstore is not None:
+            etag = self._run(self._obstore.read(path, start, size, out))
+            if etag is not None:
+                return Validator.of({"etag": etag})
+        validator = self._run(self._get(path, _range_header(start, size), out))
+        if self._obstore is not None:
+            self._obstore.note_needless_failure()
+        return validator
 
     async def _get(self, path: str, range_header: dict[str, str], out: IO[bytes]) -> Validator:
         bucket, key, version_id = self.system.split_path(path)
@@ -154,7 +171,10 @@ class HttpBackend(Backend):
         has_extension = bool(posixpath.splitext(path.partition("?")[0])[1])
         # Any other file is not fetched to look for links, since it may be huge.
         may_be_page = content_type == "text/html" or (content_type is None and not has_extension)
-        return FileInfo.of(details)._replace(is_folder=may_be_page and bool(self.ls(path)))
+        try:
+            return FileInfo.of(details)._replace(is_folder=may_be_page and bool(self.ls(path)))
+        except FileNotFoundError:  # it was there a moment ago, so this must not count as a missing folder
+            raise RuntimeError("its page of links gave status 404") from None
 
     async def _get(self, url: str, start: int, size: int | None, out: IO[bytes]) -> Validator:
         options = dict(self.system.kwargs)
@@ -164,11 +184,13 @@ class HttpBackend(Backend):
         session = await self.system.set_session()
         async with session.get(self.system.encode_url(url), headers=headers, **options) as response:
             response.raise_for_status()
-            ignores_range = size is not None and response.status != HTTPStatus.PARTIAL_CONTENT
-            if ignores_range and (start or response.content_length != size):
+            if size is None or response.status == HTTPStatus.PARTIAL_CONTENT:
+                async for chunk, _ in response.content.iter_chunks():
+                    out.write(chunk)
+            elif start == 0:
+                out.write(await response.content.readexactly(size))
+            else:
                 raise NoRangesError(f"The server of {url} cannot send a part of a file. Copy it to a local disk.")
-            async for chunk, _ in response.content.iter_chunks():
-                out.write(chunk)
             return Validator.of(response.headers)
 
 
@@ -178,6 +200,8 @@ class NoRangesError(DataError):
 
 class HubBackend(Backend):
     """The requests to the Hugging Face Hub. Its own `cat_file` would call the API, and read megabytes ahead."""
+
+    lists_versions = True
 
     def __init__(self, system: Any) -> None:
         super().__init__(system)
@@ -220,7 +244,7 @@ def open_backend(url: str, options: Mapping[str, Any]) -> Backend:
     if scheme in ("http", "https"):
         return HttpBackend(url_to_fs(url, **HttpBackend.options(options))[0])
     if scheme in ("s3", "s3a") and _is_from("s3fs", scheme):
-        return S3Backend(url_to_fs(url, **S3Backend.options(options))[0])
+        return S3Backend(url_to_fs(url, **S3Backend.options(options))[0], can_use_obstore(options))
     if scheme == "hf" and not link.startswith("hf://buckets/"):
         return HubBackend(url_to_fs(url, **options)[0])
     return Backend(url_to_fs(url, **options)[0])

@@ -96,7 +96,8 @@ class Storage:
         if not info.size:  # a web server need not tell it
             return io.BytesIO(self._systems.read(path, 0, None, None))
         read_range = functools.partial(Storage.read, self, path, version=info.version)
-        return io.BufferedReader(RemoteFile(read_range, info.size))
+        download = functools.partial(self._systems.download, path, 0, None, info.version)
+        return io.BufferedReader(RemoteFile(read_range, download, info.size))
 
     def is_folder(self, path: str) -> bool:
         if is_url(path):
@@ -118,6 +119,10 @@ class Storage:
     def look_up(self, paths: Sequence[str]) -> None:
         """Asks for the details of many URLs at once. Within `remembering_listings`, none is asked for again."""
         self._systems.infos(list(filter(is_url, paths)))
+
+    def sample_versions(self, urls: Sequence[str]) -> list[str]:
+        """The version of each of many samples' files. It is empty for one that is missing, or is a dead link."""
+        return self._systems.sample_versions(urls)
 
     def entries(self, folder: str, keep: bool = False) -> Entries:
         """Lists a folder. With `keep`, the listing of a local folder is kept for the next call."""

@@ -45,8 +45,8 @@ _NETWORK_ERROR_NAMES = frozenset(
 # Unlike the global generator, this is not the one that a sample's transforms are drawing from.
 _JITTER = random.SystemRandom()
 
-# The hosts that have answered this process, or the one that it was forked from.
-reached_hosts: set[str] = set()
+# The hosts that are known to hold the data, so that their silence is an outage. Workers inherit them.
+known_hosts: set[str] = set()
 
 
 class Refusal(NamedTuple):
@@ -97,8 +97,11 @@ def refusal_in(error: BaseException) -> Refusal | None:
     return None
 
 
-def with_retries(action: Callable[[], T], url: str, host: str, outage_seconds: float) -> T:
-    """The result of a request. After a fault that may pass it is made again, for up to `outage_seconds`."""
+def with_retries(action: Callable[[], T], url: str, host: str, outage_seconds: float, is_link: bool) -> T:
+    """The result of a request. After a fault that may pass it is made again, for up to `outage_seconds`.
+
+    `is_link` marks a single sample on the web. Its host may be one of thousands, so an answer does not make that known.
+    """
     began = time.monotonic()
     pause = _FIRST_PAUSE_SECONDS
     while True:
@@ -108,14 +111,14 @@ def with_retries(action: Callable[[], T], url: str, host: str, outage_seconds: f
             raise
         except Exception as error:
             refusal = refusal_in(error)
-            if refusal is not None:
-                reached_hosts.add(host)
+            if refusal is not None and not is_link:
+                known_hosts.add(host)
             is_passing = refusal.is_passing if refusal else _network_error_in(error) is not None
             if not is_passing and (refusal or isinstance(error, _PERMANENT_ERRORS)):
                 _end_outage(host)
                 raise _lasting_error(error, refusal, url) from error.__cause__
 
-            is_outage = is_passing and host in reached_hosts
+            is_outage = is_passing and host in known_hosts
             limit = outage_seconds if is_outage else min(outage_seconds, _DOUBTFUL_SECONDS)
             # The requests that were queued behind this one must not each wait for the whole time again.
             failing_since = min(began, _note_failure(host, url, error, limit).began) if is_outage else began
@@ -126,7 +129,8 @@ def with_retries(action: Callable[[], T], url: str, host: str, outage_seconds: f
             _sleep(min(wanted, seconds_left))
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
         else:
-            reached_hosts.add(host)
+            if not is_link:
+                known_hosts.add(host)
             _end_outage(host)
             return result
 

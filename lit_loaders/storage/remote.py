@@ -16,7 +16,7 @@ from http import HTTPStatus
 from typing import IO, Any, TypeVar
 
 from lit_loaders._base.checks import check_range
-from lit_loaders._base.errors import DataChangedError
+from lit_loaders._base.errors import DataChangedError, StorageError
 from lit_loaders.storage import outages
 from lit_loaders.storage.backends import Backend, FileInfo, HttpBackend, Validator, open_backend
 from lit_loaders.storage.paths import join, parent, split_chain
@@ -67,6 +67,8 @@ class FileSystems:
         self._backends: dict[tuple[object, ...], Backend] = {}
         # The validators that responses have had while a file was known to have a version.
         self._confirmed: set[tuple[str, str, Validator]] = set()
+        # For each known web server, the last sample that it has sent.
+        self._good_links: dict[str, str] = {}
 
     # Reading
 
@@ -92,13 +94,14 @@ class FileSystems:
                     raise DataChangedError.of(url) from None
                 raise
 
+        if version is None:
+            self._request_for_sample(url, attempt)
+            return
         try:
             validator = self._request(url, attempt)
         except PermissionError as error:
-            if version is None:
-                raise
             raise outages.RefusedError(str(error)) from None  # the file was readable, and holds many samples
-        if version is not None and not self._has_version(url, version, validator):
+        if not self._has_version(url, version, validator):
             raise DataChangedError.of(url)
 
     def _has_version(self, url: str, version: str, validator: Validator | None) -> bool:
@@ -123,11 +126,27 @@ class FileSystems:
     def infos(self, urls: Sequence[str]) -> list[FileInfo | None]:
         """The `info` of many files: from their folder's listing where that has it, and else side by side."""
         with remembering_listings():
-            for folder, count in collections.Counter(map(parent, urls)).items():
-                if count >= _FILES_WORTH_A_LISTING and not isinstance(self._backend(folder), HttpBackend):
-                    with contextlib.suppress(FileNotFoundError, PermissionError):  # reading may be allowed all the same
-                        self.entries(folder)
+            self._list_folders_of(urls)
             return map_on_threads(self.info, urls)
+
+    def sample_versions(self, urls: Sequence[str]) -> list[str]:
+        """Like `infos`, but gives each file's version, which is empty for one that would be a bad sample."""
+
+        def ask(url: str) -> FileInfo | None:
+            try:
+                return self._request_for_sample(url, lambda backend, path: backend.info(path))
+            except StorageError:
+                raise
+            except OSError:
+                return None
+
+        def version_of(url: str) -> str:
+            info = _remembered("info", url, functools.partial(ask, url))
+            return "" if info is None else info.version
+
+        with remembering_listings():
+            self._list_folders_of(urls)
+            return map_on_threads(version_of, urls)
 
     def entries(self, folder: str) -> dict[str, FileInfo]:
         """The files and folders directly in a folder, by name."""
@@ -154,6 +173,12 @@ class FileSystems:
         matches = re.compile(glob_translate(relative_pattern)).match
         return [join(folder, name) for name in names if matches(name)]
 
+    def _list_folders_of(self, urls: Sequence[str]) -> None:
+        for folder, count in collections.Counter(map(parent, urls)).items():
+            if count >= _FILES_WORTH_A_LISTING and self._backend(folder).lists_versions:
+                with contextlib.suppress(FileNotFoundError, PermissionError):  # reading may be allowed all the same
+                    self.entries(folder)
+
     def _ask_for_info(self, url: str) -> FileInfo | None:
         try:
             return self._request(url, lambda backend, path: backend.info(path))
@@ -166,7 +191,7 @@ class FileSystems:
             if self._relative_name(folder, path):  # some backends also list the folder itself
                 name = path.rstrip("/").rpartition("/")[2]
                 entries[name] = info
-                if info.version:
+                if info.is_folder or self._backend(folder).lists_versions:
                     _remembered("info", join(folder, name), functools.partial(FileInfo._make, info))
         return entries
 
@@ -196,16 +221,38 @@ class FileSystems:
 
     # File systems
 
-    def _request(self, url: str, attempt: Callable[[Backend, str], T]) -> T:
+    def _request(self, url: str, attempt: Callable[[Backend, str], T], is_link: bool = False) -> T:
         """Calls a function of the URL's Backend and its path there, with retries."""
         backend = self._backend(url)  # a mistake in the URL or the options is raised here, and is not retried
         action = functools.partial(attempt, backend, self._path_in_system(url))
-        return outages.with_retries(action, url, _host_of(url), self._outage_seconds)
+        return outages.with_retries(action, url, host_of(url), self._outage_seconds, is_link)
+
+    def _request_for_sample(self, url: str, attempt: Callable[[Backend, str], T]) -> T:
+        """Like `_request`, for one sample's file. On the web, a lasting fault may concern that link alone."""
+        if not url.startswith("http"):
+            return self._request(url, attempt)
+        host = host_of(url)
+        try:
+            result = self._request(url, attempt, is_link=True)
+        except StorageError as error:
+            if host not in outages.known_hosts or self._answers_for_other_links(host):
+                raise OSError(str(error)) from None
+            raise
+        if host in outages.known_hosts:
+            self._good_links[host] = url
+        return result
+
+    def _answers_for_other_links(self, host: str) -> bool:
+        with contextlib.suppress(Exception):  # no link has worked yet, or that one fails now too
+            link = self._good_links[host]
+            self._backend(link).info(link)
+            return True
+        return False
 
     def _backend(self, url: str) -> Backend:
         caches, _, containers = split_chain(url)
         # fsspec's asynchronous systems cannot cross a fork, so each process opens its own.
-        key = (os.getpid(), caches, _host_of(url), containers)
+        key = (os.getpid(), caches, host_of(url), containers)
         backend = self._backends.get(key)
         if backend is not None:
             return backend
@@ -226,7 +273,7 @@ class FileSystems:
         return name.strip("/").removeprefix(folder_path).strip("/")
 
 
-def _host_of(url: str) -> str:
+def host_of(url: str) -> str:
     """A URL's scheme with its host or bucket. Within an archive, the scheme is followed by a member's name instead."""
     _, link, containers = split_chain(url)
     scheme, _, location = link.rpartition("://")

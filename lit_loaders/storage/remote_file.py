@@ -1,9 +1,13 @@
 """A file object for a URL, which reads ahead only as far as its reader has been going in order."""
 
+import contextlib
 import io
 import os
+import tempfile
 from collections.abc import Callable
-from typing import Any
+from typing import IO, Any
+
+from lit_loaders.storage.backends import NoRangesError
 
 _FIRST_READ_BYTES = 4 << 10
 _LARGEST_READ_BYTES = 8 << 20
@@ -13,10 +17,17 @@ _LARGEST_GAP_BYTES = 1 << 20
 
 
 class RemoteFile(io.RawIOBase):
-    """A seekable binary file of `size` bytes, which `read_range(start, size)` fetches."""
+    """A seekable binary file of `size` bytes, which `read_range(start, size)` fetches.
 
-    def __init__(self, read_range: Callable[[int, int], bytes], size: int) -> None:
+    If the server cannot send ranges, `download(out)` writes the whole file to a temporary one instead.
+    """
+
+    def __init__(
+        self, read_range: Callable[[int, int], bytes], download: Callable[[IO[bytes]], None], size: int
+    ) -> None:
         self._read_range = read_range
+        self._download = download
+        self._copy: IO[bytes] | None = None
         self._size = size
         self._position = 0
         self._chunk = b""
@@ -27,6 +38,11 @@ class RemoteFile(io.RawIOBase):
 
     def seekable(self) -> bool:
         return True
+
+    def close(self) -> None:
+        if self._copy is not None:
+            self._copy.close()
+        super().close()
 
     def tell(self) -> int:
         return self._position
@@ -57,5 +73,14 @@ class RemoteFile(io.RawIOBase):
         size = _FIRST_READ_BYTES
         if 0 <= gap <= _LARGEST_GAP_BYTES:
             size = min(max(size, len(self._chunk) * _GROWTH), _LARGEST_READ_BYTES)
-        self._chunk = self._read_range(self._position, min(max(size, needed), self._size - self._position))
+        self._chunk = self._read(self._position, min(max(size, needed), self._size - self._position))
         self._chunk_start = self._position
+
+    def _read(self, start: int, size: int) -> bytes:
+        if self._copy is None:
+            with contextlib.suppress(NoRangesError):
+                return self._read_range(start, size)
+            self._copy = tempfile.TemporaryFile()  # noqa: SIM115 - `close` closes it
+            self._download(self._copy)
+        self._copy.seek(start)
+        return self._copy.read(size)

@@ -28,6 +28,12 @@ class ScratchFolder:
         return {"path": self.path}
 
 
+def names_in_all_folders() -> set[str]:
+    """The names of the files in the scratch folders of all running jobs."""
+    _remove_abandoned_folders()
+    return {path.name for path in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/*")}
+
+
 def _remove(path: Path, lock: FileLock, owner_pid: int) -> None:
     if os.getpid() == owner_pid:
         lock.release()

@@ -17,6 +17,7 @@ from filelock import FileLock
 
 from lit_loaders._base.notices import Notice
 from lit_loaders.storage import cache_folder
+from lit_loaders.storage.scratch import ScratchFolder, names_in_all_folders
 
 # A sample's offset, size and checksum. An offset of 0 means that it is not there.
 _ENTRY = struct.Struct("<QQQ")
@@ -31,7 +32,7 @@ _thread_locks: dict[int, threading.Lock] = {}
 class StreamCache:
     """The cached samples of one source, which all processes on a node share.
 
-    Nothing is ever evicted. Each epoch reads every sample, so eviction would always remove one that is needed sooner.
+    Only streams that no job is using make room. Within a stream, eviction would remove a sample that is needed sooner.
 
     Args:
         origin: The source's name.
@@ -39,14 +40,19 @@ class StreamCache:
         stamp: A string that changes with its contents. The samples of any other stamp are deleted.
         count: The number of samples.
         max_bytes: The limit on all streams in the cache folder together.
+        scratch: The job's folder, in which an empty file marks this stream as in use.
     """
 
-    def __init__(self, origin: str, identity: object, stamp: str, count: int, max_bytes: int | None) -> None:
+    def __init__(
+        self, origin: str, identity: object, stamp: str, count: int, max_bytes: int | None, scratch: ScratchFolder
+    ) -> None:
         stem = cache_folder.entry("streams", identity)
         self.path = stem.with_name(f"{stem.name}-{cache_folder.digest(stamp, count)[:16]}.bytes")
         self._origin = origin
         self.max_bytes = max_bytes
         self._is_full = False
+        self._scratch = scratch
+        (scratch.path / self.path.name).touch()
         with cache_folder.locked(stem):
             for path in cache_folder.data_files(stem):
                 is_too_large = max_bytes is not None and path.stat().st_size > max_bytes
@@ -57,6 +63,7 @@ class StreamCache:
             with self.path.open("ab") as file:
                 if file.tell() < table_bytes:
                     file.truncate(table_bytes)
+            self.path.touch()
             stem.with_suffix(".json").write_text(json.dumps({"origin": origin}))
 
     def has(self, index: int) -> bool:
@@ -95,17 +102,31 @@ class StreamCache:
             self._stop(f"it cannot be written ({error})")
 
     def _append(self, index: int, data: bytes) -> None:
+        while reason := self._why_no_room(len(data)):
+            if not self._evict_oldest_unused():
+                self._stop(reason)
+                return
+        with open(self.path, "r+b") as file:
+            offset = file.seek(0, os.SEEK_END)
+            file.write(data)
+            file.seek(index * _ENTRY.size)
+            file.write(_ENTRY.pack(offset, len(data), xxhash.xxh3_64_intdigest(data, seed=index)))
+
+    def _why_no_room(self, size: int) -> str:
         disk = shutil.disk_usage(self.path.parent)
-        if disk.free - len(data) < min(_FREE_BYTES, disk.total // 20):
-            self._stop("its disk is nearly full")
-        elif self.max_bytes is not None and _bytes_in(self.path.parent) + len(data) > self.max_bytes:
-            self._stop("it has reached max_bytes")
-        else:
-            with open(self.path, "r+b") as file:
-                offset = file.seek(0, os.SEEK_END)
-                file.write(data)
-                file.seek(index * _ENTRY.size)
-                file.write(_ENTRY.pack(offset, len(data), xxhash.xxh3_64_intdigest(data, seed=index)))
+        if disk.free - size < min(_FREE_BYTES, disk.total // 20):
+            return "its disk is nearly full"
+        if self.max_bytes is not None and _bytes_in(self.path.parent) + size > self.max_bytes:
+            return "it has reached max_bytes"
+        return ""
+
+    def _evict_oldest_unused(self) -> bool:
+        in_use = names_in_all_folders() | {self.path.name}
+        unused = [path for path in self.path.parent.glob("lit-*.bytes") if path.name not in in_use]
+        if not unused:
+            return False
+        min(unused, key=os.path.getmtime).unlink()
+        return True
 
     def _stop(self, reason: str) -> None:
         if not self._is_full:

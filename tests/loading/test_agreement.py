@@ -10,6 +10,7 @@ from tests.support import python_ranks
 PROGRAM = """
 import os, sys, lightning, torch
 from lit_loaders import DataError, ImageDataModule
+from lit_loaders.loading import agreement
 
 class Model(lightning.LightningModule):
     def __init__(self):
@@ -32,6 +33,11 @@ try:
         torch.distributed.init_process_group("gloo")
         if rank == 0:
             next(iter(ImageDataModule(sys.argv[2], shard=(0, 1), **settings).train_dataloader()))
+            if sys.argv[4] == "same":  # it forgets to say that it is alone
+                agreement._WAIT_SECONDS = 0.1
+                next(iter(ImageDataModule(sys.argv[2], valid_fraction=0.5, **settings).train_dataloader()))
+                agreement._WAIT_SECONDS = 30
+        torch.distributed.barrier()
         next(iter(data.train_dataloader()))
         print("stepped")
         torch.distributed.barrier()

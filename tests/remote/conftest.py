@@ -28,12 +28,12 @@ def server(bucket):
         yield running
 
 
-@pytest.fixture(params=["http", "s3"])
+@pytest.fixture
 def remote(request, server):
-    """Gives the arguments of a DataModule for a path within the bucket."""
+    """Gives the arguments of a DataModule for a path within the bucket. It is read over HTTP unless a test says so."""
 
     def arguments(path, split="train", **options):
-        if request.param == "s3":
+        if getattr(request, "param", "http") == "s3":
             return {split: f"s3://bucket/{path}", "storage_options": server.s3_options | options}
         return {split: f"{server.url}/bucket/{path}", "storage_options": options}
 

@@ -9,7 +9,7 @@ import pytest
 
 from lit_loaders import Sampling
 from lit_loaders.storage import outages
-from tests.support import joined, module, same, workers_of
+from tests.support import evaluated, files_of, joined, module, same, workers_of
 
 SMALL_BLOCKS = Sampling(blocks=True, run_length=4, window=8)
 
@@ -32,6 +32,7 @@ def fail_until(server, seconds, fault):
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", [503, "reset"])
 @pytest.mark.parametrize("path", ["split", "tars"])
+@pytest.mark.parametrize("remote", ["http", "s3"], indirect=True)
 def test_a_fault_in_any_request_of_the_start_changes_nothing(bucket, server, remote, tmp_path, path, fault):
     for split in ("train", "val"):
         shutil.copytree(bucket / "pets", bucket / "split" / split)
@@ -57,14 +58,38 @@ def test_a_listing_that_keeps_failing_names_its_folder(server, folder, status):
         module(f"{server.url}/bucket/pets", storage_options={"outage_timeout": 0.2}).train_dataloader()
 
 
-def test_a_folder_that_is_missing_once_keeps_its_class(server):
-    faults = [404]
-    server.fault = lambda _, name: faults.pop() if faults and name == "bucket/pets/bee" else None
-    assert module(f"{server.url}/bucket/pets").classes == ["ant", "bee", "cat"]
+@pytest.mark.parametrize("folder", ["", "/train", "/train/bee"])
+@pytest.mark.parametrize("earlier_requests", [0, 1])
+def test_a_folder_that_is_missing_once_keeps_its_classes(bucket, server, folder, earlier_requests):
+    for split in ("train", "test"):
+        shutil.copytree(bucket / "pets", bucket / "split" / split)
+    faults = [404] + [None] * earlier_requests
+    server.fault = lambda *request: faults.pop() if faults and request == ("GET", f"bucket/split{folder}") else None
+    assert module(f"{server.url}/bucket/split").classes == ["ant", "bee", "cat"]
+
+
+def links(server, pets):
+    return [(f"{server.url}/bucket/pets/{name}", name[:3]) for name in files_of(pets)]
+
+
+def test_the_host_of_a_table_of_links_is_waited_for_from_the_start(server, pets, monkeypatch):
+    monkeypatch.setattr(outages, "_DOUBTFUL_SECONDS", 0.01)
+    monkeypatch.setattr(outages, "known_hosts", set())
+    fail_until(server, 0.5, "reset")
+    assert same(evaluated(links(server, pets), on_error="skip"), evaluated(pets))
+
+
+@pytest.mark.parametrize("cache", [None, "stream"])
+@pytest.mark.parametrize("status", [401, 403, 500])
+def test_one_link_that_keeps_failing_is_a_bad_sample(server, pets, status, cache):
+    server.fault = lambda _, name: time.sleep(0.1) or status if name.endswith("cat/09.jpg") else None
+    settings = {"on_error": "skip", "cache": cache, "storage_options": {"outage_timeout": 0.1}}
+    assert len(evaluated(links(server, pets), **settings)[1]) == 35
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("path", "sampling"), [("pets", "shuffle"), ("tars", SMALL_BLOCKS)])
+@pytest.mark.parametrize("remote", ["http", "s3"], indirect=True)
 def test_batches_are_exact_through_faults_an_outage_and_a_killed_worker(bucket, server, remote, path, sampling, caplog):
     settings = {"num_workers": 2, "timeout": 1, "on_error": "skip", "pool": {"look_ahead": 1}}
     data = module(seed=0, sampling=sampling, **settings, **remote(path))
@@ -82,6 +107,7 @@ def test_batches_are_exact_through_faults_an_outage_and_a_killed_worker(bucket, 
     assert "no progress" not in caplog.text
 
 
+@pytest.mark.parametrize("remote", ["http", "s3"], indirect=True)
 def test_an_outage_is_announced_and_retry_after_is_obeyed(server, remote, caplog, monkeypatch):
     monkeypatch.setattr(outages, "_SECONDS_BEFORE_WARNING", 0)
     samples = module(**remote("tars")).train_dataloader().dataset
@@ -96,6 +122,7 @@ def test_an_outage_is_announced_and_retry_after_is_obeyed(server, remote, caplog
 
 @pytest.mark.parametrize("sampling", ["shuffle", SMALL_BLOCKS])
 @pytest.mark.parametrize(("status", "advice"), [(503, "outage_timeout"), (401, "credentials"), (403, "403")])
+@pytest.mark.parametrize("remote", ["http", "s3"], indirect=True)
 def test_a_lasting_fault_gives_its_status_and_is_never_skipped(server, remote, sampling, status, advice):
     loader = module(sampling=sampling, on_error="skip", **remote("tars", outage_timeout=0.2)).train_dataloader()
     server.fault = lambda *_: status
@@ -105,6 +132,7 @@ def test_a_lasting_fault_gives_its_status_and_is_never_skipped(server, remote, s
     assert "on_error" not in str(caught.value)
 
 
+@pytest.mark.parametrize("remote", ["http", "s3"], indirect=True)
 def test_a_dead_link_is_a_bad_sample(bucket, remote):
     loader = module(on_error="skip", **remote("pets", "valid")).val_dataloader()
     (bucket / "pets/bee/03.jpg").unlink()
@@ -133,7 +161,7 @@ def test_skip_bad_stores_no_sample_as_empty_in_an_outage(server, command, tmp_pa
 
 def test_a_host_that_never_answers_is_not_waited_for(server, monkeypatch):
     monkeypatch.setattr(outages, "_DOUBTFUL_SECONDS", 0.1)
-    monkeypatch.setattr(outages, "reached_hosts", set())
+    monkeypatch.setattr(outages, "known_hosts", set())
     server.fault = lambda *_: "reset"
     with pytest.raises(ConnectionError, match=f"{server.url}/bucket/pets has kept failing for 0.1 s"):
         module(f"{server.url}/bucket/pets").train_dataloader()

@@ -2,11 +2,14 @@
 
 import os
 import shutil
+import sys
 import threading
 import time
 
+import fsspec
 import pytest
 
+from benchmarks.server import Handler, Server
 from lit_loaders import DataError, Sampling
 from lit_loaders.pool.pool import Pool
 from tests.support import evaluated, files_of, hugging_face, joined, module, same, write_tar
@@ -23,6 +26,7 @@ def size_of(folder):
 
 
 @pytest.mark.parametrize("path", ["pets", "tars", "tars/{0..3}.tar", "tars/*.tar"])
+@pytest.mark.parametrize("remote", ["http", "s3"], indirect=True)
 def test_a_sample_takes_one_request(bucket, server, remote, path):
     loader = module(seed=0, **remote(path)).train_dataloader()
     before = server.counts()
@@ -30,6 +34,7 @@ def test_a_sample_takes_one_request(bucket, server, remote, path):
     assert server.counts().since(before).requests == 36
 
 
+@pytest.mark.parametrize("remote", ["http", "s3"], indirect=True)
 def test_tars_are_fetched_once_for_their_index_and_never_again(bucket, server, remote):
     module(**remote("tars")).train_dataloader()
     first = server.counts()
@@ -60,6 +65,7 @@ def test_finished_shards_are_kept_when_the_index_fails(server, remote):
 
 @pytest.mark.parametrize("sampling", ["shuffle", SMALL_BLOCKS])
 @pytest.mark.parametrize("change", ["replaced", "emptied", "deleted"])
+@pytest.mark.parametrize("remote", ["http", "s3"], indirect=True)
 def test_a_shard_that_changes_is_never_skipped_or_misread(bucket, remote, sampling, change):
     loader = module(**remote("tars"), sampling=sampling, on_error="skip").train_dataloader()
     if change == "deleted":
@@ -71,7 +77,7 @@ def test_a_shard_that_changes_is_never_skipped_or_misread(bucket, remote, sampli
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize(("remote", "method"), [("http", "fork"), ("s3", "spawn")], indirect=["remote"])
 def test_workers_fetch_each_run_once_and_leave_no_file(bucket, server, remote, method):
     settings = {"sampling": SMALL_BLOCKS, "persistent_workers": False, "pool": {"start_method": method}}
     data = module(seed=0, num_workers=2, **remote("tars"), **settings)
@@ -81,6 +87,34 @@ def test_workers_fetch_each_run_once_and_leave_no_file(bucket, server, remote, m
     assert server.counts().since(before).requests == 8
     (job,) = data.loader_engine.snapshot.jobs("train")
     assert os.listdir(job.runs._folder.path) == ["owner.lock"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["plain", "environment", "other option", "refused", "imported"])
+def test_workers_read_s3_through_obstore_where_it_works(bucket, monkeypatch, case):
+    agents = []
+
+    class Recording(Handler):
+        def send_file(self, path):
+            is_obstore = "botocore" not in self.headers["User-Agent"]
+            if is_obstore and case == "refused":
+                self.reply(301, b"")
+                return
+            agents.append((is_obstore, "Credential=dummy/" in self.headers["Authorization"]))
+            super().send_file(path)
+
+    with Server(bucket.parent, handler=Recording).on_thread() as server:
+        options = server.s3_options
+        if case == "environment":
+            monkeypatch.setenv("AWS_ACCESS_KEY_ID", options.pop("key"))
+            monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", options.pop("secret"))
+        if case == "other option":
+            options["requester_pays"] = True
+        if case == "imported":
+            monkeypatch.setitem(sys.modules, "obstore", sys)
+        loaded = evaluated("s3://bucket/pets", storage_options=options, num_workers=1, persistent_workers=False)
+    assert same(loaded, evaluated(bucket / "pets"))
+    assert agents == [(case in ("plain", "environment"), True)] * 36
 
 
 def test_ranks_fetch_their_own_runs(bucket, server, remote):
@@ -112,6 +146,7 @@ def test_reads_overlap_in_one_worker(server, remote, cache):
     assert max(most) >= 8
 
 
+@pytest.mark.parametrize("remote", ["http", "s3"], indirect=True)
 def test_packs_are_read_in_place_and_several_as_one(bucket, server, remote, command):
     for name in ("a.arrow", "b.arrow"):
         command("pack", bucket / "pets", bucket / name, "--raw", "--workers=0")
@@ -177,6 +212,27 @@ def test_room_for_all_parquet_shards_is_checked_before_any_is_copied(bucket, rem
     with pytest.raises(OSError, match="has no room for the images"):
         epoch(**remote("{0..2}.parquet"))
     assert not list((tmp_path / "cache").rglob("*.bytes"))
+
+
+@pytest.mark.slow
+def test_a_server_without_ranges_can_serve_parquet_and_says_that_it_cannot_serve_tars(bucket):
+    class WithoutRanges(Handler):
+        def send_file(self, path):
+            del self.headers["Range"]
+            super().send_file(path)
+
+    hugging_face(bucket / "pets").to_parquet(bucket / "a.parquet")
+    with Server(bucket, handler=WithoutRanges).on_thread() as plain:
+        assert same(evaluated(f"{plain.url}/a.parquet"), evaluated(bucket / "pets"))
+        with pytest.raises(DataError, match="cannot send a part of a file"):
+            evaluated(f"{plain.url}/tars/0.tar")
+
+
+@pytest.mark.parametrize("pattern", ["", "/*.tar", "/{0..3}.tar"])
+def test_a_file_system_whose_listings_differ_from_its_details_works(bucket, tmp_path, pattern):
+    folder = f"memory://{tmp_path.name}"
+    fsspec.filesystem("memory").pipe({f"{folder}/{tar.name}": tar.read_bytes() for tar in (bucket / "tars").iterdir()})
+    assert same(evaluated(folder + pattern), evaluated(bucket / "tars"))
 
 
 def test_a_long_list_of_tars_has_one_index_that_follows_changes(pets, tmp_path):

@@ -1,3 +1,4 @@
+import gc
 import shutil
 
 import pytest
@@ -38,6 +39,7 @@ def test_ranks_and_splits_share_the_cache(bucket, server, remote):
 
 
 @pytest.mark.parametrize("path", ["pets", "tars"])
+@pytest.mark.parametrize("remote", ["http", "s3"], indirect=True)
 def test_changed_data_is_never_served_and_its_old_copy_goes(bucket, server, remote, tmp_path, path):
     requests_of_epoch(server, epoch(bucket / path), **remote(path))
     shutil.copyfile(bucket / "pets/cat/00.jpg", bucket / "pets/ant/00.jpg")
@@ -53,6 +55,18 @@ def test_the_share_that_fits_in_max_bytes_keeps_hitting(bucket, server, remote, 
     assert counts[0] == 36
     assert 16 <= counts[2] <= counts[1] <= 21
     assert sum(path.stat().st_size for path in stream_files(tmp_path)) <= limit
+
+
+def test_a_stream_makes_room_once_no_job_uses_it(bucket, server, remote):
+    cache = {"mode": "stream", "max_bytes": 1.4 * sum(path.stat().st_size for path in bucket.rglob("*.jpg"))}
+    earlier = module(cache=cache, **remote("pets"))
+    list(earlier.train_dataloader())
+    counts = [requests_of_epoch(server, epoch(bucket / "tars"), cache, **remote("tars")) for _ in range(2)]
+    assert counts[1] > 18
+    del earlier
+    gc.collect()
+    counts = [requests_of_epoch(server, epoch(bucket / "tars"), cache, **remote("tars")) for _ in range(2)]
+    assert counts[1] == 0
 
 
 def test_a_nearly_full_disk_is_left_alone(bucket, server, remote, monkeypatch, caplog):

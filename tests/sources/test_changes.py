@@ -109,7 +109,7 @@ def test_over_http_a_brief_fault_passes_and_a_new_date_is_a_change(pets, tmp_pat
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             span = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
-            if not span and served["faults"]:
+            if served["faults"]:
                 served["faults"] -= 1
                 self.send_error(503)
                 return
