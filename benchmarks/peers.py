@@ -1,10 +1,8 @@
 """The loaders that are compared, each set up as its own documentation advises."""
 
-import time
 
 import numpy as np
 import torch
-from fsspec.implementations.local import LocalFileSystem
 from torch.utils.data import DataLoader
 from torchvision import datasets, io, transforms
 from torchvision.transforms import v2
@@ -174,17 +172,3 @@ def torchvision_cifar(images, labels, batch_size):
     dataset.data, dataset.targets, dataset.target_transform = images, np.asarray(labels).tolist(), None
     dataset.transform = transforms.Compose([transforms.RandomCrop(32, 4), transforms.RandomHorizontalFlip(), *TO_FLOAT])
     return DataLoader(dataset, batch_size, shuffle=True, num_workers=WORKERS, persistent_workers=True)
-
-
-class SlowDisk(LocalFileSystem):
-    """Local files, with 20 ms added to every read."""
-
-    protocol = "slowdisk"
-
-    @classmethod
-    def _strip_protocol(cls, path):
-        return LocalFileSystem._strip_protocol(path.removeprefix("slowdisk://"))
-
-    def cat_file(self, path, start=None, end=None, **options):
-        time.sleep(0.02)
-        return super().cat_file(path, start, end, **options)

@@ -7,7 +7,6 @@ import warnings
 from functools import partial
 from pathlib import Path
 
-import fsspec
 import numpy as np
 import torch
 from torchvision.datasets import ImageFolder
@@ -130,7 +129,6 @@ def views(root, folder, rounds):
 def sources(root, folder, rounds):
     shards = datasets.as_shards(root, folder / "shards")
     arrow, parquet = in_child(partial(datasets.as_hugging_face, root, folder / "hub"))
-    fsspec.register_implementation("slowdisk", peers.SlowDisk)
     stores = {
         "folder": root,
         "LMDB": datasets.as_lmdb(root, folder / "lmdb"),
@@ -138,7 +136,6 @@ def sources(root, folder, rounds):
         "zip": datasets.as_zip(root, folder / "images.zip"),
         "Hugging Face": arrow,
         "Parquet": parquet,
-        "20 ms a read": f"slowdisk://{root}",
     }
     contenders = {name: partial(peers.ours, data) for name, data in stores.items()}
     return race(contenders | {"webdataset": partial(peers.webdataset, shards)}, rounds), ["folder", "webdataset"]

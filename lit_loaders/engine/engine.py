@@ -24,7 +24,8 @@ from lit_loaders.loading.environment import Environment
 from lit_loaders.loading.fetcher import Fetcher
 from lit_loaders.loading.group import LoaderGroup
 from lit_loaders.loading.loader import Loader
-from lit_loaders.loading.runner import LoaderRunner, LoaderSpec
+from lit_loaders.loading.runner import LoaderRunner
+from lit_loaders.loading.spec import LoaderSpec
 from lit_loaders.loading.state import LoaderState, Seed, global_seed
 from lit_loaders.loading.worker.job import BatchJob
 from lit_loaders.pool.cores import core_share

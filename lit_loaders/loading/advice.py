@@ -5,7 +5,7 @@ import numpy as np
 from lit_loaders._base.notices import Notice
 from lit_loaders.labels.targets import TargetKind
 from lit_loaders.loading.environment import Placement, StepRange
-from lit_loaders.loading.runner import LoaderSpec
+from lit_loaders.loading.spec import LoaderSpec
 from lit_loaders.pool.cores import core_share
 from lit_loaders.samplers.blocks import BlockOrdering
 

@@ -3,9 +3,8 @@
 import itertools
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sized
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sized
+from dataclasses import replace
 from typing import Any, Protocol
 
 from lit_loaders._base.notices import Notice
@@ -14,48 +13,15 @@ from lit_loaders.loading import agreement, prefetch
 from lit_loaders.loading.config import LoaderConfig
 from lit_loaders.loading.device import DeviceTransfer
 from lit_loaders.loading.environment import Placement, StepRange, is_distributed
-from lit_loaders.loading.fetcher import Fetcher, Pass
+from lit_loaders.loading.fetcher import Pass
 from lit_loaders.loading.group import LoaderGroup
+from lit_loaders.loading.spec import LoaderSpec
 from lit_loaders.loading.state import STATE_VERSION, LoaderState, check_resumable
 from lit_loaders.pool import cores
 from lit_loaders.samplers.plan import EpochPlan
-from lit_loaders.samplers.planner import Planner
-from lit_loaders.sources.extras import Extras
-from lit_loaders.sources.samples import ConcatSource
-from lit_loaders.transforms.output import OutputSpec
 
 # An iterator that has made none of a loader's latest steps counts as abandoned, and is not prefetched for.
 _RECENT_STEPS = 32
-
-
-@dataclass(frozen=True)
-class LoaderSpec:
-    """The definition of a loader's batches.
-
-    Attributes:
-        config: The settings.
-        planner: The order of the samples in each epoch.
-        fetcher: The job that loads them, and its connection to the pool.
-        output: The form in which the images are delivered.
-        batch_transform: A function that is applied to each batch on the device.
-        extras: The source of each batch's extras.
-        evaluation_output: In training, the evaluation images to compare the first batch of each pass with.
-        classes: The class names, if they are known.
-    """
-
-    config: LoaderConfig
-    planner: Planner
-    fetcher: Fetcher
-    output: OutputSpec
-    batch_transform: Callable[..., Any] | None
-    extras: Extras | None = None
-    evaluation_output: OutputSpec | None = None
-    classes: list[str] | None = None
-
-    @cached_property
-    def dataset(self) -> ConcatSource:
-        """The samples, as users get them."""
-        return ConcatSource(self.fetcher.job.samples.as_given.parts, self.classes)
 
 
 class Owner(Protocol):

@@ -152,7 +152,7 @@ def _describe(error: BaseException) -> str:
     refusal = refusal_in(error)
     if refusal is None:
         cause = _network_error_in(error) or error
-        return f"{type(cause).__name__}: {cause}".removesuffix(": ")
+        return f"{type(cause).__name__}: {cause}".rstrip(":. ")
     # Only S3's errors say more than their status.
     has_details = isinstance(getattr(error.__cause__, "response", None), dict)
     return f"status {refusal.status}" + (f" ({error})" if has_details else "")
