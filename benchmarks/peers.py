@@ -1,6 +1,5 @@
 """The loaders that are compared, each set up as its own documentation advises."""
 
-
 import numpy as np
 import torch
 from torch.utils.data import DataLoader

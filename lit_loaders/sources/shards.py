@@ -20,7 +20,7 @@ class ShardedSource(NamedSource):
         if len(self._paths) > 1:
             self.origin += f" and {len(self._paths) - 1} more"
         self.root = parent(self._paths[0])
-        self.remote = is_url(self.root)
+        self.remote = any(map(is_url, self._paths))
         # Each read checks its file against this, since offsets into a changed file would give wrong bytes.
         self._in_use = [self._storage.version_in_use(path, version) for path, version in versions]
 

@@ -84,8 +84,10 @@ class Storage:
         return data
 
     def download(self, url: str, start: int, size: int, version: Version, out: IO[bytes]) -> None:
-        """Like `read`, but writes a large range of a remote file to the empty file `out`."""
-        assert not isinstance(version, FileVersion)
+        """Like `read`, but writes a large range to the empty file `out`."""
+        if isinstance(version, FileVersion):  # a local shard among remote ones
+            out.write(self.read(url, start, size, version))
+            return
         self._systems.download(url, start, size, version, out)
         _check_size(url, start, size, out.tell())
 

@@ -58,7 +58,7 @@ class ParquetSource(ParquetReader):
         super().__init__(paths, storage_options)
         self._image = image
         self._label = label
-        remote_versions = self._versions if is_url(self.origin) else None
+        remote_versions = self._versions if any(map(is_url, self._paths)) else None
         key = ["parquet", self._paths, image, label]
         self.use_parquet_listing(saved_index(self.origin, key, lambda _: self._scan(), remote_versions))
         if image or label or len(self._paths) > 1:

@@ -10,7 +10,7 @@ import fsspec
 import pytest
 
 from benchmarks.server import Handler, Server
-from lit_loaders import DataError, Sampling
+from lit_loaders import ArchiveSource, DataError, Sampling
 from lit_loaders.pool.pool import Pool
 from tests.support import evaluated, files_of, hugging_face, joined, module, same, write_tar
 
@@ -115,6 +115,14 @@ def test_workers_read_s3_through_obstore_where_it_works(bucket, monkeypatch, cas
         loaded = evaluated("s3://bucket/pets", storage_options=options, num_workers=1, persistent_workers=False)
     assert same(loaded, evaluated(bucket / "pets"))
     assert agents == [(case in ("plain", "environment"), True)] * 36
+
+
+def test_local_and_remote_shards_can_be_one_source(bucket, server):
+    local = [bucket / "tars/0.tar", bucket / "tars/1.tar"]
+    for _ in range(2):
+        mixed = ArchiveSource([local[0], f"{server.url}/bucket/tars/1.tar"])
+        assert same(epoch(train=mixed, sampling=SMALL_BLOCKS), epoch(train=ArchiveSource(local), sampling=SMALL_BLOCKS))
+        shutil.copyfile(bucket / "tars/3.tar", local[1])
 
 
 def test_ranks_fetch_their_own_runs(bucket, server, remote):
