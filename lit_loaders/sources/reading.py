@@ -5,12 +5,13 @@ import functools
 import os
 import time
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, MutableMapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from lit_loaders.sources.runs import RunStore
+from lit_loaders.sources.runs import FetchedRun, RunStore
 from lit_loaders.sources.samples import ConcatSource
+from lit_loaders.sources.subset import SourceSubset
 from lit_loaders.storage import outages
 from lit_loaders.storage.backends import MAX_CONNECTIONS
 from lit_loaders.storage.remote import host_of
@@ -51,14 +52,13 @@ class SampleReader:
         self.is_remote = any(part.reader_traits.remote for part in samples.parts)
         if self.is_remote:
             outages.known_hosts.update(_main_hosts(samples))
-        self._has_streams = any(part.stream is not None for part in samples.parts)
         self._slow_share = 0.0
         self._epoch = 0
         self._executor: ThreadPoolExecutor | None = None
         self._executor_pid = 0
         self._reads_by_task: dict[Hashable, list[PendingRead]] = {}
         # By (epoch, run), for as long as a pending read needs it.
-        self._fetches: weakref.WeakValueDictionary[tuple[int, int], Future[int | None]] = weakref.WeakValueDictionary()
+        self._fetches: MutableMapping[tuple[int, int], Future[FetchedRun | None]] = weakref.WeakValueDictionary()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled_reader, (self._samples, self._runs, set(outages.known_hosts))
@@ -74,7 +74,8 @@ class SampleReader:
             self._epoch = epoch
             self._slow_share = min(self._slow_share, _NEW_EPOCH_SLOW_SHARE)
         if self.overlaps and key not in self._reads_by_task:
-            self._reads_by_task[key] = [self._start_read(index, epoch) for index in indices]
+            executor = self._executor_of_this_process()
+            self._reads_by_task[key] = [self._start_read(executor, index, epoch) for index in indices]
 
     def claim(self, key: Hashable) -> list[PendingRead] | None:
         """Hands over the read of each sample of a task. None if its reads were not started."""
@@ -93,29 +94,17 @@ class SampleReader:
             self._executor.shutdown(wait=False, cancel_futures=True)
         self._executor = None
 
-    def _start_read(self, index: int, epoch: int) -> PendingRead:
-        if self._has_streams and self._is_in_stream_cache(index):  # a thread would only slow it down
-            return functools.partial(self._samples.__getitem__, index)
-        executor = self._executor_of_this_process()
-        part, _ = self._samples.locate(index)
+    def _start_read(self, executor: ThreadPoolExecutor, index: int, epoch: int) -> PendingRead:
+        part, row = self._samples.locate(index)
+        if part.stream is not None and part.stream.has(part.source_index(row)):  # a thread would only slow it down
+            return functools.partial(part.item, row)
         if self._runs is None or not part.has_remote_ranges:
-            return executor.submit(self._samples.__getitem__, index).result
+            return executor.submit(part.item, row).result
         key = (epoch, self._runs.run_of(index))
         fetch = self._fetches.get(key)
         if fetch is None or (fetch.done() and fetch.exception()):
             fetch = self._fetches[key] = executor.submit(self._runs.fetch, *key)
-        return functools.partial(self._read_from_run, fetch, index, epoch)
-
-    def _is_in_stream_cache(self, index: int) -> bool:
-        part, row = self._samples.locate(index)
-        return part.stream is not None and part.stream.has(part.source_index(row))
-
-    def _read_from_run(self, fetch: "Future[int | None]", index: int, epoch: int) -> Any:
-        assert self._runs is not None
-        run_start = fetch.result()
-        stored = None if run_start is None else self._runs.read(epoch, index, run_start)
-        part, row = self._samples.locate(index)
-        return part.item(row, stored)
+        return functools.partial(_read_from_run, fetch, index, part, row)
 
     def _executor_of_this_process(self) -> ThreadPoolExecutor:
         # A forked child inherits the executor and its futures, but not its threads.
@@ -124,6 +113,12 @@ class SampleReader:
             self._executor_pid = os.getpid()
             self._fetches.clear()
         return self._executor
+
+
+def _read_from_run(fetch: "Future[FetchedRun | None]", index: int, part: SourceSubset, row: int) -> Any:
+    run = fetch.result()
+    stored = None if run is None else run.read(index)
+    return part.item(row, stored)
 
 
 def _main_hosts(samples: ConcatSource) -> list[str]:

@@ -6,7 +6,7 @@ import time
 import weakref
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -54,6 +54,24 @@ def _find_runs(samples: ConcatSource, run_length: int) -> Runs:
     return Runs.cut(np.concatenate(orders).astype(index_type), file_lengths, run_length)
 
 
+class FetchedRun(NamedTuple):
+    """A run's temporary file, and the (offset, size) in it of each sample, by the sample's index."""
+
+    path: str
+    places: dict[int, tuple[int, int]]
+
+    def read(self, index: int) -> bytes | None:
+        """A sample's stored bytes. None if the file has been removed since."""
+        offset, size = self.places[index]
+        try:
+            with open(self.path, "rb", buffering=0) as file:
+                file.seek(offset)
+                data = file.read(size)
+        except OSError:
+            return None
+        return data if len(data) == size else None
+
+
 class RunStore:
     """The runs that a rank is reading, as temporary files. Whichever worker first needs a run fetches it for all."""
 
@@ -70,8 +88,8 @@ class RunStore:
     def run_of(self, index: int) -> int:
         return int(self._run_of_sample.item(index))
 
-    def fetch(self, epoch: int, run: int) -> int | None:
-        """Downloads a run, unless a worker has. Returns its offset in the remote file, or None if it is not fetched."""
+    def fetch(self, epoch: int, run: int) -> FetchedRun | None:
+        """Downloads a run, unless a worker has. Returns None if its samples have to be read one by one."""
         indices = self._runs.samples_of(run)
         part, first_row = self._samples.locate(int(indices[0]))
         places = part.reader_traits.byte_ranges()
@@ -93,22 +111,8 @@ class RunStore:
             raise
         except OSError:  # the samples are then read one by one, which needs no disk, and shows any error of theirs
             return None
-        return start
-
-    def read(self, epoch: int, index: int, run_start: int) -> bytes | None:
-        """A sample's stored bytes, from its fetched run. None if that has been removed since."""
-        part, row = self._samples.locate(index)
-        places = part.reader_traits.byte_ranges()
-        assert places is not None
-        source_index = part.source_index(row)
-        size = places.sizes.item(source_index)
-        try:
-            with open(self._path(epoch, self.run_of(index)), "rb", buffering=0) as file:
-                file.seek(places.starts.item(source_index) - run_start)
-                data = file.read(size)
-        except OSError:
-            return None
-        return data if len(data) == size else None
+        places_in_run = zip((starts - start).tolist(), sizes.tolist(), strict=True)
+        return FetchedRun(str(path), dict(zip(indices.tolist(), places_in_run, strict=True)))
 
     def remove_finished(self, epoch: int, order: np.ndarray, rows_done: int) -> None:
         """Deletes the runs that an epoch's `order` needs no more after `rows_done` rows, and those of past epochs."""

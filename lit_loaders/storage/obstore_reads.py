@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import IO, Any
 
 from lit_loaders._base import heartbeat
+from lit_loaders.storage.scratch import discard_written
 
 # With any other option, such as an encryption key, obstore would not make the same request as s3fs.
 _KNOWN_OPTIONS = {"anon", "client_kwargs", "endpoint_url", "key", "profile", "secret", "token"}
@@ -50,8 +51,7 @@ class ObstoreReader:
             async for chunk in response.stream(_CHUNK_BYTES):
                 out.write(chunk)
         except Exception:
-            out.seek(0)
-            out.truncate()
+            discard_written(out)
             return None
         self._needless_failures = 0
         return etag

@@ -20,6 +20,7 @@ from lit_loaders._base.errors import DataChangedError, StorageError
 from lit_loaders.storage import outages
 from lit_loaders.storage.backends import Backend, FileInfo, HttpBackend, Validator, open_backend
 from lit_loaders.storage.paths import join, parent, split_chain
+from lit_loaders.storage.scratch import discard_written
 from lit_loaders.storage.threads import map_on_threads
 
 T = TypeVar("T")
@@ -84,8 +85,7 @@ class FileSystems:
         """Like `read`, but writes the bytes to the start of a file."""
 
         def attempt(backend: Backend, path: str) -> Validator | None:
-            out.seek(0)
-            out.truncate()
+            discard_written(out)
             try:
                 return backend.read(path, start, size, out)
             except Exception as error:

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import weakref
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from filelock import FileLock
 
@@ -32,6 +32,13 @@ def names_in_all_folders() -> set[str]:
     """The names of the files in the scratch folders of all running jobs."""
     _remove_abandoned_folders()
     return {path.name for path in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/*")}
+
+
+def discard_written(file: IO[bytes]) -> None:
+    """Empties a file after a failed download."""
+    if file.tell():  # ext4 writes a truncated file to the disk as it is closed, even if that was empty
+        file.seek(0)
+        file.truncate()
 
 
 def _remove(path: Path, lock: FileLock, owner_pid: int) -> None:
