@@ -4,13 +4,14 @@ import contextlib
 import json
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch.distributed as dist
 
 from lit_loaders._base.errors import DataError
 from lit_loaders._base.notices import Notice
 from lit_loaders._base.text import format_list
+from lit_loaders.sources import datasets
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.storage.cache_folder import digest
 
@@ -57,6 +58,16 @@ class _Comparison:
         others.pop(own.fingerprint, None)
         return next((other for other in others.values() if not self.is_shared(other)), None)
 
+    def unrelated_data(self, own: _Summary) -> _Summary | None:
+        """The latest data of a rank that has never had `own`, if this rank has never had that data either."""
+        own_keys = self._keys(own.fingerprint)
+        for key, own_key in zip(self._keys("latest"), own_keys, strict=True):
+            if self._store.check([key]) and not self._store.check([own_key]):
+                other = _Summary(*json.loads(self._store.get(key)))
+                if not self._store.check([self._keys(other.fingerprint)[own.rank]]):
+                    return other
+        return None
+
     def wait_until_all_know(self, own: _Summary) -> None:
         """The store may end with the first rank that raises, so each waits until all have seen the difference."""
         keys = self._keys("known")
@@ -93,6 +104,23 @@ def compare_with_other_ranks(split: str, samples: ConcatSource, classes: list[st
         f"The ranks have different {split} data: {_difference(*sorted([own, other]))}. They would repeat and miss "
         "samples, and train on held-out ones. Give each the same files, and add none while they start. If each rank "
         "is meant to have its own data, pass shard=(0, 1)."
+    )
+
+
+def difference_from_earlier_ranks(name: str, dataset: Any) -> Notice | None:
+    """A warning if a rank that came earlier has another Dataset under this name. It waits for no rank."""
+    classes = datasets.classes_of(dataset)
+    fingerprint = digest(len(dataset), datasets.targets_of(dataset).digest(), classes)
+    own = _Summary(dist.get_rank(), fingerprint, len(dataset), len(dataset), classes, type(dataset).__name__)
+    comparison = _Comparison(name)
+    comparison.publish(own)
+    other = comparison.unrelated_data(own)
+    if other is None:
+        return None
+    return Notice.fault(
+        "ranks-differ",
+        f"The ranks have different data: {_difference(*sorted([own, other]))}. A DistributedSampler then repeats and "
+        "misses samples. Give each rank the same files, and give any random_split a seeded generator.",
     )
 
 

@@ -67,3 +67,35 @@ def test_every_rank_refuses_data_that_differs_and_takes_a_copy(pets, loop, chang
     output = python_ranks(2, "program.py", loop, pets, copy, change, timeout=25)
     assert words in output
     assert ("stepped" in output) == (change == "same")
+
+
+DATALOADER_PROGRAM = """
+import warnings, torch
+from torch.utils.data import DistributedSampler, TensorDataset
+from lit_loaders import DataLoader
+
+def warnings_of(labels, shuffle=True):
+    dataset = TensorDataset(torch.zeros(len(labels)), torch.tensor(labels))
+    with warnings.catch_warnings(record=True) as caught:
+        list(DataLoader(dataset, sampler=DistributedSampler(dataset, shuffle=shuffle)))
+    return [str(warning.message) for warning in caught]
+
+torch.distributed.init_process_group("gloo")
+rank = torch.distributed.get_rank()
+if rank == 0:
+    assert not warnings_of([5, 6], shuffle=False)
+if rank == 1:
+    torch.distributed.barrier()
+assert not warnings_of([0, 1]) + warnings_of([0, 1, 2])
+if rank == 0:  # it was two loaders ahead
+    torch.distributed.barrier()
+torch.distributed.barrier()
+print(*warnings_of([rank, 1, 2, 3]))
+torch.distributed.barrier()
+"""
+
+
+@pytest.mark.slow
+def test_dataloaders_warn_of_datasets_that_differ_and_wait_for_no_rank():
+    Path("program.py").write_text(DATALOADER_PROGRAM)
+    assert "ranks 0 and 1 each have 4 samples of TensorDataset" in python_ranks(2, "program.py", timeout=25)

@@ -13,7 +13,9 @@ from lit_loaders.engine.dataloader.order import Order, Samplers
 from lit_loaders.engine.dataloader.position import PassRecord, Position
 from lit_loaders.engine.dataloader.workers import Workers, group_of, start_method_of
 from lit_loaders.engine.trainer import TrainerEnvironment, start_trainer_pass, training_slot
+from lit_loaders.loading import agreement
 from lit_loaders.loading.collector import Collector
+from lit_loaders.loading.environment import is_distributed
 from lit_loaders.loading.host_memory import HostMemory
 from lit_loaders.loading.worker.frozen_jobs import ForkedJob, PickledJob
 from lit_loaders.sources.datasets import datasets_within
@@ -33,6 +35,7 @@ class DataLoaderRunner:
         self._notifier = Notifier()
         self._memory = HostMemory()
         self._latest_collector: Collector | None = None
+        self._has_compared_ranks = False
 
     def can_serve(self, loader: DataLoader[Any]) -> bool:
         """Whether our workers can load this DataLoader. If not, it says why, once."""
@@ -41,6 +44,20 @@ class DataLoaderRunner:
             text = f"{obstacle}, so this DataLoader runs as torch's does: no faster, and without resume."
             self._notifier.show(Notice.warning("runs-as-in-torch", text))
         return not obstacle
+
+    def compare_with_other_ranks(self, loader: DataLoader[Any]) -> None:
+        """Warns if a DistributedSampler divides a Dataset that is not the same on every rank."""
+        sampler = self.position.samplers.distributed_sampler
+        if self._has_compared_ranks or sampler is None or not is_distributed():
+            return
+        self._has_compared_ranks = True
+        if sampler.num_replicas != torch.distributed.get_world_size():  # each group of ranks may have its own data
+            return
+        # A DataLoader has no name. This one keeps a rank's own look at validation apart from the others' training.
+        name = "shuffled DataLoader" if sampler.shuffle else "ordered DataLoader"
+        notice = agreement.difference_from_earlier_ranks(name, loader.dataset)
+        if notice is not None:
+            self._notifier.show(notice)
 
     def fetcher(self, loader: DataLoader[Any]) -> DatasetFetcher:
         """A fetcher for the Dataset as it is now."""
@@ -140,6 +157,7 @@ class DataLoaderIterator:
         position = self._runner.position
         position.samplers = Samplers.of(loader)  # a subclass may have replaced them
         position.generator = loader.generator
+        self._runner.compare_with_other_ranks(loader)
         if loader.num_workers:
             self._workers = self._runner.workers(loader)
         else:

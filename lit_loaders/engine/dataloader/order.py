@@ -46,10 +46,14 @@ class Samplers:
         return cls(loader.batch_sampler, makes_batches=True)
 
     @property
+    def distributed_sampler(self) -> "data.DistributedSampler[Any] | None":
+        return next((sampler for sampler in self._all() if isinstance(sampler, data.DistributedSampler)), None)
+
+    @property
     def rank(self) -> int | None:
         """The rank of a sampler that shards the data. Under model parallelism, that is not the process's rank."""
-        ranks = (sampler.rank for sampler in self._all() if isinstance(sampler, data.DistributedSampler))
-        return next(ranks, None)
+        sampler = self.distributed_sampler
+        return None if sampler is None else sampler.rank
 
     @property
     def epoch(self) -> int | None:
