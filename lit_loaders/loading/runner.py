@@ -268,15 +268,17 @@ class LoaderRunner:
         return None if self._weak_owner is None else self._weak_owner()
 
     def _seed(self, placement: Placement) -> int:
-        shares_data = self.spec.config.shard is None and placement.shard.world_size > 1
-        return self.state.seed.get(among_ranks=shares_data and is_distributed())
+        return self.state.seed.get(among_ranks=self._shares_data(placement))
+
+    def _shares_data(self, placement: Placement) -> bool:
+        """Whether this loader has one share of data that all ranks of the process group have."""
+        return self.spec.config.shard is None and placement.shard.world_size > 1 and is_distributed()
 
     def _compare_with_other_ranks(self) -> None:
         """Raises if the ranks divide the samples among them, and do not all have the same."""
         ordering = self.spec.planner.ordering
         user_deals_samples = ordering is not None and ordering.is_user_defined and ordering.presharded
-        shares_data = self.spec.config.shard is None and self.last_placement.shard.world_size > 1
-        if user_deals_samples or not shares_data or not is_distributed():
+        if user_deals_samples or not self._shares_data(self.last_placement):
             return
         samples = self.spec.fetcher.job.samples
         if samples.fingerprint != self._compared_fingerprint:

@@ -10,8 +10,7 @@ from lit_loaders.sources.base import ByteRanges
 from lit_loaders.sources.listing import Listing
 from lit_loaders.sources.shards import ShardedSource
 from lit_loaders.sources.tree import has_clutter
-from lit_loaders.storage.archives import Archive, index_remote_archives
-from lit_loaders.storage.cache_folder import digest
+from lit_loaders.storage.archives import Archive, ArchiveStorage
 from lit_loaders.storage.members import Member, members, unpack
 from lit_loaders.storage.strings import StringArray
 
@@ -87,12 +86,9 @@ class ArchiveReader(ShardedSource):
         member = Member(*self._members[index].tolist())
         return unpack(stored, member), self.label(index)
 
-    def content_stamp(self) -> str:
-        return digest(self._versions)
-
     def _open_archives(self) -> Iterator[OpenArchive]:
         """Each of the source's archives in turn. Call it within `remembering_listings`."""
-        index_remote_archives(self._paths, self._storage)
+        ArchiveStorage(self._storage.options).open_side_by_side(self._paths)
         # A single archive was listed when its layout was decided, and that list is in the cache.
         is_indexed = self.remote or len(self._paths) == 1
         for path in self._paths:

@@ -11,7 +11,7 @@ import functools
 import itertools
 import json
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -27,9 +27,9 @@ from lit_loaders.sources.arrow_columns import (
     image_name,
     read_label_column,
 )
-from lit_loaders.sources.files import NamedSource, Paths, existing_files
 from lit_loaders.sources.listing import Listing
-from lit_loaders.storage.cache_folder import cache_root, digest
+from lit_loaders.sources.shards import MultiFileSource
+from lit_loaders.storage.cache_folder import cache_root
 from lit_loaders.storage.files import Storage
 from lit_loaders.storage.paths import is_url
 from lit_loaders.storage.remote import remembering_listings
@@ -78,19 +78,11 @@ class _CopiedFile(Index):
     label_table: np.ndarray
 
 
-class ParquetReader(NamedSource):
+class ParquetReader(MultiFileSource):
     """The base class of sources that read two columns of Parquet files.
 
     A subclass has `_copy_to_blobs` make the listing, unless that is cached, and passes it to `use_parquet_listing`.
     """
-
-    def __init__(self, paths: Paths, storage_options: Mapping[str, Any] | None) -> None:
-        self._storage = Storage(storage_options)
-        versions = existing_files(paths, self._storage)
-        self._paths = [path for path, _ in versions]
-        self._versions = [version for _, version in versions]
-        self.origin = self._paths[0]
-        self.root = ""
 
     def use_parquet_listing(self, listing: ParquetListing) -> None:
         self.use_listing(listing)
@@ -104,9 +96,6 @@ class ParquetReader(NamedSource):
         blob, version = self._blobs[number]
         blob_start = self._ends.item(self._first_samples[number])
         return self._storage.read(blob, start - blob_start, end - start, version), self.label(index)
-
-    def content_stamp(self) -> str:
-        return digest(self._versions)
 
     def read_columns(self, names: Sequence[str]) -> dict[str, list[Any]]:
         import pyarrow.parquet as pq  # pyarrow is slow to import
@@ -126,10 +115,8 @@ class ParquetReader(NamedSource):
     @remembering_listings()
     def _copy_to_blobs(self, key: object, choose_columns: ColumnChooser) -> ParquetListing:
         """Lists all images. A file is copied to a blob unless it has one for `key`, which stands for the columns."""
-        versions = [
-            version if is_url(path) else None for path, version in zip(self._paths, self._versions, strict=True)
-        ]
-        files = dict(zip(self._paths, versions, strict=True))
+        files = dict.fromkeys(self._paths)
+        files |= {path: version for path, version in zip(self._paths, self._versions, strict=True) if is_url(path)}
         missing = [path for path, version in files.items() if not is_saved(path, ["blob", key], version)]
         self._check_free_space(missing)
 

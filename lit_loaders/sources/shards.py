@@ -1,15 +1,16 @@
-"""The base class of sources whose samples are ranges of bytes in a few large files."""
+"""The base classes of sources whose samples lie in a few large files."""
 
 from collections.abc import Mapping
 from typing import IO, Any
 
 from lit_loaders.sources.files import NamedSource, Paths, existing_files
+from lit_loaders.storage.cache_folder import digest
 from lit_loaders.storage.files import Storage
 from lit_loaders.storage.paths import is_url, parent
 
 
-class ShardedSource(NamedSource):
-    """A source that reads its samples in place, from files or URLs. A subclass has `byte_ranges` and `item_from`."""
+class MultiFileSource(NamedSource):
+    """A source whose samples are listed from files or URLs. It keeps the version that each had at that time."""
 
     def __init__(self, paths: Paths, storage_options: Mapping[str, Any] | None) -> None:
         self._storage = Storage(storage_options)
@@ -17,17 +18,28 @@ class ShardedSource(NamedSource):
         self._paths = [path for path, _ in versions]
         self._versions = [version for _, version in versions]
         self.origin = self._paths[0]
+        self.root = ""
+
+    @property
+    def remote_versions(self) -> list[str] | None:
+        """The `version` of a saved index, which can watch only local files by itself."""
+        return self._versions if any(map(is_url, self._paths)) else None
+
+    def content_stamp(self) -> str:
+        return digest(self._versions)
+
+
+class ShardedSource(MultiFileSource):
+    """A source that reads each sample in place, as a range of bytes. A subclass has `byte_ranges` and `item_from`."""
+
+    def __init__(self, paths: Paths, storage_options: Mapping[str, Any] | None) -> None:
+        super().__init__(paths, storage_options)
         if len(self._paths) > 1:
             self.origin += f" and {len(self._paths) - 1} more"
         self.root = parent(self._paths[0])
         self.remote = any(map(is_url, self._paths))
         # Each read checks its file against this, since offsets into a changed file would give wrong bytes.
-        self._in_use = [self._storage.version_in_use(path, version) for path, version in versions]
-
-    @property
-    def remote_versions(self) -> list[str] | None:
-        """The `version` of a saved index, which can watch only local files by itself."""
-        return self._versions if self.remote else None
+        self._in_use = list(map(self._storage.version_in_use, self._paths, self._versions))
 
     def __getitem__(self, index: int) -> tuple[bytes, Any]:
         places = self.byte_ranges()

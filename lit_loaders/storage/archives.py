@@ -173,13 +173,6 @@ class Archive:
         )
 
 
-def index_remote_archives(paths: Sequence[str], storage: Storage) -> None:
-    """Saves the index of each archive at a URL, several at a time. After a fault, the finished ones are kept."""
-    urls = [path for path in paths if is_url(path)]
-    storage.look_up(urls)
-    map_on_threads(lambda url: Archive(url, storage).version, urls, _ARCHIVES_AT_ONCE)
-
-
 def _prefix_of(folder: str) -> str:
     """The start of every name in a folder. The archive's top folder is the empty string."""
     return f"{folder}/" if folder else ""
@@ -217,7 +210,7 @@ class ArchiveStorage(Storage):
         return None
 
     def open_side_by_side(self, archives: Sequence[str]) -> None:
-        """Opens several remote archives at a time, so that later calls for them need not wait for each in turn."""
+        """Indexes the remote ones among some archives, several at a time. After a fault, the finished ones are kept."""
         urls = list(filter(is_url, archives))
         self.look_up(urls)
         map_on_threads(self.within, urls, _ARCHIVES_AT_ONCE)

@@ -14,7 +14,6 @@ from lit_loaders.sources.base import Indexable
 from lit_loaders.sources.files import Paths
 from lit_loaders.sources.parquet import ParquetListing, ParquetReader, open_parquet
 from lit_loaders.storage.files import Storage
-from lit_loaders.storage.paths import is_url
 from lit_loaders.storage.saved_index import saved_index
 
 _MAX_COLUMNS_SHOWN = 30
@@ -58,9 +57,8 @@ class ParquetSource(ParquetReader):
         super().__init__(paths, storage_options)
         self._image = image
         self._label = label
-        remote_versions = self._versions if any(map(is_url, self._paths)) else None
         key = ["parquet", self._paths, image, label]
-        self.use_parquet_listing(saved_index(self.origin, key, lambda _: self._scan(), remote_versions))
+        self.use_parquet_listing(saved_index(self.origin, key, lambda _: self._scan(), self.remote_versions))
         if image or label or len(self._paths) > 1:
             self.variant = [self._paths, image, label]
 
