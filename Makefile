@@ -2,9 +2,12 @@ PYTHON ?= python3
 OLDEST_PYTHON ?= python3.10
 FUZZ_SECONDS ?= 1200
 BIN := .venv/bin
+GPU_PYTHON ?= $(if $(wildcard .venv/installed-dev),$(BIN)/python,$(PYTHON))
+WINE_FOLDER ?= .venv/wine
+WINE_PYTHON := PATH="$(CURDIR)/$(BIN):$$PATH" bash scripts/windows_check.sh $(WINE_FOLDER)
 KERNEL := $(wildcard lit_loaders/kernel/*.[ch])
 
-.PHONY: demo test quick lint reference pictures soak lowest gpu-check kernel fuzz arm-check
+.PHONY: demo test quick lint reference pictures soak lowest gpu-check kernel fuzz arm-check windows-check
 
 demo: .venv/installed
 	$(BIN)/lit-loaders train
@@ -43,10 +46,17 @@ fuzz: kernel
 arm-check: kernel
 	LIT_LOADERS_TEST_ARM=1 $(BIN)/python -m pytest tests/kernel/test_builds.py -k aarch64
 
-# DATA is a folder of JPEG photos. Without it, the benchmark draws its own.
-gpu-check: kernel
-	$(BIN)/python -m pytest tests/loading/test_cuda.py
-	$(BIN)/python -m benchmarks.gpu $(DATA)
+# DATA is a folder of JPEG photos. Without it, the benchmark draws its own. This installs nothing, so that it works
+# offline, and goes on without the kernel if there is no compiler.
+gpu-check:
+	-$(GPU_PYTHON) lit_loaders/kernel/build.py
+	$(GPU_PYTHON) -m pytest tests/loading/test_cuda.py
+	$(GPU_PYTHON) -m benchmarks.gpu $(DATA)
+
+# It needs wine and micromamba.
+windows-check: .venv/installed-dev
+	$(WINE_PYTHON) -m lit_loaders train hydra.run.dir=outputs/wine trainer.max_epochs=1
+	$(WINE_PYTHON) -m pytest -n 2 --dist worksteal -m "not slow" --first-case --few-processes
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,20 +1,35 @@
 """The build hook that compiles the pixel kernel. Where that fails, the wheel is pure Python, and still works."""
 
+import os
+import platform
 import runpy
 import shutil
-import sysconfig
+import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+from packaging.tags import platform_tags
 
 KERNEL_FOLDER = Path(__file__).parent / "lit_loaders" / "kernel"
 # The marker lists the platforms for which Zig publishes wheels. To ask for one elsewhere would fail the installation.
 ZIG_REQUIREMENT = "ziglang>=0.13; platform_machine in 'x86_64 AMD64 aarch64 arm64 ARM64'"
+OLDEST_MACOS = "11.0"
 
 # The package is not installed yet, so its build.py is run by its path.
 kernel_build = SimpleNamespace(**runpy.run_path(str(KERNEL_FOLDER / "build.py")))
+
+
+def platform_tag():
+    """The tag of the systems that can load libraries which were compiled here."""
+    if sys.platform == "darwin":
+        # Python's own tag may say universal2, but the kernel is built for one architecture.
+        major, minor, *_ = [*os.environ["MACOSX_DEPLOYMENT_TARGET"].split("."), "0"]
+        return f"macosx_{major}_{minor if major == '10' else 0}_{platform.machine()}"
+    tags = list(platform_tags())
+    # The kernel needs only the C library, so this system's manylinux or musllinux tag is true of it.
+    return next((tag for tag in tags if not tag.startswith("linux_")), tags[0])
 
 
 class KernelHook(BuildHookInterface):
@@ -29,6 +44,7 @@ class KernelHook(BuildHookInterface):
         return [ZIG_REQUIREMENT]
 
     def initialize(self, version, build_data):
+        os.environ.setdefault("MACOSX_DEPLOYMENT_TARGET", OLDEST_MACOS)  # the compiler reads this too
         if version == "editable":
             self._temporary_folder = None
             self._compile_into(KERNEL_FOLDER)
@@ -40,9 +56,8 @@ class KernelHook(BuildHookInterface):
             return
         for library in libraries:
             build_data["force_include"][str(library)] = f"lit_loaders/kernel/{library.name}"
-        platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
         build_data["pure_python"] = False
-        build_data["tag"] = f"py3-none-{platform}"  # ctypes loads the libraries, so one wheel serves every Python
+        build_data["tag"] = f"py3-none-{platform_tag()}"  # ctypes loads the libraries, so one wheel serves every Python
 
     def finalize(self, version, build_data, artifact_path):
         if self._temporary_folder is not None:

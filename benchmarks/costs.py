@@ -1,4 +1,4 @@
-"""What many sources, many classes, many workers and a float transform cost."""
+"""What many sources, many classes, many workers, groups and a ready batch cost."""
 
 import functools
 import io
@@ -14,10 +14,11 @@ import numpy as np
 import psutil
 import torch
 from PIL import Image
+from torch.utils.data import TensorDataset
 
 from benchmarks import datasets
 from benchmarks.race import in_child
-from lit_loaders import ImageDataModule, Source
+from lit_loaders import DataLoader, ImageDataModule, Source
 from lit_loaders.loading.worker.records import BatchSpec
 from lit_loaders.pool.messages import WorkItem
 from lit_loaders.pool.pool import Pool
@@ -128,20 +129,65 @@ def supervisor(make_batches, batch_size, images=300_000):
     )
 
 
-def float_copy(batch_size=256):
-    image = torch.rand(3, 224, 224)
-    data = ImageDataModule(train=Blank(), train_transform=lambda _: image, batch_size=batch_size, num_workers=2)
-    batches, source, ratios = iter(data.train_dataloader()), torch.rand(batch_size, 3, 224, 224), []
-    target = source.clone()
+class Squares(Blank):
+    pixels = np.zeros((224, 224, 3), np.uint8)
+
+    def __getitem__(self, index):
+        return self.pixels, 0
+
+
+def ready_loaders(batch_size):
+    floats = torch.rand(3, 224, 224)
+    settings = {"batch_size": batch_size, "num_workers": 2}
+
+    def ours(**more):
+        return ImageDataModule(train=Squares(), valid_fraction=0, **settings, **more).train_dataloader()
+
+    return {
+        "uint8": functools.partial(ours, normalize=False),
+        "normalised floats": ours,
+        "a transform's own floats": functools.partial(ours, train_transform=lambda _: floats),
+        "the DataLoader": lambda: DataLoader(TensorDataset(floats.expand(10**6, -1, -1, -1)), **settings),
+    }
+
+
+def ready_batch(name, batch_size=256):
+    """The time of `next()` when the workers are ahead, beside that of one copy of its batch."""
     torch.set_num_threads(1)
+    batches = iter(ready_loaders(batch_size)[name]())
+    source = next(batches)[0]
+    target = source.clone()
+    time.sleep(2)
+    waits = []
+    copies = []
     for _ in range(25):
-        time.sleep(0.5)
-        began = time.thread_time()
+        time.sleep(0.4)
+        began = time.perf_counter()
         next(batches)
-        middle = time.thread_time()
+        waits.append(time.perf_counter() - began)
+        time.sleep(0.4)
+        began = time.perf_counter()
         target.copy_(source)
-        ratios.append((middle - began) / (time.thread_time() - middle))
-    print(f"a float transform costs the trainer's thread {statistics.median(ratios[5:]):.2f} copies of the batch")
+        copies.append(time.perf_counter() - began)
+    wait = statistics.median(waits[5:])
+    print(f"next() on a ready batch, {name}: {wait * 1000:.2f} ms, or {wait / statistics.median(copies):.2f} copies")
+
+
+def many_groups(has_groups, count=12_800_000):
+    """The peak memory of a hold-out, with an integer group for each ten samples."""
+
+    class Labelled(Blank):
+        targets = np.arange(count) % 1000
+
+        def __len__(self):
+            return count
+
+    groups = np.arange(count) // 10 if has_groups else None
+    before = psutil.Process().memory_info().rss
+    data = ImageDataModule(train=Labelled(), groups=groups, valid_fraction=0.1, image_size=8, num_workers=0)
+    next(iter(data.train_dataloader()))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
+    print(f"{count:,} samples, groups={has_groups}: {peak / 1e6:.0f} MB more at the peak")
 
 
 def main():
@@ -153,7 +199,8 @@ def main():
             (many_labels, folder / "tags", "first"),
             (many_labels, folder / "tags", "second"),
             *itertools.product([supervisor], [pool_batches, loader_batches], [256, 4096]),
-            (float_copy,),
+            *itertools.product([ready_batch], ready_loaders(1)),
+            *itertools.product([many_groups], [False, True]),
         ]
         for step in steps:
             in_child(functools.partial(*step))

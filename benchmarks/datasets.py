@@ -13,7 +13,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
-from torchvision.io import decode_image
 from torchvision.transforms import v2
 
 CLASSES = 10
@@ -155,7 +154,9 @@ class OwnDecoding(OwnImages):
         super().__init__(root, v2.Compose([v2.RandomResizedCrop(224), v2.ToDtype(torch.float32, scale=True)]))
 
     def __getitem__(self, index):
-        return self.transform(decode_image(str(self.paths[index]), mode="RGB")), index
+        from torchcodec.decoders import decode_image
+
+        return self.transform(decode_image(self.paths[index])), index
 
 
 def float_images(_root):

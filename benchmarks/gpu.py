@@ -19,6 +19,7 @@ from torchvision.datasets import ImageFolder
 
 from benchmarks import datasets, peers
 from benchmarks.race import in_child
+from benchmarks.recipes import trivial_augment
 from lit_loaders import ImageDataModule, Mix
 from lit_loaders.pool.cores import auto_workers, usable_cores
 
@@ -75,18 +76,29 @@ def ours(options, root, **settings):
     return fit(options, datamodule=data), data.report().verdict
 
 
-def stock(options, root):
+def stock(options, root, transform=None):
     crop = [transforms.RandomResizedCrop(options.size), transforms.RandomHorizontalFlip()]
-    dataset = ImageFolder(root, transforms.Compose([*crop, *peers.TO_FLOAT]))
+    dataset = ImageFolder(root, transform or transforms.Compose([*crop, *peers.TO_FLOAT]))
     settings = {"num_workers": options.workers, "pin_memory": options.device == "cuda", "persistent_workers": True}
     return fit(options, DataLoader(dataset, options.batch_size, shuffle=True, drop_last=True, **settings)), None
+
+
+def ours_recipe(options, root):
+    """The whole recipe of torchvision's IMAGENET1K_V2 weights. Erasing and mixing run on the device."""
+    return ours(options, root, train_transform=trivial_augment(options.size), batch_transform=Mix(mixup=0.2, cutmix=1))
+
+
+def stock_recipe(options, root):
+    """The same recipe, without its mixing."""
+    return stock(options, root, trivial_augment(options.size))
 
 
 CONTENDERS = {
     "resident": resident,
     "ours": ours,
     "stock": stock,
-    "ours-mix": partial(ours, batch_transform=Mix(mixup=0.2, cutmix=1, erase=0.1)),
+    "ours-recipe": ours_recipe,
+    "stock-recipe": stock_recipe,
     "ours-floats": partial(ours, train_transform=peers.STOCK_CROP_TO_FLOAT),
     "ours-disk": partial(ours, cache="disk"),
 }
@@ -96,10 +108,10 @@ def arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="?", help="a folder of JPEG photos; without one, some are drawn")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    parser.add_argument("--loaders", nargs="+", choices=list(CONTENDERS)[1:], default=["ours", "stock"])
+    parser.add_argument("--loaders", nargs="+", choices=list(CONTENDERS)[1:], default=list(CONTENDERS)[1:5])
     parser.add_argument("--workers", type=int, default=auto_workers(usable_cores()), help="for each loader")
-    parser.add_argument("--seconds", type=float, default=60, help="of training on each")
-    parser.add_argument("--warm-up", type=int, default=20, help="steps before the clock starts")
+    parser.add_argument("--seconds", type=float, default=25, help="of training on each")
+    parser.add_argument("--warm-up", type=int, default=10, help="steps before the clock starts")
     parser.add_argument("--files", type=int, default=51_200, help="how many files the photos are repeated to")
     parser.add_argument("--model", default="resnet50")
     parser.add_argument("--batch-size", type=int, default=256)

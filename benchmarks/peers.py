@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from torch.utils.data import DataLoader
-from torchvision import datasets, io, transforms
+from torchvision import datasets, transforms
 from torchvision.transforms import v2
 
 from benchmarks.datasets import as_shards
@@ -45,8 +45,10 @@ def stock_validation(root):
 
 
 def tuned(root, batch_size=BATCH):
+    from torchcodec.decoders import decode_image
+
     transform = v2.Compose([v2.RandomResizedCrop(224, antialias=True), v2.RandomHorizontalFlip()])
-    dataset = datasets.ImageFolder(root, transform, loader=lambda path: io.decode_image(path, mode="RGB"))
+    dataset = datasets.ImageFolder(root, transform, loader=decode_image)
     return DataLoader(dataset, batch_size, shuffle=True, num_workers=WORKERS, persistent_workers=True)
 
 

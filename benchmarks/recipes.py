@@ -13,10 +13,11 @@ from benchmarks.peers import STOCK_TRAIN, TO_FLOAT, timm_recipe
 CROP = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()]
 
 
-def trivial_augment():
+def trivial_augment(size=224):
     """torchvision's recipe for its IMAGENET1K_V2 weights."""
     augment = transforms.TrivialAugmentWide(interpolation=InterpolationMode.BILINEAR)
-    return transforms.Compose([*CROP, augment, *TO_FLOAT, transforms.RandomErasing(0.1)])
+    crop = [transforms.RandomResizedCrop(size), transforms.RandomHorizontalFlip()]
+    return transforms.Compose([*crop, augment, *TO_FLOAT, transforms.RandomErasing(0.1)])
 
 
 def colour_jitter():

@@ -23,6 +23,8 @@ def isolated(tmp_path, monkeypatch):
     os.environ["LIT_LOADERS_CACHE"] = str(tmp_path / "cache")
     (tmp_path / "cwd").mkdir()
     monkeypatch.chdir(tmp_path / "cwd")
+    if sys.platform == "darwin":  # the tests expect channels-last images
+        monkeypatch.setattr("torch.backends.mps.is_available", lambda: False)
     gc.freeze()
     yield
     gc.collect()  # ends the pools that a Trainer's reference cycles hold
@@ -66,8 +68,22 @@ def with_and_without_kernel(request, monkeypatch):
     monkeypatch.setenv("LIT_LOADERS_KERNEL", request.param)
 
 
+@pytest.fixture(autouse=True)
+def few_processes(request, monkeypatch):
+    if request.config.getoption("--few-processes") and request.path.name != "test_platforms.py":
+        for starter in ("subprocess.Popen._execute_child", "multiprocessing.process.BaseProcess.start"):
+            monkeypatch.setattr(starter, lambda *_: pytest.skip("starts a process"))
+
+
 def pytest_addoption(parser):
+    # Under Wine, each process takes half a minute to import torch.
+    parser.addoption("--few-processes", action="store_true", help="start processes only in test_platforms.py")
     parser.addoption("--first-case", action="store_true", help="run only the first case of each parametrised test")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("linux") and sys.platform != "linux":
+        pytest.skip("needs Linux")
 
 
 def pytest_collection_modifyitems(config, items):

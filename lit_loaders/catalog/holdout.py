@@ -83,7 +83,7 @@ class HoldOut:
         self.check_fold()
         fold = None if self.fold is None else (self.fold, self.num_folds)
         strata = samples.stored_targets.strata()
-        groups = self._groups_of(samples, training=True)
+        groups = _numbered(self._groups_of(samples, training=True))
         mask = holdout_mask(len(samples), strata, groups, self.valid_fraction, fold, self.split_seed)
         if fold is not None and (mask.all() or not mask.any()):
             raise DataError(f"There are too few samples or groups for {self.num_folds} folds.")
@@ -94,7 +94,7 @@ class HoldOut:
         if self.fold is None or not classes or _fold_column(samples) is not None:
             return
         strata = samples.stored_targets.strata()
-        groups = self._groups_of(samples, training=True)
+        groups = _numbered(self._groups_of(samples, training=True))
         if strata is None or groups is None or samples.stored_targets.kind is not TargetKind.CLASSES:
             return
         worst = needless_imbalance(strata, groups, self.num_folds, self.split_seed)
@@ -116,13 +116,13 @@ class HoldOut:
             _check_disjoint(train_groups, split_groups, split)
 
     def _groups_of(self, samples: ConcatSource, training: bool) -> np.ndarray | None:
-        """The group of each sample, as text. None if the samples have no groups."""
+        """The group of each sample, as integers or as text. None if the samples have no groups."""
         if isinstance(self.groups, str):
             return _groups_by_column_or_pattern(samples, self.groups, training)
         if self.groups is not None and training:
             if len(self.groups) != len(samples):
                 raise UsageError(f"groups has {len(self.groups)} values, for {len(samples)} training samples.")
-            return np.asarray(self.groups).astype(str)
+            return _joined([np.asarray(self.groups)])
         return _groups_of_sources(samples)
 
 
@@ -138,7 +138,12 @@ def _fold_column(samples: ConcatSource) -> np.ndarray | None:
 
 
 def _check_disjoint(train_groups: np.ndarray, split_groups: np.ndarray, split: str) -> None:
-    in_both = np.intersect1d(train_groups, split_groups).tolist()
+    train_names = np.unique(train_groups)
+    split_names = np.unique(split_groups)
+    if train_names.dtype.kind != split_names.dtype.kind:
+        train_names = train_names.astype(str)
+        split_names = split_names.astype(str)
+    in_both = np.intersect1d(train_names, split_names, assume_unique=True).astype(str).tolist()
     shared = [group for group in in_both if not group.startswith(_NO_GROUP_PREFIX)]
     if shared:
         raise DataError(
@@ -158,8 +163,27 @@ def _groups_of_sources(samples: ConcatSource) -> np.ndarray | None:
             indices = np.array(part.of_rows(np.arange(len(part.source))), str)
             pieces.append(np.char.add(f"{_NO_GROUP_PREFIX}{id(part.source)}/", indices))
         else:
-            pieces.append(groups.astype(str))
-    return np.concatenate(pieces)
+            pieces.append(groups)
+    return _joined(pieces)
+
+
+def _joined(pieces: list[np.ndarray]) -> np.ndarray:
+    """The groups of several parts, as text. Integers stay as they are, since text takes ten times their memory."""
+    dtypes = {piece.dtype for piece in pieces}
+    if len(dtypes) > 1 or pieces[0].dtype.kind not in "iu":
+        pieces = [piece.astype(str, copy=False) for piece in pieces]
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+
+def _numbered(groups: np.ndarray | None) -> np.ndarray | None:
+    """Numbers the groups in the order of their names as text, on which a seed's hold-out depends."""
+    if groups is None:
+        return None
+    names = np.unique(groups)
+    numbers = np.arange(len(names), dtype=np.min_scalar_type(len(names)))
+    if names.dtype.kind in "iu":
+        numbers[np.argsort(names.astype(bytes))] = numbers.copy()
+    return numbers[np.searchsorted(names, groups)]
 
 
 def _groups_by_column_or_pattern(samples: ConcatSource, groups: str, training: bool) -> np.ndarray | None:

@@ -17,6 +17,7 @@ from lit_loaders.classifier.batch_labels import are_class_indices
 from lit_loaders.classifier.trainer_flags import checking_trainer_flags
 from lit_loaders.labels.targets import UNLABELLED
 from lit_loaders.tools.library_errors import UserSettings
+from lit_loaders.transforms.output import may_use_mps
 
 TIMM_PREFIX = "timm/"
 # A run with fewer steps keeps a constant learning rate.
@@ -112,7 +113,8 @@ class Classifier(LightningModule):
         self.network = build_network(name, num_classes, pretrained)
         if channels != 3:
             _set_input_channels(self.network, channels)
-        self.network.to(memory_format=torch.channels_last)
+        if not may_use_mps():
+            self.network.to(memory_format=torch.channels_last)
 
     def forward(self, images: torch.Tensor | list[torch.Tensor]) -> Any:
         """The logits of a batch of float or uint8 images. For a list of views, it is the mean of their logits."""

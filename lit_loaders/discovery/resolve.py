@@ -118,7 +118,7 @@ FILES: list[Detector[Files]] = [
     Detector(
         name="an LMDB",
         matches=lambda files: len(files.paths) == 1 and is_lmdb(files.paths[0]),
-        open=lambda files: LmdbSource(files.paths[0].removesuffix(os.sep + "data.mdb")),
+        open=lambda files: LmdbSource(files.paths[0].removesuffix("/data.mdb")),
     ),
     Detector(
         name="Parquet files of images",

@@ -22,7 +22,7 @@ from lit_loaders.sources.subset import SourceSubset
 from lit_loaders.transforms.base import Size
 from lit_loaders.transforms.crops import EvalCrop
 from lit_loaders.transforms.normalization import Normalization, as_normalization
-from lit_loaders.transforms.output import OutputSpec
+from lit_loaders.transforms.output import OutputSpec, may_use_mps
 from lit_loaders.transforms.pipeline import Pipeline
 from lit_loaders.transforms.recipes.recognise import Recipe
 from lit_loaders.transforms.steps import as_step_list
@@ -146,7 +146,7 @@ class PreprocessingRules:
 
         loader_makes_floats = pipeline.normalization is not None or not selected.is_from_dataset
         expects_contiguous = acts_as_dataset and loader_makes_floats
-        if any(recipe.has_contiguous_floats for recipe in pipeline.recipes):
+        if any(recipe.has_contiguous_floats for recipe in pipeline.recipes) or may_use_mps(config.device):
             expects_contiguous = True
         channels_last = config.channels_last
         if expects_contiguous and "channels_last" in config.defaulted:

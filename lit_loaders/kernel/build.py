@@ -40,7 +40,8 @@ _VECTOR_VARIANTS = {
     "aarch64": ["neon"],
     "arm64": ["neon"],
 }
-_USUAL_COMPILERS = ["clang", "cc", "gcc"]
+# On Windows, gcc does not align the stack for AVX, so Zig is used unless $CC is set.
+_USUAL_COMPILERS = [] if os.name == "nt" else ["clang", "cc", "gcc"]
 _PROBE_SOURCE = "#include <stdlib.h>\nvoid *probe(void) { return malloc(1); }\n"
 _MAX_ERROR_CHARACTERS = 4000
 
@@ -99,12 +100,27 @@ def zig_compiler() -> list[str] | None:
 
 def compile_sources(compiler: Sequence[str], variant: str, output: Path, *extra_arguments: str | Path) -> None:
     """Compiles the kernel's C files into `output`, with any further flags and files in `extra_arguments`."""
-    arguments = [*compiler, *FLAGS, *VARIANT_FLAGS[variant], *sources(), *extra_arguments, "-o", output]
-    command = [str(argument) for argument in arguments]
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    _run([*compiler, *FLAGS, *VARIANT_FLAGS[variant], *sources(), *extra_arguments, "-o", output])
+
+
+def build_library(compiler: Sequence[str], variant: str, library: Path, *flags: str) -> Path:
+    """Compiles one variant into the file `library`, and returns that."""
+    with tempfile.TemporaryDirectory(dir=library.parent) as drafts:
+        objects = [Path(drafts, source.stem + ".o") for source in sources()]
+        for source, output in zip(sources(), objects, strict=True):
+            _run([*compiler, *FLAGS, *VARIANT_FLAGS[variant], "-fPIC", "-g0", *flags, "-c", source, "-o", output])
+        # Linking is a step of its own, since Zig takes minutes to build a C runtime for each set of instructions.
+        draft = Path(drafts, library.name)
+        _run([*compiler, *_LIBRARY_FLAGS, "-O3", "-g0", *flags, *objects, "-o", draft])
+        # The library is replaced and not overwritten, so a running job keeps the file that it has mapped.
+        return draft.replace(library)
+
+
+def _run(command: Sequence[str | Path]) -> None:
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace")
     if result.returncode != 0:
         last_errors = result.stderr[-_MAX_ERROR_CHARACTERS:]
-        raise BuildError(f"{compiler[0]} could not compile the kernel:\n{last_errors}")
+        raise BuildError(f"{command[0]} could not compile the kernel:\n{last_errors}")
 
 
 def build(folder: Path, *flags: str) -> list[Path]:
@@ -114,11 +130,7 @@ def build(folder: Path, *flags: str) -> list[Path]:
         raise BuildError("There is no C compiler. Install one, or the ziglang package.")
 
     def build_variant(variant: str) -> Path:
-        with tempfile.TemporaryDirectory(dir=folder) as drafts:
-            draft = Path(drafts, library_name(variant))
-            compile_sources(compiler, variant, draft, *_LIBRARY_FLAGS, "-g0", *flags)
-            # The library is replaced and not overwritten, so a running job keeps the file that it has mapped.
-            return draft.replace(folder / draft.name)
+        return build_library(compiler, variant, folder / library_name(variant), *flags)
 
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         libraries = list(threads.map(build_variant, variants()))

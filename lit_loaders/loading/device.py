@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch.utils.data._utils.pin_memory import pin_memory
@@ -18,18 +18,28 @@ from lit_loaders.transforms.normalization import Normalization, normalize_into_p
 from lit_loaders.transforms.output import OutputSpec
 from lit_loaders.transforms.pending_floats import PendingFloats
 
+T = TypeVar("T")
+R = TypeVar("R")
+
 _MAX_NORMALIZATIONS = 64
 
 
 class InTransfer(NamedTuple):
-    """A batch on its way to the device. On CUDA, `copied` is the event at which the copy is complete."""
+    """A batch on its way to the device.
+
+    Attributes:
+        batch: The batch.
+        copied: On CUDA, the event at which its copy is complete.
+        stays_on_host: True for the result of a collate_fn, which is delivered as it is.
+    """
 
     batch: Any
     copied: Any = None
+    stays_on_host: bool = False
 
 
-class _PixelsOnDevice(NamedTuple):
-    """A marker for uint8 N x H x W x C pixels that are on the device and have yet to be normalised.
+class _StagedPixels(NamedTuple):
+    """A marker for uint8 N x H x W x C pixels that have yet to be normalised on the device.
 
     Attributes:
         pixels: The pixels.
@@ -46,7 +56,7 @@ class _PixelsOnDevice(NamedTuple):
 
 def _map_tensors(value: Any, function: Callable[[Any], Any]) -> Any:
     """Applies a function to every tensor, or stand-in for one, within nested dicts, lists and tuples."""
-    if isinstance(value, Unstacked | _PixelsOnDevice | torch.Tensor):
+    if isinstance(value, Unstacked | _StagedPixels | torch.Tensor):
         return function(value)
     if isinstance(value, dict):
         return {key: _map_tensors(member, function) for key, member in value.items()}
@@ -55,11 +65,25 @@ def _map_tensors(value: Any, function: Callable[[Any], Any]) -> Any:
     return value
 
 
+def on_this_device(function: Callable[[T], R]) -> Callable[[T], R]:
+    """Gives a function the calling thread's CUDA device. Any other thread starts on the first GPU."""
+    if not torch.cuda.is_initialized():
+        return function
+    device = torch.cuda.current_device()
+
+    def on_device(argument: T) -> R:
+        torch.cuda.set_device(device)  # to switch back afterwards could start CUDA on that first GPU
+        return function(argument)
+
+    return on_device
+
+
 class DeviceTransfer:
     """Turns batches in shared memory into tensors on one device, which the user may keep.
 
-    `stage` copies a batch out of shared memory and starts its copy to the device, and `finish` completes it. On CUDA
-    the copy runs on a stream of its own, and pixels travel as uint8 and are normalised on the GPU.
+    `stage` copies a batch out of shared memory, on any thread. `finish` completes it on the model's thread. Pixels
+    travel to a device as uint8, and are normalised there. On CUDA, `stage` also starts that copy, on a stream of its
+    own. Other devices, such as MPS, must not be used by two threads.
 
     Args:
         device: The device to deliver to.
@@ -81,11 +105,6 @@ class DeviceTransfer:
         self._memory = memory or HostMemory()
         self._coefficients_on_device: dict[tuple[Normalization, int], torch.Tensor] = {}
 
-    @property
-    def stages_ahead(self) -> bool:
-        """Whether it pays to stage the next batch while the model works on this one."""
-        return self._copy_stream is not None
-
     def mark(self) -> Event | None:
         """An event that the GPU reaches when it has done all the work that is queued now. None if no GPU is in use."""
         if not self._uses_cuda:
@@ -94,29 +113,28 @@ class DeviceTransfer:
         return event
 
     def stage(self, batch: Any) -> InTransfer:
-        """Copies a batch out of shared memory, and starts its copy to the device."""
+        """Copies a batch out of shared memory. On CUDA, it also starts the copy to the device."""
         if self._copy_stream is None:
             return InTransfer(_map_tensors(batch, self._send))
-        with torch.cuda.device(self.device), torch.cuda.stream(self._copy_stream):
+        with torch.cuda.stream(self._copy_stream):  # this also selects the stream's device
             batch = _map_tensors(batch, self._send)
             return InTransfer(batch, self._copy_stream.record_event())
+
+    def stage_collated(self, batch: Any) -> InTransfer:
+        """Like `stage`, for the result of a collate_fn. That is only pinned."""
+        if self._pins:
+            with torch.cuda.stream(self._copy_stream):
+                batch = pin_memory(batch)
+        return InTransfer(batch, stays_on_host=True)
 
     def finish(self, staged: InTransfer) -> tuple[Any, Event | None]:
         """Makes a staged batch ready for use on the model's stream. Returns it, and a `mark` of its arrival."""
         if staged.copied is not None:
             self._model_stream().wait_event(staged.copied)
         arrived = self.mark()
-        if self.device.type == "cpu":
+        if staged.stays_on_host or self.device.type == "cpu":
             return staged.batch, arrived
         return _map_tensors(staged.batch, self._receive), arrived
-
-    def pinned(self, batch: Any) -> tuple[Any, Event | None]:
-        """Like `finish`, for the result of a collate_fn. That is pinned, but otherwise delivered as it is."""
-        on_device = torch.cuda.device(self.device) if self._copy_stream else contextlib.nullcontext()
-        with on_device:
-            if self._pins:
-                batch = pin_memory(batch)
-            return batch, self.mark()
 
     def transformed(self, batch: Any, transform: Callable[..., Any], seed: int) -> Any:
         """Applies a batch_transform, with the host's and the device's generators seeded for this batch alone."""
@@ -154,26 +172,31 @@ class DeviceTransfer:
         device = self.device if self._copy_stream else None
         return torch.cuda.current_stream(device)
 
-    def _send(self, value: Unstacked | torch.Tensor) -> torch.Tensor | _PixelsOnDevice:
+    def _send(self, value: Unstacked | torch.Tensor) -> torch.Tensor | _StagedPixels:
         if isinstance(value, torch.Tensor):
             if self._pins and value.is_cpu:
                 value = value.pin_memory()
-            return self._to_device(value)
+            return self._start_copy(value)
         if value.is_pixels and self.device.type == "cpu":
             return self._finish_on_cpu(value)
         on_host = value.stacked(self._host_tensor(value.shape, value.dtype))
-        on_device = self._to_device(on_host)
+        sent = self._start_copy(on_host)
         if value.is_pixels:
-            return self._with_closing_steps(on_device, value.pending)
-        return on_device
+            return self._with_closing_steps(sent, value.pending)
+        return sent
 
-    def _with_closing_steps(self, pixels: torch.Tensor, pending: Sequence[PendingFloats]) -> _PixelsOnDevice:
+    def _start_copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self._copy_stream is None:
+            return tensor
+        return self._to_device(tensor)
+
+    def _with_closing_steps(self, pixels: torch.Tensor, pending: Sequence[PendingFloats]) -> _StagedPixels:
         if not pending:
-            return _PixelsOnDevice(pixels, self._normalization, self._channels_last)
+            return _StagedPixels(pixels, self._normalization, self._channels_last)
         erasures = BatchErasures.of(pending)
         if erasures is not None:
             erasures = erasures._replace(values=self._send(erasures.values))  # type: ignore[arg-type]
-        return _PixelsOnDevice(pixels, pending[0].conversion.normalization, False, erasures)
+        return _StagedPixels(pixels, pending[0].conversion.normalization, False, erasures)
 
     def _finish_on_cpu(self, pixels: Unstacked) -> torch.Tensor:
         """N x C x H x W images, which are normalised during their one copy."""
@@ -203,10 +226,10 @@ class DeviceTransfer:
     def _host_tensor(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         return self._memory.tensor(shape, dtype, self._pins)
 
-    def _receive(self, value: _PixelsOnDevice | torch.Tensor) -> torch.Tensor:
-        if not isinstance(value, _PixelsOnDevice):
-            return self._for_model_stream(value)
-        images = self._for_model_stream(value.pixels)
+    def _receive(self, value: _StagedPixels | torch.Tensor) -> torch.Tensor:
+        if not isinstance(value, _StagedPixels):
+            return self._finish_copy(value)
+        images = self._finish_copy(value.pixels)
         if value.normalization is not None:
             scale, shift = self._coefficients(value.normalization, channels=images.shape[-1])
             images = torch.addcmul(shift, images, scale)
@@ -214,14 +237,14 @@ class DeviceTransfer:
         if not value.channels_last:
             images = images.contiguous()
         if value.erasures is not None:
-            self._for_model_stream(value.erasures.values)
-            value.erasures.apply(images)
+            value.erasures._replace(values=self._finish_copy(value.erasures.values)).apply(images)
         return images
 
-    def _for_model_stream(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Keeps the memory of a tensor from the copy stream until the model's stream is done with it."""
-        if self._copy_stream is not None:
-            tensor.record_stream(self._model_stream())
+    def _finish_copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self._copy_stream is None:
+            return self._to_device(tensor)
+        # Its memory belongs to the copy stream, which must not use it again until the model's stream is done with it.
+        tensor.record_stream(self._model_stream())
         return tensor
 
     def _coefficients(self, normalization: Normalization, channels: int) -> torch.Tensor:

@@ -2,7 +2,8 @@
 
 import contextlib
 import pickle
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,8 +14,9 @@ from lit_loaders._base.text import printable
 from lit_loaders.diagnostics.stats import LoaderStats
 from lit_loaders.images.lazy import Array
 from lit_loaders.loading.collate import Unstacked, collate_marked
-from lit_loaders.loading.collector import Collector, PixelShape
+from lit_loaders.loading.collector import BatchResults, Collector, PixelShape
 from lit_loaders.loading.config import LoaderConfig
+from lit_loaders.loading.device import InTransfer
 from lit_loaders.loading.skips import SkipPolicy
 from lit_loaders.loading.worker.job import BatchJob
 from lit_loaders.loading.worker.records import BatchSpec, TaskResult
@@ -25,6 +27,9 @@ from lit_loaders.samplers.plan import EpochPlan
 
 # A source that takes hints is told the samples of the batch this many steps ahead.
 _HINT_STEPS = 4
+
+# A function that copies a batch out of shared memory.
+Stage = Callable[[Any], InTransfer]
 
 
 class Pass(NamedTuple):
@@ -106,6 +111,20 @@ class BatchRequest(NamedTuple):
         return printable(f"{samples.name(indices[row])} (sample {indices[row]}; {where})")
 
 
+class StagedBatch(NamedTuple):
+    """A batch that has been copied out of shared memory.
+
+    Attributes:
+        contents: The batch, on its way to the device.
+        indices: The batch's samples. There are none if all of them were skipped.
+        loaded_at: The time at which the main thread's wait for the workers ended.
+    """
+
+    contents: InTransfer
+    indices: list[int]
+    loaded_at: float
+
+
 @dataclass
 class _LoadedRows:
     """The rows of a batch, gathered from all of its tasks.
@@ -121,6 +140,23 @@ class _LoadedRows:
     pixels: Array | None
     values: Any
     failures: dict[int, Failure]
+
+    @classmethod
+    def of(cls, results: BatchResults, is_collated: bool) -> "_LoadedRows":
+        loaded = cls(BatchSpec.of(results.item), results.pixels, [None] * results.item.rows, results.lost_rows)
+        for first_row, result in results.tasks:
+            loaded.add(first_row, result, is_collated)
+        return loaded
+
+    def add(self, first_row: int, result: TaskResult, is_collated: bool) -> None:
+        """Adds the values and the failures of one task."""
+        for position, failure in result.failures.items():
+            row = NO_ROW if position == NO_ROW else first_row + position
+            self.failures[row] = failure
+        if is_collated and not result.failures:
+            self.values = result.values
+        elif NO_ROW not in result.failures:
+            self.values[first_row : first_row + len(result.values)] = result.values
 
     def only(self, rows: list[int]) -> "_LoadedRows":
         pixels = None if self.pixels is None else self.pixels[rows]
@@ -149,22 +185,52 @@ class Fetcher:
         self._notifier = notifier
         self._skips = SkipPolicy(job.samples, config, stats)
 
-    @contextlib.contextmanager
-    def fetch(self, request: BatchRequest) -> Iterator[tuple[Any, list[int]]]:
-        """A batch that is valid within the context, and its indices. Those are empty if every sample was skipped."""
+    def fetch(self, request: BatchRequest, stage: Stage) -> StagedBatch:
+        """A request's batch. Unless `stage_ahead` has it, this waits for the batch, and stages it."""
+        staged = self._take_staged(request) or self._load_and_stage(request, stage)
+        plan = request.epoch_pass.plan
+        if self.job.runs is not None and plan.order is not None:
+            self.job.runs.remove_finished(plan.epoch, plan.order, plan.layout.rows_of(request.step).stop)
+        return staged
+
+    def stage_ahead(self, request: BatchRequest, stage: Stage) -> None:
+        """Has another thread stage a request's batch, as soon as the workers have loaded it."""
+
+        def make_batch(results: BatchResults) -> StagedBatch:
+            return self._staged(request, _LoadedRows.of(results, self.job.collates), stage)
+
+        self.collector.prepare_ahead(request, request.epoch_pass.pixel_shape, self.job.collates, make_batch)
+
+    def close(self) -> None:
+        self.job.close()
+        self.collector.free_memory()
+
+    def _take_staged(self, request: BatchRequest) -> StagedBatch | None:
+        asked_at = time.perf_counter()
+        prepared = self.collector.take_prepared(request) if request.epoch_pass.workers else None
+        if prepared is None:
+            return None
+        for result in prepared.tasks:
+            self._record_task(result)
+        staged: StagedBatch = prepared.batch
+        return staged._replace(loaded_at=asked_at)
+
+    def _load_and_stage(self, request: BatchRequest, stage: Stage) -> StagedBatch:
         with contextlib.ExitStack() as leases:
             loaded = leases.enter_context(self._load(request))
             if request.epoch_pass.workers and any(failure.is_storage_error for failure in loaded.failures.values()):
                 # The batch may have been loaded ahead, in an outage that is over.
                 loaded = leases.enter_context(self._reload(request, loaded.spec, attempt=0))
-            loaded = self._without_failures(request, loaded, leases)
-            plan = request.epoch_pass.plan
-            if self.job.runs is not None and plan.order is not None:
-                self.job.runs.remove_finished(plan.epoch, plan.order, plan.layout.rows_of(request.step).stop)
-            yield self._collated(request, loaded), loaded.spec.indices
+            return self._staged(request, self._without_failures(request, loaded, leases), stage)
+
+    def _staged(self, request: BatchRequest, loaded: _LoadedRows, stage: Stage) -> StagedBatch:
+        loaded_at = time.perf_counter()
+        indices = loaded.spec.indices
+        contents = stage(self._collated(request, loaded)) if indices else InTransfer(None)
+        return StagedBatch(contents, indices, loaded_at)
 
     def _collated(self, request: BatchRequest, loaded: _LoadedRows) -> Any:
-        if self.job.collates or not loaded.spec.indices:
+        if self.job.collates:
             return loaded.values
         try:
             batch = collate_marked(loaded.values)
@@ -225,28 +291,21 @@ class Fetcher:
         shape = request.epoch_pass.pixel_shape
         pixels = np.empty((count, *shape), np.uint8) if shape else None
         loaded = _LoadedRows(spec, pixels, [None] * count, {})
-        self._add_task_result(loaded, 0, self.job.run_here(spec, pixels))
+        result = self.job.run_here(spec, pixels)
+        loaded.add(0, result, self.job.collates)
+        self._record_task(result)
         return loaded
 
     @contextlib.contextmanager
     def _collect_from_pool(self, request: BatchRequest) -> Iterator[_LoadedRows]:
         with self.collector.collect(request, request.epoch_pass.pixel_shape, copy=self.job.collates) as results:
-            values = [None] * results.item.rows
-            loaded = _LoadedRows(BatchSpec.of(results.item), results.pixels, values, results.lost_rows)
-            for first_row, result in results.tasks:
-                self._add_task_result(loaded, first_row, result)
-            yield loaded
+            for _, result in results.tasks:
+                self._record_task(result)
+            yield _LoadedRows.of(results, self.job.collates)
 
-    def _add_task_result(self, loaded: _LoadedRows, first_row: int, result: TaskResult) -> None:
-        for position, failure in result.failures.items():
-            row = NO_ROW if position == NO_ROW else first_row + position
-            loaded.failures[row] = failure
+    def _record_task(self, result: TaskResult) -> None:
         if NO_ROW in result.failures:
             return
-        if self.job.collates and not result.failures:
-            loaded.values = result.values
-        else:
-            loaded.values[first_row : first_row + len(result.values)] = result.values
         self.stats.record_task(result, self.job.samples.name)
         for notice, index in result.notices.items():
             self._notifier.show(notice, self.job.samples.name(index))

@@ -90,6 +90,18 @@ class LoaderGroup:
                 self.pool.stop()
             return is_unused
 
+    def stop_if_unused_after(self, user: object) -> None:
+        """Has `stop_if_unused` called when an object dies."""
+        weakref.finalize(user, self._stop_if_unused_and_idle).atexit = False
+
+    def _stop_if_unused_and_idle(self) -> None:
+        # The garbage collector may call this on the Preparer's thread, for which the lock's holder is waiting.
+        if self.lock.acquire(blocking=False):
+            try:
+                self.stop_if_unused()
+            finally:
+                self.lock.release()
+
     def close(self) -> None:
         with self.lock:
             self.pool.stop()

@@ -1,5 +1,6 @@
 """CPU memory for batches. It is used again once the user has dropped the batch."""
 
+import contextlib
 import math
 import weakref
 from collections import deque
@@ -43,10 +44,11 @@ class HostMemory:
         return view
 
     def _take_buffer(self, size: int) -> np.ndarray:
-        # A finaliser may append to the deque at any moment, so it is rotated and never iterated over.
-        for _ in range(len(self._spare_buffers)):
-            buffer = self._spare_buffers.popleft()
-            if size <= len(buffer) <= size * _MAX_OVERSIZE:
-                return buffer
-            self._spare_buffers.append(buffer)
+        # A finaliser or another thread may change the deque at any moment, so it is rotated and never iterated over.
+        with contextlib.suppress(IndexError):
+            for _ in range(len(self._spare_buffers)):
+                buffer = self._spare_buffers.popleft()
+                if size <= len(buffer) <= size * _MAX_OVERSIZE:
+                    return buffer
+                self._spare_buffers.append(buffer)
         return np.empty(size, np.uint8)

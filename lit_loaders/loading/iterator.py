@@ -1,30 +1,15 @@
 """The iterator of a Loader."""
 
 import time
-import weakref
 from collections.abc import Sized
-from typing import Any, NamedTuple
+from typing import Any
 
 from lit_loaders.loading import advice
 from lit_loaders.loading.batch_format import formatted
 from lit_loaders.loading.device import InTransfer
-from lit_loaders.loading.fetcher import BatchRequest, Pass
+from lit_loaders.loading.fetcher import Pass, StagedBatch
 from lit_loaders.loading.output_check import check_training_batch
 from lit_loaders.loading.runner import LoaderRunner
-
-
-class _StagedBatch(NamedTuple):
-    """A batch that has been copied out of shared memory.
-
-    Attributes:
-        contents: The pair (batch, extras), on its way to the device.
-        indices: The batch's samples. There are none if all of them were skipped.
-        loaded_at: The time at which the workers had it ready.
-    """
-
-    contents: InTransfer
-    indices: list[int]
-    loaded_at: float
 
 
 class LoaderIterator:
@@ -35,8 +20,6 @@ class LoaderIterator:
         self._runner = runner
         self._has_started = False
         self._has_delivered = False
-        # The next batch, or its error, if its copy to the GPU was started early.
-        self._prefetched: _StagedBatch | Exception | None = None
 
     def __iter__(self) -> "LoaderIterator":
         return self
@@ -59,7 +42,6 @@ class LoaderIterator:
                     if indices:  # an empty batch would make every mean NaN
                         return batch
         except BaseException as error:
-            self._prefetched = None
             if step is not None:
                 # As in a DataLoader, an error uses up its batch. After Ctrl-C, the same batch comes again.
                 if isinstance(error, Exception):
@@ -75,23 +57,21 @@ class LoaderIterator:
 
     def remaining(self) -> tuple[Pass, range]:
         """The pass, and the steps that the workers have yet to deliver."""
-        start = self._step
-        if self._prefetched is not None:
-            start += 1
-        return self._pass, range(start, self._stop)
+        return self._pass, range(self._step, self._stop)
 
     def _start(self) -> None:
         runner = self._runner
         self._pass, self._steps = runner.start_pass(self._loader)
         self._spec = runner.spec
         self._transfer = runner.transfer()
+        self._stage = self._transfer.stage_collated if self._pass.fetcher.job.collates else self._transfer.stage
         self._stop = self._pass.plan.layout.steps
         if self._steps.stop is not None:
             self._stop = min(self._stop, self._steps.stop)
         self._move_to(self._steps.start)
         self._has_started = True
         if not self._spec.config.persistent_workers:
-            weakref.finalize(self, runner.group.stop_if_unused).atexit = False
+            runner.group.stop_if_unused_after(self)
         for notice in advice.on_pass(self._spec, self._steps, runner.last_placement, runner.abandoned_passes):
             runner.group.notifier.show(notice)
 
@@ -108,16 +88,15 @@ class LoaderIterator:
         fetcher = self._pass.fetcher
         asked_on_gpu = self._transfer.mark()
         is_first_step = runner.start_step(self)
-        self._update_requests(waiting=self._prefetched is None and self._pass.workers > 0)
+        self._update_requests(waiting=self._pass.workers > 0)
 
         row_bytes = fetcher.collector.row_bytes(self._pass.pixel_shape)
-        staged = self._take_prefetched() or self._stage()
+        stage = self._stage if self._has_delivered else self._check_and_stage
+        staged = fetcher.fetch(self._pass.request(self._step), stage)
         if not staged.indices:
             return None, staged.indices
-        if fetcher.job.collates:
-            (batch, extras), ready_on_gpu = self._transfer.pinned(staged.contents.batch)
-        else:
-            (batch, extras), ready_on_gpu = self._transfer.finish(staged.contents)
+        extras = self._extras(staged.indices)
+        batch, ready_on_gpu = self._transfer.finish(staged.contents)
         if asked_on_gpu and ready_on_gpu:
             # The first step includes the start of the workers, which is not counted as idle time.
             stats = None if is_first_step else fetcher.stats
@@ -128,54 +107,33 @@ class LoaderIterator:
         batch = formatted(batch, extras, self._spec.config.batch_keys)
 
         self._step += 1  # from here on, the pool is asked for later steps
-        # The look-ahead depends on the size of a batch.
-        if row_bytes != fetcher.collector.row_bytes(self._pass.pixel_shape):
-            self._update_requests(waiting=False)
-        self._prefetch()
         self._record(staged, asked_at, is_first_step)
-        if is_first_step and fetcher.job.is_remote:  # nothing has been loaded ahead so far
+        # The look-ahead may be short at first, and depends on the size of a batch.
+        if is_first_step or row_bytes != fetcher.collector.row_bytes(self._pass.pixel_shape):
             self._update_requests(waiting=False)
+        if self._pass.workers:
+            fetcher.stage_ahead(self._pass.request(self._step), self._stage)
         return batch, staged.indices
 
     def _update_requests(self, waiting: bool) -> None:
         training_steps = self._steps if self._runner.training else None
         self._runner.group.request(self._runner, waiting, training_steps)
 
-    def _stage(self) -> _StagedBatch:
-        """Waits for the present step's batch, and starts its copy to the device."""
-        fetcher = self._pass.fetcher
-        with fetcher.fetch(BatchRequest(self._pass, self._step)) as (batch, indices):
-            loaded_at = time.perf_counter()
-            if fetcher.job.collates or not indices:
-                return _StagedBatch(InTransfer((batch, None)), indices, loaded_at)
-            if self._spec.evaluation_output and not self._has_delivered:
-                notice = check_training_batch(batch, self._spec.evaluation_output)
-                if notice is not None:
-                    self._runner.group.notifier.show(notice)
-            extras = self._spec.extras(indices) if self._spec.extras else None
-            return _StagedBatch(self._transfer.stage((batch, extras)), indices, loaded_at)
+    def _check_and_stage(self, batch: Any) -> InTransfer:
+        """Stages the first batch of a pass. In training, it is compared with the evaluation images."""
+        if self._spec.evaluation_output and not self._pass.fetcher.job.collates:
+            notice = check_training_batch(batch, self._spec.evaluation_output)
+            if notice is not None:
+                self._runner.group.notifier.show(notice)
+        return self._stage(batch)
 
-    def _prefetch(self) -> None:
-        """Starts the next batch's copy to the GPU, if the workers have it ready."""
-        if not self._transfer.stages_ahead:
-            return
-        if not self._runner.group.pool.is_ready(BatchRequest(self._pass, self._step)):
-            return
-        try:
-            self._prefetched = self._stage()
-        except Exception as error:  # it is raised when its batch is asked for
-            self._prefetched = error
-
-    def _take_prefetched(self) -> _StagedBatch | None:
-        prefetched = self._prefetched
-        if prefetched is None:
+    def _extras(self, indices: list[int]) -> Any:
+        if self._spec.extras is None or self._pass.fetcher.job.collates:
             return None
-        self._prefetched = None
-        if isinstance(prefetched, Exception):
-            raise prefetched
-        return prefetched._replace(loaded_at=time.perf_counter())
+        extras, _ = self._transfer.finish(self._transfer.stage(self._spec.extras(indices)))
+        return extras
 
-    def _record(self, staged: _StagedBatch, asked_at: float, is_first_step: bool) -> None:
+    def _record(self, staged: StagedBatch, asked_at: float, is_first_step: bool) -> None:
         runner = self._runner
         previous_delivery, now = runner.group.record_delivery()
         previous = previous_delivery if self._has_delivered else None

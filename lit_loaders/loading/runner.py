@@ -369,4 +369,5 @@ class LoaderRunner:
         self._is_in_use = False
         self._expected = None
         self._recent_iterators.clear()
-        self.spec.fetcher.job.close()
+        self._transfer = None  # with its spare buffers
+        self.spec.fetcher.close()

@@ -6,6 +6,7 @@ The file starts with the progress table. The slots follow, each of which holds o
 import contextlib
 import mmap
 import os
+import sys
 import tempfile
 from typing import NamedTuple
 
@@ -114,7 +115,10 @@ class Arena:
         self._next_offset += slot_size
         if self._next_offset > self._file_size:
             self._file_size = 2 * self._next_offset
-            os.ftruncate(self.descriptor, self._file_size)
+            if sys.platform == "win32":  # a longer map lengthens the file, where ftruncate would write all the zeros
+                self._map = mmap.mmap(self.descriptor, self._file_size)
+            else:
+                os.ftruncate(self.descriptor, self._file_size)
         return offset
 
     def _discard_free_slots(self) -> None:

@@ -5,6 +5,7 @@ import pickle
 import select
 import selectors
 import socket
+import threading
 from typing import Any
 
 # Each message is a pickle, after a header that holds the pickle's length.
@@ -92,6 +93,49 @@ class Channel:
             self._unread += chunk
             if len(chunk) < _READ_BYTES:
                 return
+
+
+class SharedChannel:
+    """A Channel that belongs to one thread. A second thread may `peek` at the messages that it has yet to receive."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._channel = Channel(connection)
+        self._lock = threading.Lock()
+        self._peeked: list[Any] = []
+
+    @property
+    def ended(self) -> bool:
+        return self._channel.ended and not self._peeked
+
+    def send(self, message: object) -> None:
+        with self._lock:
+            self._channel.send(message)
+
+    def receive(self) -> list[Any]:
+        with self._lock:
+            messages = self._peeked + self._channel.receive()
+            self._peeked = []
+            return messages
+
+    def wait(self, seconds: float) -> bool:
+        with self._lock:
+            return bool(self._peeked) or self._channel.wait(seconds)
+
+    def peek(self, seconds: float) -> list[Any] | None:
+        """The messages that have arrived, after a wait of up to `seconds` for more. None if no more can come."""
+        if self._channel.ended:
+            return None
+        self._channel.wait(seconds)
+        if not self._lock.acquire(timeout=seconds):
+            return []
+        try:
+            self._peeked += self._channel.receive()
+            return list(self._peeked)
+        finally:
+            self._lock.release()
+
+    def close(self) -> None:
+        self._channel.close()
 
 
 class ChannelSet:

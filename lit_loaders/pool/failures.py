@@ -1,6 +1,7 @@
 """Exceptions in a form that can be sent from a worker and raised again for the user."""
 
 import contextlib
+import errno
 import pickle
 import traceback
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from lit_loaders.pool.messages import FailedRow
 from lit_loaders.pool.scheduler import TRIES
 
 _FATAL_ERRORS = (ImportError, SetupError, DataChangedError, StorageError)
+_OUT_OF_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
 _TRANSIENT_ERRORS = (OSError, MemoryError)
 
 
@@ -51,7 +53,7 @@ class Failure(NamedTuple):
             summary=summary,
             details="".join(traceback.format_exception(error)),
             pickled_type=_pickle_type_of(error),
-            fatal=fatal or isinstance(error, _FATAL_ERRORS),
+            fatal=fatal or isinstance(error, _FATAL_ERRORS) or getattr(error, "errno", None) in _OUT_OF_DESCRIPTORS,
             permanent=not isinstance(error, _TRANSIENT_ERRORS),
             is_image_error=isinstance(error, ImageError),
             is_storage_error=isinstance(error, StorageError),

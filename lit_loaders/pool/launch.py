@@ -13,7 +13,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.process import BaseProcess
-from typing import Any
+from typing import Any, NamedTuple
 
 from lit_loaders.pool.arena import nameless_file
 from lit_loaders.pool.signals import job_signals_blocked, reset_child_signals, signal_name
@@ -57,6 +57,9 @@ class ChildProcess:
 
     def __init__(self, target: Target, files: Sequence[int], arguments: Sequence[Any], *, fork: bool) -> None:
         self.connection, child_end = socket.socketpair()
+        if sys.platform == "win32":  # the pair is a TCP connection there, which would hold small messages back
+            for end in (self.connection, child_end):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._process: BaseProcess | subprocess.Popen[bytes]
         with child_end, job_signals_blocked():
             if fork:
@@ -128,24 +131,60 @@ def _spawn(
     target: Target, child_end: socket.socket, files: Sequence[int], arguments: Sequence[Any]
 ) -> "subprocess.Popen[bytes]":
     """Starts a fresh interpreter. Unlike multiprocessing's, it never runs the user's script, so needs no main guard."""
-    inheritance: dict[str, Any]
-    if sys.platform == "win32":
-        import msvcrt
+    # The arguments may be large. They go through a file, so that this process need not wait for the child to read them.
+    with open(nameless_file(), "w+b") as startup_file:
+        pickle.dump((target, arguments), startup_file)
+        startup_file.seek(0)
+        process, inherited = _start_interpreter(child_end, [startup_file.fileno(), *files])
+    assert process.stdin is not None
+    with contextlib.suppress(OSError), process.stdin:  # a child that has died already is noticed like any other
+        pickle.dump(sys.path, process.stdin)  # for _BOOT_PROGRAM
+        pickle.dump(inherited, process.stdin)  # for _enter_fresh
+    return process
 
-        handles = [child_end.fileno(), *map(msvcrt.get_osfhandle, files)]
+
+class _Inherited(NamedTuple):
+    """The values by which a fresh interpreter opens its socket and its files."""
+
+    connection: Any
+    files: list[int]
+
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def _start_interpreter(connection: socket.socket, files: list[int]) -> "tuple[subprocess.Popen[bytes], _Inherited]":
+        handles = [msvcrt.get_osfhandle(file) for file in files]
         for handle in handles:
             os.set_handle_inheritable(handle, True)
-        inheritance = {"startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles})}
-    else:
-        handles = [child_end.fileno(), *files]
-        inheritance = {"pass_fds": handles}
+        # A virtual environment's python.exe only starts the real one, whose process id would not be known here.
+        environment = os.environ | ONE_THREAD_ENVIRONMENT | {"__PYVENV_LAUNCHER__": sys.executable}
+        process = subprocess.Popen(
+            [sys._base_executable, "-c", _BOOT_PROGRAM],
+            stdin=subprocess.PIPE,
+            env=environment,
+            startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles}),
+            creationflags=subprocess.CREATE_NEW_PROCESS_GROUP,  # Ctrl-C is for the main process alone
+        )
+        return process, _Inherited(connection.share(process.pid), handles)  # a socket cannot be inherited
 
-    with open(nameless_file(), "w+b") as startup_file:
-        pickle.dump(sys.path, startup_file)  # for _BOOT_PROGRAM
-        pickle.dump((target, handles, arguments), startup_file)  # for _enter_fresh
-        startup_file.seek(0)
-        command = [sys.executable, "-c", _BOOT_PROGRAM]
-        return subprocess.Popen(command, stdin=startup_file, env=os.environ | ONE_THREAD_ENVIRONMENT, **inheritance)
+    def _open_inherited(inherited: _Inherited) -> tuple[socket.socket, list[int]]:
+        files = [msvcrt.open_osfhandle(handle, os.O_RDWR) for handle in inherited.files]
+        return socket.fromshare(inherited.connection), files
+
+else:
+
+    def _start_interpreter(connection: socket.socket, files: list[int]) -> "tuple[subprocess.Popen[bytes], _Inherited]":
+        process = subprocess.Popen(
+            [sys.executable, "-c", _BOOT_PROGRAM],
+            stdin=subprocess.PIPE,
+            env=os.environ | ONE_THREAD_ENVIRONMENT,
+            pass_fds=[connection.fileno(), *files],
+        )
+        return process, _Inherited(connection.fileno(), files)
+
+    def _open_inherited(inherited: _Inherited) -> tuple[socket.socket, list[int]]:
+        return socket.socket(fileno=inherited.connection), inherited.files
 
 
 # In the child
@@ -153,13 +192,9 @@ def _spawn(
 
 def _enter_fresh() -> None:
     """The entry point of a fresh interpreter."""
-    target, handles, arguments = pickle.load(sys.stdin.buffer)
-    socket_handle, *files = handles
-    if sys.platform == "win32":
-        import msvcrt
-
-        files = [msvcrt.open_osfhandle(handle, os.O_RDWR) for handle in files]
-    connection = socket.socket(fileno=socket_handle)
+    connection, (startup_descriptor, *files) = _open_inherited(pickle.load(sys.stdin.buffer))
+    with open(startup_descriptor, "rb") as startup_file:
+        target, arguments = pickle.load(startup_file)
     _run_and_exit(target, [connection, *files, *arguments])
 
 

@@ -6,26 +6,19 @@ import multiprocessing.util
 import os
 import sys
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any
 
 from lit_loaders._base.notices import log
 from lit_loaders.pool.launch import default_start_method
-from lit_loaders.pool.messages import Job, WorkItem, WorkResult
+from lit_loaders.pool.messages import Job
+from lit_loaders.pool.preparer import Collected
 from lit_loaders.pool.session import STOP_SECONDS, Request, Session
 
 _MAX_SUPERVISOR_FAILURES = 5
 # The time that a supervisor gets to exit after its socket has closed, so that its true exit code is reported.
 _EXIT_SECONDS = 0.5
-
-
-class Collected(NamedTuple):
-    """A finished work item, its result, and its slot in the arena."""
-
-    item: WorkItem
-    result: WorkResult
-    memory: memoryview
 
 
 class Pool:
@@ -85,13 +78,22 @@ class Pool:
     def is_running(self) -> bool:
         return self._live_session() is not None
 
-    def is_ready(self, request: Request) -> bool:
-        """Whether a request's result has been received, so that `collect` would not wait."""
-        session = self._live_session()
-        if session is None:
-            return False
-        submission = session.submissions.get(request)
-        return submission is not None and submission.result is not None
+    def prepare_ahead(self, request: Request, function: Callable[[Collected], Any]) -> None:
+        """Has the Preparer call a function on a request's result, if that request is on the list."""
+        with self._stopping_on_error():
+            session = self._live_session()
+            if session is not None:
+                session.prepare_ahead(request, function)
+
+    def take_prepared(self, request: Request) -> Any:
+        """That function's value, with which the request leaves the list. If it is None, `collect` the request."""
+        with self._stopping_on_error():
+            assert self._session is not None
+            value = self._session.prepared_value(request)
+        if value is None:
+            return None
+        with self.collect(request):
+            return value
 
     @contextmanager
     def collect(self, request: Request) -> Iterator[Collected]:
@@ -103,7 +105,7 @@ class Pool:
         item = submission.item
         assert submission.result is not None
         try:
-            yield Collected(item, submission.result, session.arena.view(item.offset, item.rows * item.row_bytes))
+            yield Collected(item, submission.result, session.memory_of(item))
         finally:
             session.arena.release(item.offset)
 

@@ -2,16 +2,16 @@
 
 import itertools
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 from lit_loaders._base.notices import log
 from lit_loaders.pool.arena import Arena, ProgressTable
-from lit_loaders.pool.channel import Channel
+from lit_loaders.pool.channel import SharedChannel
 from lit_loaders.pool.launch import ChildProcess
 from lit_loaders.pool.messages import Job, RequestUpdate, StartupFailed, WorkerRestarted, WorkItem, WorkResult
 from lit_loaders.pool.pickling import pickle_jobs
+from lit_loaders.pool.preparer import Collected, Preparer, Submission
 from lit_loaders.pool.supervisor import START_SECONDS, TICK_SECONDS, SupervisorSetup, supervise
 from lit_loaders.pool.threads import single_threaded
 
@@ -30,14 +30,6 @@ class Request(Protocol):
 
     def describe(self, row: int) -> str:
         """Names a row (or NO_ROW) for the log."""
-
-
-@dataclass
-class Submission:
-    """A work item that the supervisor has been sent, and its result once that has arrived."""
-
-    item: WorkItem
-    result: WorkResult | None = None
 
 
 class Session:
@@ -64,7 +56,8 @@ class Session:
         self._item_ids = itertools.count()
         with single_threaded():
             self.child = ChildProcess(supervise, [self.arena.descriptor], [setup], fork=start_method == "fork")
-        self._channel = Channel(self.child.connection)
+        self._channel = SharedChannel(self.child.connection)
+        self._preparer = Preparer(self._channel)
 
     def set_requests(self, requests: Sequence[Request], new_items: dict[Request, WorkItem]) -> None:
         """Sends the supervisor the needed requests. `new_items` has the work item of each that is not submitted yet."""
@@ -81,6 +74,21 @@ class Session:
 
         ranking = [self.submissions[request].item.id for request in requests]
         self._channel.send(RequestUpdate(placed_items, ranking))
+
+    def memory_of(self, item: WorkItem) -> memoryview:
+        return self.arena.view(item.offset, item.rows * item.row_bytes)
+
+    def prepare_ahead(self, request: Request, function: Callable[[Collected], Any]) -> None:
+        submission = self.submissions.get(request)
+        if submission is not None and submission.prepared is None:
+            submission.prepared = self._preparer.submit(submission, self.memory_of(submission.item), function)
+
+    def prepared_value(self, request: Request) -> Any:
+        """The value that was prepared of a request's result, or None. It waits only if the function is running."""
+        future = self.submissions[request].prepared
+        if future is None or future.cancel():
+            return None
+        return future.result()
 
     def wait(self, request: Request) -> bool:
         """Waits for a request's result. Returns False if the supervisor dies or hangs first."""
@@ -112,6 +120,7 @@ class Session:
 
     def end(self, grace: float = STOP_SECONDS) -> str:
         """Ends the supervisor and its workers. Returns a phrase that says how the supervisor ended."""
+        self._preparer.stop()
         self._channel.close()
         exit_reason = self.child.end(grace)
         self.arena.close()
@@ -125,6 +134,8 @@ class Session:
     def _drop(self, request: Request) -> None:
         submission = self.submissions.pop(request)
         item = submission.item
+        if submission.prepared is not None:
+            submission.prepared.cancel()  # if it is running, it may read a slot that is in new use, and is discarded
         if submission.result is None:
             self._dropped_slots[item.id] = item.offset
         else:

@@ -1,5 +1,6 @@
 """The supervisor: a single-threaded process that starts workers, gives them tasks and replaces those that fail."""
 
+import errno
 import importlib
 import math
 import os
@@ -16,6 +17,7 @@ from lit_loaders.pool.arena import ProgressTable
 from lit_loaders.pool.channel import Channel, ChannelSet
 from lit_loaders.pool.messages import READY, Job, RequestUpdate, StartupFailed, TaskReport, WorkerRestarted
 from lit_loaders.pool.scheduler import Scheduler
+from lit_loaders.pool.worker import STACK_SIGNAL
 from lit_loaders.pool.worker_handle import WorkerHandle
 
 # The interval at which processes are checked for crashes and hangs.
@@ -33,6 +35,11 @@ _SHUTDOWN_SECONDS = 0.2
 _SIGTERM_LATE_SECONDS = 0.1
 _SIGTERM_EARLY_SECONDS = 10.0
 _SIGTERM_POLL_SECONDS = 0.005
+_ADVICE_FOR_LIMITS: dict[int | None, str] = {
+    errno.EMFILE: "Each worker takes four file descriptors. Raise `ulimit -n`, or lower num_workers.",
+    errno.EAGAIN: "Raise the limit on processes (`ulimit -u`, or a container's), or lower num_workers.",
+    errno.ENOMEM: "Lower num_workers.",
+}
 
 
 class SupervisorSetup(NamedTuple):
@@ -149,7 +156,12 @@ class _Supervisor:
 
     def _start_worker(self, number: int) -> WorkerHandle:
         setup = self._setup
-        worker = WorkerHandle(number, setup.jobs, self._arena_file, self._progress_table, fork=setup.fork_workers)
+        try:
+            worker = WorkerHandle(number, setup.jobs, self._arena_file, self._progress_table, fork=setup.fork_workers)
+        except OSError as error:
+            advice = _ADVICE_FOR_LIMITS.get(error.errno, "")
+            self._trainer.send(StartupFailed(f"worker {number} could not be started ({error}). {advice}".strip()))
+            raise SystemExit(0) from None
         self._channels.add(worker.channel, owner=worker)
         return worker
 
@@ -194,7 +206,7 @@ class _Supervisor:
         if worker.is_in_debugger(stack):
             worker.stalled_seconds = 0.0
             return
-        if not stack:
+        if not stack and STACK_SIGNAL is not None:
             stack = "It gave no Python stack: it is stopped, or stuck in a system call."
         worker.child.end(grace=0)
         self._replace_worker(worker, f"made no progress for {timeout:g} s (the timeout), so it was killed\n{stack}")

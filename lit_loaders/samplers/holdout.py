@@ -33,11 +33,9 @@ def holdout_mask(
     if groups is None:
         return _pick_units(strata, None, fraction, fold, seed)
 
-    _, first_samples, group_of_sample, group_sizes = np.unique(
-        groups, return_index=True, return_inverse=True, return_counts=True
-    )
+    names, first_samples, group_sizes = np.unique(groups, return_index=True, return_counts=True)
     picked_groups = _pick_units(strata[first_samples], group_sizes, fraction, fold, seed)
-    mask: np.ndarray = picked_groups[group_of_sample]
+    mask: np.ndarray = picked_groups[np.searchsorted(names, groups)]  # unique's own inverse takes thrice the memory
     return mask
 
 

@@ -9,7 +9,7 @@ from lit_loaders._base.errors import StorageError
 from lit_loaders._base.text import composed
 from lit_loaders.sources.tree import is_image_name, is_sample_name
 from lit_loaders.storage.files import Entries, Storage
-from lit_loaders.storage.paths import is_url, join, parent
+from lit_loaders.storage.paths import is_url, join, parent, with_slashes
 from lit_loaders.storage.saved_index import Index
 
 _PLAIN_NAME = re.compile(r"[^/\\:\0]+")
@@ -110,10 +110,8 @@ class FileLookup:
 
     def _find_path(self, path: str) -> list[str]:
         scheme, separator, rest = path.rpartition("://")
-        if separator:
-            path = scheme + separator + posixpath.normpath(rest)
-        else:
-            path = os.path.normpath(path).replace(os.sep, "/")
+        normalize = posixpath.normpath if separator else os.path.normpath
+        path = scheme + separator + with_slashes(normalize(rest))
         if scheme in ("http", "https"):
             return [path] if is_sample_name(path) else []
         folder = self._list_folder(parent(path))

@@ -13,7 +13,7 @@ from braceexpand import braceexpand
 from lit_loaders import _compat
 from lit_loaders._base.errors import DataChangedError, DataError
 from lit_loaders.storage.backends import FileInfo
-from lit_loaders.storage.paths import is_url
+from lit_loaders.storage.paths import is_url, with_slashes
 from lit_loaders.storage.remote import FileSystems, remembering_listings
 from lit_loaders.storage.remote_file import RemoteFile
 from lit_loaders.storage.stamps import FileVersion, Stamp, settled_stamp, stamp
@@ -185,7 +185,7 @@ class Storage:
             return []
         if is_url(pattern):
             return self._systems.glob(pattern)
-        return glob.glob(pattern, recursive=True)
+        return list(map(with_slashes, glob.glob(pattern, recursive=True)))
 
 
 def _has_wildcard(pattern: str) -> bool:

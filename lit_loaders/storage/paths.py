@@ -24,7 +24,12 @@ def as_location(path: "str | os.PathLike[str]") -> str:
     text = os.fspath(path).removeprefix("file://")
     if is_url(text):
         return text
-    return os.path.abspath(os.path.expanduser(text))
+    return with_slashes(os.path.abspath(os.path.expanduser(text)))
+
+
+def with_slashes(path: str) -> str:
+    """A local path with "/" between its parts, as everywhere in this package. Windows takes that too."""
+    return path.replace(os.sep, "/")
 
 
 def split_chain(url: str) -> tuple[str, str, str]:

@@ -24,12 +24,21 @@ def stamp(path: str | int) -> Stamp:
     """
     try:
         status = os.stat(path)
-    except NotADirectoryError:
-        return stamp(os.path.dirname(str(path)))
+    except (NotADirectoryError, FileNotFoundError):  # Windows does not tell these apart
+        file_above = _file_above(str(path))
+        return None if file_above is None else stamp(file_above)
     except OSError:
         return None
-    # Copying tools restore the mtime, but they cannot restore the ctime.
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    # Copying tools restore the mtime, but they cannot restore the ctime. On Windows, that is the time of creation.
+    changed = status.st_mtime_ns if os.name == "nt" else status.st_ctime_ns
+    return [status.st_size, status.st_mtime_ns, changed]
+
+
+def _file_above(path: str) -> str | None:
+    """The file that a missing path leads into, if there is one."""
+    while not os.path.exists(path) and os.path.dirname(path) != path:
+        path = os.path.dirname(path)
+    return path if os.path.isfile(path) else None
 
 
 def has_changed(stamps: Mapping[str, Stamp]) -> bool:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import torch
+
 from lit_loaders.transforms.base import Size
 from lit_loaders.transforms.normalization import Normalization
 
@@ -28,6 +30,12 @@ class OutputSpec:
     workers_make_floats: bool = False
     uint8_normalization: Normalization | None = None
     channels_last: bool = True
+
+
+def may_use_mps(device: torch.device | None = None) -> bool:
+    """Whether tensors may reach Apple's GPU, where torch's BatchNorm and pooling have faults with channels-last."""
+    is_named = device is not None and device.type == "mps"
+    return is_named or torch.backends.mps.is_available()
 
 
 def describe_size(size: Size) -> str:

@@ -185,3 +185,11 @@ def test_groups_can_come_from_file_names(pets):
     train, valid = ({name[-6:] for name in data.sample_names(split)} for split in ("train", "valid"))
     assert len(valid) == 3
     assert not train & valid
+
+
+@pytest.mark.parametrize("settings", [{"valid_fraction": 0.3}, {"fold": 1, "num_folds": 3}])
+def test_integer_groups_give_the_hold_out_of_the_same_groups_as_text(pets, settings):
+    groups = [(number // 2 - 4) ** 3 for number in range(36)]
+    of_integers = module(pets, groups=groups, **settings)
+    of_text = module(pets, groups=list(map(str, groups)), **settings)
+    assert list(of_integers.sample_names("valid")) == list(of_text.sample_names("valid"))

@@ -10,7 +10,17 @@ import psutil
 import pytest
 import torch
 
-from tests.support import LOOPBACK, SOAK, is_alive, python, signalled_job, start_python, start_ranks, wait_until
+from tests.support import (
+    LOOPBACK,
+    SOAK,
+    is_alive,
+    python,
+    python_ranks,
+    signalled_job,
+    start_python,
+    start_ranks,
+    wait_until,
+)
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(200)]
 SMALL = ["data.batch_size=3", "trainer.enable_progress_bar=false", "trainer.accelerator=cpu"]
@@ -118,3 +128,40 @@ def test_after_slurms_requeue_signal_the_resumed_run_equals_an_unbroken_one(trai
         Path(f"job{moment}/checkpoints/last.ckpt").unlink()
         assert train(f"job{moment}", 1, environment=slurm) == [0]
         assert final_state(f"job{moment}") == final_state("whole")
+
+
+def test_steps_make_no_collective_until_one_rank_gets_a_signal_and_then_all_stop_at_one_step():
+    Path("job.py").write_text("""
+import os, signal, time, torch
+from lightning.pytorch.utilities.exceptions import SIGTERMException
+from lit_loaders.classifier.endings import EndsCleanly
+from tests.support import *
+
+class Model(Recorder):
+    def training_step(self, *arguments):
+        if self.global_step == 5 and self.global_rank == 1:
+            os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(0.01)
+        return super().training_step(*arguments)
+
+class Counting(EndsCleanly):
+    def _signals_on_any_rank(self, trainer):
+        collectives.append(trainer.global_step)
+        return super()._signals_on_any_rank(trainer)
+
+def without_arguments(self):  # as in later releases of Lightning
+    SystemExit.__init__(self, 143)
+
+SIGTERMException.__init__ = without_arguments
+collectives = []
+fitter = trainer(devices=2, strategy="ddp", callbacks=[Counting(print, can_interrupt_validation=True)])
+try:
+    fitter.fit(Model(), datamodule=module(train=Draws(4000)))
+except SIGTERMException as exception:
+    assert exception.code == 143
+    steps = [None, None]
+    torch.distributed.all_gather_object(steps, fitter.global_step)
+    assert collectives == [steps[0]] == [steps[1]]
+    print("stopped" * (5 < steps[0] < 400))
+""")
+    assert "stopped" in python_ranks(2, "job.py")

@@ -47,6 +47,8 @@ def train(pets, command, monkeypatch):
         ("data.train={_target_:lit_loaders.ArraySource,images:notes.txt}", "notes.txt is not a whole .npy file"),
         ("data.train={_target_:lit_loaders.LmdbSource,path:.,key_pattern:'(a'}", "regular expression"),
         ("trainer.accelerator=abacus", "abacus"),
+        ("trainer.strategy={_target_:lightning.pytorch.strategies.ModelParallelStrategy}", "has sharded"),
+        ("trainer.strategy=fsdp", "FSDP"),
         ("trainer.val_check_interval=1000", "val_check_interval"),
         ("trainer.callbacks=5", "must be a list of callbacks"),
         ("model.name=resnet19", "Did you mean 'resnet18'"),

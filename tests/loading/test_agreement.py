@@ -90,8 +90,10 @@ assert not warnings_of([0, 1]) + warnings_of([0, 1, 2])
 if rank == 0:  # it was two loaders ahead
     torch.distributed.barrier()
 torch.distributed.barrier()
-print(*warnings_of([rank, 1, 2, 3]))
-torch.distributed.barrier()
+for turn in (1, 0):
+    if rank == turn:
+        print(*warnings_of([rank, 1, 2, 3]))
+    torch.distributed.barrier()
 """
 
 

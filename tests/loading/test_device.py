@@ -1,4 +1,4 @@
-"""The way to the device, without a GPU: on meta tensors, and on a simulated device that works asynchronously."""
+"""The way to the device, without a GPU: on meta tensors. test_cuda.py has the rest."""
 
 import time
 
@@ -10,8 +10,9 @@ from lightning.pytorch.strategies import DeepSpeedStrategy, SingleDeviceStrategy
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lit_loaders import ImageDataModule, Mix, TrainCrop
+from lit_loaders.classifier.module import Classifier
 from lit_loaders.loading.device import DeviceTransfer
-from tests.support import Draws, Hooked, Items, Recorder, joined, module, same, trainer
+from tests.support import Draws, Items, Recorder, joined, module, same, trainer
 
 
 class Operations(TorchDispatchMode):
@@ -31,7 +32,7 @@ def test_a_step_never_reads_from_the_device_nor_loops_over_its_images():
         arrays = np.zeros((64, 16, 16, 3), np.uint8), np.arange(64) % 4
         mix = Mix(mixup=1, erase=1)
         data = module(train=arrays, batch_size=batch_size, device="meta", normalize=True, batch_transform=mix)
-        data.num_workers, data.train_transform = 1, False
+        data.train_transform = False
         batches = iter(data.train_dataloader())
         next(batches)
         # A meta tensor has no values, so anything that would wait for the device raises.
@@ -47,7 +48,7 @@ def test_a_step_never_reads_from_the_device_nor_loops_over_its_images():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.uint8])
 def test_a_transforms_results_are_copied_once_into_memory_that_is_reused(dtype, monkeypatch):
     image = torch.arange(3 * 128 * 128).view(3, 128, 128).to(dtype)
-    settings = {"eval_transform": False, "num_workers": 1}
+    settings = {"eval_transform": False, "num_workers": 1, "pool": {"look_ahead": 0}}
     batches = iter(module(valid=Items(lambda index: (image + index, index), 400), **settings).val_dataloader())
     for _ in range(10):
         address = next(batches)[0].data_ptr()
@@ -69,49 +70,6 @@ def test_nothing_starts_cuda_until_something_else_has(pets, monkeypatch):
     data = module(pets, normalize=True, batch_transform=Mix(erase=1))
     assert data.preview().size == (670, 830)
     assert len(list(data.train_dataloader())) == 9
-
-
-class SimulatedDevice:
-    """A queue of work that takes real time, and events that are reached when the work before them is done."""
-
-    def __init__(self):
-        self.done_at = 0.0
-
-    def launch(self, seconds):
-        self.done_at = max(self.done_at, time.perf_counter()) + seconds
-
-    def mark(self):
-        return SimulatedEvent(max(self.done_at, time.perf_counter()))
-
-
-class SimulatedEvent:
-    device = "simulated"
-
-    def __init__(self, reached_at):
-        self.reached_at = reached_at
-
-    def query(self):
-        return time.perf_counter() >= self.reached_at
-
-    def elapsed_time(self, end_event):
-        assert end_event.query(), "a real event would raise, or block"
-        return (end_event.reached_at - self.reached_at) * 1000
-
-
-@pytest.mark.parametrize(("step_seconds", "least", "most"), [(0.15, 0, 0.09), (0.025, 0.4, 0.85)])
-@pytest.mark.slow
-def test_the_report_gives_the_devices_idle_time_and_not_the_hosts(monkeypatch, step_seconds, least, most):
-    device = SimulatedDevice()
-    monkeypatch.setattr(DeviceTransfer, "mark", lambda _: device.mark())
-    data = module(train=Hooked(32, lambda _: time.sleep(0.0125)), num_workers=1)
-    for _ in data.train_dataloader():
-        device.launch(step_seconds)  # the host goes straight on, and so spends all its time waiting for batches
-    time.sleep(max(0, device.done_at - time.perf_counter()))
-    report = data.report()
-    assert report.splits["train"]["waiting"] > 10 * report.splits["train"]["consuming"]
-    assert least <= report.splits["train"]["waiting_share"] <= most
-    assert report.bottleneck == ("model" if least == 0 else "reading")
-    assert "GPU" in report.verdict
 
 
 def test_advice_on_a_device_is_never_to_stop_normalising(pets, monkeypatch):
@@ -171,3 +129,11 @@ def test_deepspeed_reads_the_batch_size_and_the_batch_sampler_gives_the_next_pas
     planned = list(loader.batch_sampler)
     assert list(map(len, planned)) == [4, 4, 2]
     assert [index for batch in planned for index in batch] == joined(loader)[1].tolist()
+
+
+@pytest.mark.parametrize("given", [None, True])
+def test_images_and_weights_are_contiguous_by_default_where_there_is_an_apple_gpu(pets, monkeypatch, given):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    images, _ = next(iter(module(pets, channels_last=given).train_dataloader()))
+    assert images.is_contiguous() == (given is None)
+    assert all(weights.is_contiguous() for weights in Classifier(3, "squeezenet1_1").parameters())

@@ -44,10 +44,9 @@ def test_ctrl_c_while_a_batch_is_loading_loses_nothing(tmp_path, workers):
     assert joined([*seen, *batches])[1].tolist() == list(range(80))
 
 
-@pytest.mark.parametrize(("workers", "stages_ahead", "stride"), [(0, False, 1), (1, False, 23), (1, True, 29)])
+@pytest.mark.parametrize(("workers", "step_seconds", "stride"), [(0, 0, 1), (1, 0, 23), (1, 0.02, 13)])
 @pytest.mark.slow
-def test_ctrl_c_at_any_line_of_a_step_loses_nothing(workers, stages_ahead, stride, monkeypatch):
-    monkeypatch.setattr(DeviceTransfer, "stages_ahead", stages_ahead)
+def test_ctrl_c_at_any_line_of_a_step_loses_nothing(workers, step_seconds, stride):
     settings = {"train": Draws(2000), "batch_size": 2, "pool": {"look_ahead": 2}}
     expected = iter(module(**settings).train_dataloader())
     batches = iter(module(**settings, num_workers=workers).train_dataloader())
@@ -66,7 +65,7 @@ def test_ctrl_c_at_any_line_of_a_step_loses_nothing(workers, stages_ahead, strid
 
     for line in range(1, 700, stride):
         countdown, batch = line, None
-        time.sleep(0.02 * stages_ahead)
+        time.sleep(step_seconds)
         sys.settrace(trace)
         try:
             batch = next(batches)

@@ -16,7 +16,6 @@ from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset,
 from torchvision.datasets import ImageFolder
 
 from lit_loaders import ImageDataModule, Source, fast_collate
-from lit_loaders.loading import device
 from lit_loaders.transforms.normalization import IMAGENET_MEAN, IMAGENET_STD
 from tests.support import (
     SOAK,
@@ -341,13 +340,6 @@ def test_a_few_looks_at_a_first_batch_get_no_warning():
     for _ in range(3):
         looks = [next(iter(loader)) for _ in range(5)]
         assert len(looks) + len(list(loader)) == 9
-
-
-def test_batches_staged_ahead_as_for_a_gpu_are_the_same(pets, monkeypatch):
-    expected = joined(module(pets).train_dataloader())
-    monkeypatch.setattr(device.DeviceTransfer, "stages_ahead", True)
-    loader = module(pets, num_workers=1).train_dataloader()
-    assert same(expected, joined([batch for batch in loader if not time.sleep(0.02)]))
 
 
 def test_another_device_gets_normalised_batches(pets):

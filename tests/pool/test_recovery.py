@@ -1,7 +1,9 @@
 import ctypes
+import errno
 import multiprocessing
 import os
 import signal
+import sys
 import time
 
 import psutil
@@ -24,6 +26,9 @@ from tests.support import (
     wait_until,
     workers_of,
 )
+
+if sys.platform != "linux":
+    pytest.skip("needs Linux's signals", allow_module_level=True)
 
 FAULTS = {
     "SIGKILL": lambda: os.kill(os.getpid(), signal.SIGKILL),
@@ -280,3 +285,25 @@ def test_a_daemonic_process_can_have_workers():
     process.start()
     process.join()
     assert process.exitcode == 0
+
+
+@pytest.mark.slow
+def test_too_few_file_descriptors_for_the_workers_are_named():
+    script = """
+import resource
+from tests.support import *
+resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48))
+list(module(train=Draws(16), num_workers=16).train_dataloader())
+"""
+    errors = python("-c", script, check=False).stderr
+    assert "Too many open files" in errors
+    assert "Raise `ulimit -n`, or lower num_workers" in errors
+    assert "supervisor" not in errors
+
+
+def test_a_sample_is_not_skipped_for_lack_of_file_descriptors():
+    def fail(_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    with pytest.raises(OSError, match="Too many open files"):
+        evaluated(Hooked(8, fail), on_error="skip", skip_budget=1)

@@ -13,8 +13,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import psutil
-
 PROJECT = Path(__file__).parents[2]
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1"}
 
@@ -30,7 +28,10 @@ def python(*words, timeout=110, check=True, **options):
     try:
         output, errors = process.communicate(timeout=timeout)
     except BaseException:
-        os.killpg(process.pid, signal.SIGKILL)
+        if sys.platform == "win32":
+            process.kill()
+        else:
+            os.killpg(process.pid, signal.SIGKILL)
         raise
     assert not check or process.returncode == 0, output + errors
     return subprocess.CompletedProcess(words, process.returncode, output, errors)
@@ -42,7 +43,7 @@ def start_python(*words, env=None, cwd=None, fresh=False):
     The process is forked from one that has imported torch, Lightning and this package, which saves some seconds.
     `fresh` starts a new interpreter, for tests of what happens on import.
     """
-    if not fresh:
+    if not fresh and sys.platform == "linux":
         return ForkedPython(words, env, cwd)
     return subprocess.Popen(
         [sys.executable, *map(str, words)],
@@ -158,6 +159,8 @@ def free_port():
 
 
 def is_alive(process):
+    import psutil  # `make gpu-check` does without it
+
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
@@ -172,6 +175,8 @@ def wait_until(condition, seconds=10, interval=0.01):
 
 
 def supervisor_of(data):
+    import psutil
+
     session = data.loader_engine.group.pool._session
     return session and psutil.Process(session.child.pid)
 

@@ -5,14 +5,14 @@ import os
 import tarfile
 import zipfile
 
-import lmdb
-
 
 def files_of(root):
-    return {str(path.relative_to(root)): path.read_bytes() for path in sorted(root.rglob("*.jpg"))}
+    return {path.relative_to(root).as_posix(): path.read_bytes() for path in sorted(root.rglob("*.jpg"))}
 
 
 def write_lmdb(path, records):
+    import lmdb
+
     with lmdb.open(str(path), map_size=1 << 26) as environment, environment.begin(write=True) as transaction:
         for key, value in records.items():
             transaction.put(key.encode(), value)

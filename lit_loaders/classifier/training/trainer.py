@@ -9,6 +9,7 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
+from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy, Strategy
 from lightning.pytorch.utilities import rank_zero_only
 
 from lit_loaders._base.checks import check_choice, check_integer
@@ -66,7 +67,17 @@ def build_trainer(
         callbacks.append(reporting.progress)
         flags["enable_progress_bar"] = False
     with UserSettings("the trainer's settings"):
-        return make_trainer(**flags, callbacks=callbacks)
+        trainer = make_trainer(**flags, callbacks=callbacks)
+    _check_strategy(trainer.strategy)
+    return trainer
+
+
+def _check_strategy(strategy: Strategy) -> None:
+    if isinstance(strategy, FSDPStrategy | DeepSpeedStrategy | ModelParallelStrategy):
+        raise UsageError(
+            f"lit-loaders train cannot save and reload a model that {type(strategy).__name__} has sharded. "
+            "Use trainer.strategy=ddp, or pass the DataModule to a Trainer of your own."
+        )
 
 
 def _ending_callback(data: ImageDataModule, reporting: Reporting) -> Callback:

@@ -109,10 +109,33 @@ class DatasetFetcher:
 
     def fetch(self, step: Step) -> Any:
         """The batch of a step. With workers, the pool must have its request."""
-        batch = self._from_workers(step) if self._workers else self._load_here(step)
-        if self._pins:
-            return pin_memory(batch)
-        return batch
+        if not self._workers:
+            return self._pinned(self._load_here(step))
+        prepared = self._collector.take_prepared(self.request(step))
+        if prepared is None:
+            return self._pinned(self._from_workers(step))
+        for result in prepared.tasks:
+            self._show_notices(step, result)
+        return prepared.batch
+
+    def prepare_ahead(self, step: Step) -> None:
+        """Has another thread make the batch of a step, as soon as the workers have loaded it."""
+        request = self.request(step)
+
+        def make_batch(results: BatchResults) -> Any:
+            return self._pinned(self._joined(request, results))
+
+        self._collector.prepare_ahead(request, self._pixel_shape, request.is_one_task, make_batch)
+
+    def _pinned(self, batch: Any) -> Any:
+        return pin_memory(batch) if self._pins else batch
+
+    def _joined(self, request: StepRequest, results: BatchResults) -> Any:
+        """The batch of tasks that have all succeeded."""
+        values = [result.values for _, result in results.tasks]
+        if request.is_one_task:
+            return values[0]
+        return join_parts(values, self._allocate)
 
     def _from_workers(self, step: Step) -> Any:
         request = self.request(step)
@@ -120,11 +143,8 @@ class DatasetFetcher:
             self._raise_lost_row(step, results)
             for _, result in results.tasks:
                 self._check_result(step, result)
-            values = [result.values for _, result in results.tasks]
-            if request.is_one_task:
-                return values[0]
             with contextlib.suppress(Exception):
-                return join_parts(values, self._allocate)
+                return self._joined(request, results)
         # These samples are left to default_collate itself, which gives a batch or its own error.
         self._is_one_task = True
         self._pool.add_urgent(self.request(step))
@@ -150,5 +170,8 @@ class DatasetFetcher:
         """Raises a task's error, and shows its notices."""
         for row, failure in result.failures.items():
             raise failure.to_exception(self.describe(step, row))
+        self._show_notices(step, result)
+
+    def _show_notices(self, step: Step, result: TaskResult) -> None:
         for notice, row in result.notices.items():
             self._notifier.show(notice, self.describe(step, row))

@@ -13,6 +13,7 @@ from lit_loaders._base.options import DecodeOptions
 from lit_loaders.engine.dataloader.fetchers import DatasetFetcher, StepRequest
 from lit_loaders.images.lazy import Array
 from lit_loaders.loading.collate import Unstacked, collate_marked
+from lit_loaders.loading.collector import BatchResults
 from lit_loaders.loading.device import DeviceTransfer
 from lit_loaders.loading.host_memory import HostMemory
 from lit_loaders.loading.worker.columns import can_collate_in_parts
@@ -119,6 +120,11 @@ class FilesFetcher(DatasetFetcher):
         with self._collector.collect(self.request(step), self._pixel_shape, copy=False) as results:
             self._raise_lost_row(step, results)
             return self._batch(step, results.pixels, results.tasks)
+
+    def _joined(self, request: StepRequest, results: BatchResults) -> Any:
+        for _, result in results.tasks:
+            result.notices.clear()  # they advise on a DataModule's settings
+        return self._batch(request.step, results.pixels, results.tasks)
 
     def _load_here(self, step: Step) -> Any:
         pixels = None

@@ -187,6 +187,8 @@ class DataLoaderIterator:
         order.advance()
         if order.is_fully_read and not order.pending:
             self._workers = None  # a Trainer never asks for the StopIteration
-        elif not knew_row_bytes:
+            return batch
+        if not knew_row_bytes:
             self._workers.load_ahead()
+        self._workers.prepare_ahead(order)
         return batch

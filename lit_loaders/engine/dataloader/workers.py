@@ -77,7 +77,7 @@ class Workers:
             for member in group.members():  # the workers are about to start again, with this job too
                 cast(Workers, member).job.find_changes()
             group.add(self)
-        weakref.finalize(self, group.stop_if_unused).atexit = False
+        group.stop_if_unused_after(self)
 
     def expect(self, predict_next_pass: Callable[[int], Order | None]) -> None:
         """Sets the function that predicts the next pass's first steps. It runs once there is room for them."""
@@ -95,6 +95,12 @@ class Workers:
         """Fills the look-ahead, which is short until the size of a batch is known."""
         with self._group.lock:
             self._group.request(self)
+
+    def prepare_ahead(self, order: Order) -> None:
+        """Has the batch of an Order's current step copied out of shared memory, as soon as it is loaded."""
+        if order.pending:
+            with self._group.lock:
+                self.fetcher.prepare_ahead(order[order.step])
 
     def pending_steps(self, training_steps: StepRange | None) -> prefetch.PendingSteps[Any]:
         orders = [reference() for reference in self._orders]
