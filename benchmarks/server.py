@@ -148,7 +148,7 @@ class Server(ThreadingHTTPServer):
         self.fault_headers = {}
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.s3_options = {"endpoint_url": self.url, "key": "dummy", "secret": "dummy"}
-        self._cells = multiprocessing.get_context("fork").RawArray("q", 3)
+        self._cells = multiprocessing.RawArray("q", 3)
         self._lock = threading.Lock()
 
     def add(self, cell, amount):

@@ -257,7 +257,7 @@ def delegate_name(transform: Any) -> str | None:
 
 # Cache keys
 
-_LATER_MANIFEST_OPTIONS = ("fold", "replace", "sheet")
+_LATER_MANIFEST_OPTIONS = ("fold", "replace", "sheet", "encoding")
 
 
 def manifest_options_in_cache_key(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -170,3 +170,12 @@ def test_the_manuals_snippets_run(page, pets):
     text, names = page.read_text(), {"model": Recorder()}
     for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(compile(snippet, page.name, "exec"), names)
+
+
+@pytest.mark.slow
+def test_the_dicom_example_shows_monochrome1_as_it_does_monochrome2(pets, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.setattr(sys, "argv", ["dicom", *map(str, scans(pets))])
+    read = runpy.run_path(str(EXAMPLES / "dicom.py"), run_name="__main__")["hounsfield_units"]
+    black_and_white = np.array([[1024 - 160, 1024 + 240]], np.uint16)
+    assert read(dicom(black_and_white)).tolist() == read(dicom(black_and_white[:, ::-1], "MONOCHROME1")).tolist()

@@ -15,7 +15,7 @@ from lit_loaders import _compat
 from tests.support import PROJECT
 
 PACKAGE = PROJECT / "lit_loaders"
-TREES = {path.relative_to(PACKAGE): ast.parse(path.read_text()) for path in sorted(PACKAGE.rglob("*.py"))}
+TREES = {path.relative_to(PACKAGE): ast.parse(path.read_bytes()) for path in sorted(PACKAGE.rglob("*.py"))}
 # From the bottom up. Each module belongs to the longest name here that it starts with, and may import only the modules
 # of that name and of earlier rows.
 LAYERS = [
@@ -131,7 +131,7 @@ def test_every_name_in_the_table_of_moved_modules_imports():
 
 
 def test_tests_never_import_each_other():
-    trees = {path: ast.parse(path.read_text()) for path in (PROJECT / "tests").rglob("*.py")}
+    trees = {path: ast.parse(path.read_bytes()) for path in (PROJECT / "tests").rglob("*.py")}
     assert [path for path, tree in trees.items() if any(".test_" in name for name in imports(tree))] == []
 
 

@@ -15,17 +15,24 @@ from lit_loaders._base.splits import SPLITS
 from lit_loaders._base.text import format_list
 from lit_loaders.catalog.class_map import ClassMap
 from lit_loaders.catalog.holdout import HoldOut
+from lit_loaders.catalog.offers import with_working_offers
+from lit_loaders.catalog.overlap import SPLITS_SHARE_IMAGES, overlap_notice
 from lit_loaders.catalog.parts import PartChecker, PartOpener
 from lit_loaders.catalog.selection import Selection
 from lit_loaders.catalog.store import SourceStore
 from lit_loaders.discovery import label_checks
+from lit_loaders.discovery.candidates import AmbiguousLayoutError
+from lit_loaders.discovery.companions import companion_notice
 from lit_loaders.discovery.layouts.layout import PathRole
+from lit_loaders.sources.dataset_classes import disagreement_notice
 from lit_loaders.sources.datasets import is_hugging_face
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.sources.subset import SourceSubset
 
 # An IterableDataset has no random access, so it is passed on as it is.
 Stream = IterableDataset[Any]
+# Of a long list of sources, the first few are searched for files that accompany an image.
+_PARTS_TO_SEARCH = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,6 +78,8 @@ class Catalog:
         has_reader: bool = False,
     ) -> None:
         self._spec_of = spec_of
+        self._store = store
+        self._has_reader = has_reader
         self._notifier = notifier
         self._opener = PartOpener(store, has_reader)
         self._checker = PartChecker(notifier, needs_labels, has_fixed_classes=fixed is not None)
@@ -84,18 +93,43 @@ class Catalog:
         self._specs: dict[str, Any] = {}
         self._given: dict[str, list[list[SourceSubset] | Stream]] = {}
         self._sets: dict[str, list[ConcatSource | Stream]] = {}
+        self._label_notices: dict[str, list[Notice]] = {}
+        self._refusals: dict[str, DataError] = {}  # by their text
 
     # Opening
 
     def given_sets(self, split: str) -> list[list[SourceSubset] | Stream]:
         """Each set as the user gave it: its labels are not renumbered, and nothing is held out."""
         if split not in self._given:
-            spec = self._spec(split)
-            has_named_sets = split != "train" and isinstance(spec, Mapping) and not is_hugging_face(spec)
-            set_specs = spec.values() if has_named_sets else [spec]
-            sets = [self._open_set(set_spec, split) for set_spec in set_specs]
-            self._given[split] = [data for data in sets if isinstance(data, IterableDataset) or len(data) > 0]
+            try:
+                self._given[split] = self._open_sets(split)
+            except AmbiguousLayoutError as error:
+                raise self._checked_refusal(error) from None
         return self._given[split]
+
+    def _open_sets(self, split: str) -> list[list[SourceSubset] | Stream]:
+        spec = self._spec(split)
+        has_named_sets = split != "train" and isinstance(spec, Mapping) and not is_hugging_face(spec)
+        set_specs = spec.values() if has_named_sets else [spec]
+        sets = [self._open_set(set_spec, split) for set_spec in set_specs]
+        return [data for data in sets if isinstance(data, IterableDataset) or len(data) > 0]
+
+    def _checked_refusal(self, error: AmbiguousLayoutError) -> DataError:
+        """A refusal that offers only calls that load. Each split raises it again, but the calls are tried once."""
+        if str(error) not in self._refusals:
+            checked = with_working_offers(error, self._store.storage, self._check_offer)
+            self._refusals[str(error)] = self._refusals[str(checked)] = checked
+        return self._refusals[str(error)]
+
+    def _check_offer(self, specs: Mapping[str, Any]) -> None:
+        notifier = Notifier()
+        catalog = Catalog(specs.get, self._store, notifier, HoldOut(), has_reader=self._has_reader)
+        with notifier.capture() as notices:
+            for split in SPLITS:
+                catalog.sets(split)
+        for notice in notices:
+            if notice.code == SPLITS_SHARE_IMAGES:
+                raise DataError(notice.text)
 
     def _spec(self, split: str) -> Any:
         if split not in self._specs:
@@ -301,8 +335,11 @@ class Catalog:
 
     def label_notices(self, split: str) -> list[Notice]:
         """Warnings about a split's labels, and about the classes if they come from this split."""
-        if split == "predict":
-            return []
+        if split not in self._label_notices:
+            self._label_notices[split] = [] if split == "predict" else self._find_label_notices(split)
+        return self._label_notices[split]
+
+    def _find_label_notices(self, split: str) -> list[Notice]:
         notices = []
         for position, data in enumerate(self.given_sets(split)):
             if not isinstance(data, list):
@@ -311,6 +348,7 @@ class Catalog:
                 notices += self._class_notices(data, split)
             for part in data:
                 notices.extend(label_checks.target_notices(part, self._all_classes.names, split))
+            notices += self._sample_notices(data, split)
         if split == "valid" and self.hold_out_mask is not None:
             train = self.samples("train")[0]
             valid = self.samples("valid")[0]
@@ -322,6 +360,17 @@ class Catalog:
     def source_notices(self, part: SourceSubset) -> list[Notice]:
         """A source's own warnings about its labels."""
         return self._checker.source_notices(part)
+
+    def _sample_notices(self, parts: list[SourceSubset], split: str) -> list[Notice]:
+        """Warnings about files that accompany an image, Datasets that disagree, and images in two splits."""
+        notices = [companion_notice(part) for part in parts[:_PARTS_TO_SEARCH]]
+        notices += [disagreement_notice(part.source) for part in parts]
+        for earlier in SPLITS[: SPLITS.index(split)]:
+            # Training is always opened first. Any other split is not opened just for this.
+            for earlier_parts in self._given.get(earlier, []):
+                if isinstance(earlier_parts, list):
+                    notices.append(overlap_notice(split, parts, earlier, earlier_parts))
+        return [notice for notice in notices if notice is not None]
 
     def _is_first_split(self, split: str) -> bool:
         earlier_splits = SPLITS[: SPLITS.index(split)]

@@ -73,7 +73,7 @@ class HoldOut:
             raise DataError(
                 f"fold={self.fold} cannot be held out: the fold column of {samples.parts[0].origin} has {present}."
             )
-        groups = self._groups_of(samples, training=True)
+        groups = self.groups_of(samples, training=True)
         if groups is not None:
             _check_disjoint(groups[~mask], groups[mask], f"fold {self.fold}")
         return mask
@@ -83,7 +83,7 @@ class HoldOut:
         self.check_fold()
         fold = None if self.fold is None else (self.fold, self.num_folds)
         strata = samples.stored_targets.strata()
-        groups = _numbered(self._groups_of(samples, training=True))
+        groups = _numbered(self.groups_of(samples, training=True))
         mask = holdout_mask(len(samples), strata, groups, self.valid_fraction, fold, self.split_seed)
         if fold is not None and (mask.all() or not mask.any()):
             raise DataError(f"There are too few samples or groups for {self.num_folds} folds.")
@@ -94,7 +94,7 @@ class HoldOut:
         if self.fold is None or not classes or _fold_column(samples) is not None:
             return
         strata = samples.stored_targets.strata()
-        groups = _numbered(self._groups_of(samples, training=True))
+        groups = _numbered(self.groups_of(samples, training=True))
         if strata is None or groups is None or samples.stored_targets.kind is not TargetKind.CLASSES:
             return
         worst = needless_imbalance(strata, groups, self.num_folds, self.split_seed)
@@ -108,14 +108,14 @@ class HoldOut:
 
     def check_no_group_leaks(self, train: ConcatSource, samples: ConcatSource, split: str) -> None:
         """Raises a DataError if a group has samples both in `train` and in the `samples` of another split."""
-        split_groups = self._groups_of(samples, training=False)
+        split_groups = self.groups_of(samples, training=False)
         if split_groups is None:
             return
-        train_groups = self._groups_of(train, training=True)
+        train_groups = self.groups_of(train, training=True)
         if train_groups is not None:
             _check_disjoint(train_groups, split_groups, split)
 
-    def _groups_of(self, samples: ConcatSource, training: bool) -> np.ndarray | None:
+    def groups_of(self, samples: ConcatSource, training: bool) -> np.ndarray | None:
         """The group of each sample, as integers or as text. None if the samples have no groups."""
         if isinstance(self.groups, str):
             return _groups_by_column_or_pattern(samples, self.groups, training)

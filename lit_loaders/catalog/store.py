@@ -131,7 +131,7 @@ class SourceStore:
     """
 
     def __init__(self, storage_options: Mapping[str, Any] | None = None) -> None:
-        self._storage = Storage(storage_options)
+        self.storage = Storage(storage_options)
         # An entry of `_opened` lasts while `_recent` or a Catalog refers to it.
         self._opened: weakref.WeakValueDictionary[Hashable, OpenedData] = weakref.WeakValueDictionary()
         self._recent: deque[list[OpenedData]] = deque(maxlen=_KEPT_REQUESTS)
@@ -176,7 +176,7 @@ class SourceStore:
         paths = [as_location(member) for member in members if resolve.is_path(member)]
         archives = [path for path in paths if is_archive_name(path) and not resolve.is_pattern(path)]
         if len(archives) > 1:
-            ArchiveStorage(self._storage.options).open_side_by_side(archives)
+            ArchiveStorage(self.storage.options).open_side_by_side(archives)
         if len(paths) < _PATHS_WORTH_A_BUNDLE:
             return contextlib.nullcontext()
         return bundled_indexes(f"{paths[0]} and {len(paths) - 1} more", [paths, role.split])
@@ -197,15 +197,15 @@ class SourceStore:
             return {role.split: Part(SourceCall("", path))}
         latest = list(self._layouts.items())[-_KEPT_LAYOUTS:]
         self._layouts = dict(latest)
-        self._layouts[key] = detect_layout(path, role, self._storage.options, has_reader)
+        self._layouts[key] = detect_layout(path, role, self.storage.options, has_reader)
         return self._layouts[key].layout
 
     def _is_folder_or_archive(self, path: str) -> bool:
         if resolve.is_pattern(path) and not os.path.exists(path):
             return False
-        if is_archive_name(path) and self._storage.exists(path):
+        if is_archive_name(path) and self.storage.exists(path):
             return True
-        return ArchiveStorage(self._storage.options).is_folder(path)
+        return ArchiveStorage(self.storage.options).is_folder(path)
 
     def _open_path(self, spec: Any, part: Part, role: PathRole) -> OpenedData:
         path = str(part.call.path)
@@ -214,11 +214,11 @@ class SourceStore:
         # A local pattern has no stamp, and is not cached, since it may match other files next time.
         key = (repr(part.call), may_lack_labels) if stamp or is_url(path) else None
         return self._cached(
-            spec, key, stamp, lambda: resolve.open_call(part.call, self._storage, may_lack_labels=may_lack_labels)
+            spec, key, stamp, lambda: resolve.open_call(part.call, self.storage, may_lack_labels=may_lack_labels)
         )
 
     def _open_object(self, spec: Any) -> OpenedData:
-        return self._cached(spec, _object_key(spec), None, lambda: resolve.open_object(spec, self._storage))
+        return self._cached(spec, _object_key(spec), None, lambda: resolve.open_object(spec, self.storage))
 
     def _cached(
         self, spec: Any, key: Hashable, stamp: Stamp, open_spec: Callable[[], Indexable | resolve.SourcesBySplit]

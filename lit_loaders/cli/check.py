@@ -15,6 +15,7 @@ from lit_loaders.tools.whole_data import whole_catalog
 
 _MAX_ENTRIES_SHOWN = 20
 _FAULTS_STATUS = 1
+_READING_SETTINGS = ("decode", "storage_options", "pool", "timeout")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -25,8 +26,8 @@ def run(arguments: argparse.Namespace) -> int:
     if not arguments.json:
         print(description, end="\n\n", flush=True)
 
-    decode = data.loader_engine.snapshot.config.decode
-    findings = check_data(catalog, decode, opening.worker_count(arguments))
+    config = data.loader_engine.snapshot.config
+    findings = check_data(catalog, config, opening.worker_count(arguments, config))
     if arguments.json:
         print(json.dumps(findings.as_dict() | {"description": description}, indent=1))
     else:
@@ -40,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _describe(data: ImageDataModule, catalog: Catalog) -> str:
     if is_lone_unlabelled_set(catalog, data.root):
         # As training data, it would be described as unusable.
-        data = ImageDataModule(predict=data.root, decode=data.decode, storage_options=data.storage_options)
+        data = ImageDataModule(predict=data.root, **{name: getattr(data, name) for name in _READING_SETTINGS})
     return describe_without_warnings(data.loader_engine)  # the text includes them
 
 

@@ -13,6 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 from lit_loaders._base.errors import USER_ERRORS, UsageError
 from lit_loaders._base.splits import SPLITS
 from lit_loaders.cli.config_keys import GROUPS, is_listed_key
+from lit_loaders.cli.typed_values import with_paths_quoted
 from lit_loaders.tools.library_errors import as_usage_error, is_within_libraries
 
 CONFIG_MODULE = "lit_loaders.conf"
@@ -33,6 +34,7 @@ def compose(overrides: list[str]) -> DictConfig:
 
 def prepared(words: list[str]) -> list[str]:
     """Rewrites a command line for Hydra. A mistyped key raises, and an argument that the config lacks needs no plus."""
+    words = with_paths_quoted(words)
     overrides = _parse_overrides([word for word in words if "=" in word and not word.startswith("-")])
     implied_choices = _implied_data_choice({override.key_or_group for override in overrides.values()})
     # Of a sweep over a group, the first choice stands for all.

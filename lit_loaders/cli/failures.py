@@ -11,8 +11,12 @@ def wants_tracebacks() -> bool:
     return os.environ.get("HYDRA_FULL_ERROR") == "1"
 
 
-def print_mistake(error: BaseException) -> None:
-    print(f"lit-loaders: {error}\n(HYDRA_FULL_ERROR=1 shows the traceback.)", file=sys.stderr)
+def print_mistake(error: Exception, words: list[str]) -> None:
+    """Prints an error of the command line `words`."""
+    from lit_loaders.cli.typed_values import quoting_advice  # Hydra is slow to import
+
+    lines = [f"lit-loaders: {error}", quoting_advice(words, error), "(HYDRA_FULL_ERROR=1 shows the traceback.)"]
+    print("\n".join(filter(None, lines)), file=sys.stderr)
 
 
 def print_rank_failure(rank: int, error: BaseException) -> None:

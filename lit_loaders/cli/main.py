@@ -31,7 +31,7 @@ def main() -> int:
     except USER_ERRORS as error:
         if failures.wants_tracebacks():
             raise
-        failures.print_mistake(error)
+        failures.print_mistake(error, words)
         return _MISTAKE_STATUS
     except KeyboardInterrupt:
         return _INTERRUPTED_STATUS

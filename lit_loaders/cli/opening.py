@@ -11,10 +11,10 @@ from lit_loaders._base.checks import check_integer
 from lit_loaders.cli.config import compose, instantiate, prepared
 from lit_loaders.cli.config_keys import GROUPS
 from lit_loaders.datamodules.image import ImageDataModule
+from lit_loaders.engine.config import DataConfig
 from lit_loaders.pool.cores import usable_cores
 
 _OVERRIDE = re.compile(rf"[+~]*({'|'.join(GROUPS)})(\.[\w.]+)?=")
-_DEFAULT_CHANNELS = 3
 
 
 class DataWords(NamedTuple):
@@ -59,9 +59,9 @@ def open_data(words: list[str], path_argument: str = "root") -> ImageDataModule:
 
 
 def apply_decode_flags(data: ImageDataModule, arguments: argparse.Namespace) -> None:
-    """Applies --channels, --value-range and --ignore-exif. A flag at its default leaves the config's value."""
+    """Applies --channels, --value-range and --ignore-exif. A flag that is not given leaves the config's value."""
     changes: dict[str, Any] = {}
-    if arguments.channels != _DEFAULT_CHANNELS:
+    if arguments.channels is not None:
         changes["channels"] = arguments.channels
     if arguments.value_range is not None:
         changes["value_range"] = arguments.value_range
@@ -70,8 +70,9 @@ def apply_decode_flags(data: ImageDataModule, arguments: argparse.Namespace) -> 
     data.decode = dataclasses.replace(data.loader_engine.snapshot.config.decode, **changes)
 
 
-def worker_count(arguments: argparse.Namespace) -> int:
-    """The value of --workers, which by default is the number of cores."""
-    workers: int = usable_cores() if arguments.workers is None else arguments.workers
+def worker_count(arguments: argparse.Namespace, config: DataConfig) -> int:
+    """The value of --workers, or else the config's number for training, or else the number of cores."""
+    counts = (arguments.workers, config.num_workers["train"], usable_cores())
+    workers: int = next(count for count in counts if count is not None)
     check_integer("--workers", workers, 0)
     return workers

@@ -1,6 +1,7 @@
 """`lit-loaders pack`: writes data as one pack file."""
 
 import argparse
+import dataclasses
 from pathlib import Path
 
 from lit_loaders._base.errors import UsageError
@@ -13,19 +14,30 @@ from lit_loaders.tools.whole_data import whole_catalog
 
 def run(arguments: argparse.Namespace) -> int:
     data_words, out = _data_and_destination([arguments.data, arguments.out, *arguments.overrides])
-    mode = "raw" if arguments.raw else "disk"
-    storage = CacheOptions(mode, arguments.max_side, arguments.quality)
-    workers = opening.worker_count(arguments)
     check_destination(out, overwrite=arguments.overwrite)
 
     data = opening.open_data(data_words)
     opening.apply_decode_flags(data, arguments)
     catalog = whole_catalog(data.loader_engine, data.source)
-    decode = data.loader_engine.snapshot.config.decode
-    settings = PackSettings(storage, decode, workers, arguments.skip_bad, arguments.shuffle)
+    config = data.loader_engine.snapshot.config
+    settings = PackSettings(
+        storage=_storage(arguments, config.cache),
+        config=config,
+        workers=opening.worker_count(arguments, config),
+        skip_bad=arguments.skip_bad or config.on_error == "skip",
+        shuffle=arguments.shuffle,
+    )
     pack = write_pack(catalog, data.root, out, settings)
     print(printable(f"Wrote {pack.samples} samples to {out} ({pack.file_bytes / 1e6:,.1f} MB)."))
     return 0
+
+
+def _storage(arguments: argparse.Namespace, cache: CacheOptions | None) -> CacheOptions:
+    """The form of the images: as the flags say, and otherwise as the config's cache would store them."""
+    if cache is None or cache.mode == "stream":
+        cache = CacheOptions()
+    flags = {"mode": "raw" if arguments.raw else None, "max_side": arguments.max_side, "quality": arguments.quality}
+    return dataclasses.replace(cache, **{name: value for name, value in flags.items() if value is not None})
 
 
 def _data_and_destination(words: list[str]) -> tuple[list[str], Path]:

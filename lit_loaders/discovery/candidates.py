@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from lit_loaders._base.errors import DataError
-from lit_loaders._base.text import printable
+from lit_loaders._base.text import format_list, printable
 from lit_loaders.sources.calls import SourceCall
 
 # The largest number of candidates that an error lists.
@@ -20,13 +20,24 @@ class AmbiguousLayoutError(DataError):
     Attributes:
         reason: The message, without the calls.
         candidates: The candidates, most likely first.
+        label_files: The tables that list the data's images. A candidate's call names those that it leaves out.
     """
 
-    def __init__(self, reason: str, candidates: Sequence[Candidate] = (), has_storage_options: bool = False) -> None:
+    def __init__(
+        self,
+        reason: str,
+        candidates: Sequence[Candidate] = (),
+        has_storage_options: bool = False,
+        label_files: Sequence[str] = (),
+    ) -> None:
         self.reason = reason
         self.candidates = list(candidates)
+        self.label_files = label_files
         self._has_storage_options = has_storage_options
         super().__init__(self._message())
+
+    def offering(self, candidates: Sequence[Candidate]) -> "AmbiguousLayoutError":
+        return AmbiguousLayoutError(self.reason, candidates, self._has_storage_options, self.label_files)
 
     def for_split(self, split: str) -> "AmbiguousLayoutError":
         """The same error for a path that was passed as `split`, whose calls therefore pass it as that split too."""
@@ -37,7 +48,7 @@ class AmbiguousLayoutError(DataError):
             else:
                 first_call, *_ = candidate.values()
                 candidates.append({split: first_call})
-        return AmbiguousLayoutError(self.reason, candidates, self._has_storage_options)
+        return self.offering(candidates)
 
     def _message(self) -> str:
         lines = [self.reason]
@@ -51,6 +62,9 @@ class AmbiguousLayoutError(DataError):
             # A table in memory has no path, so no override can name it.
             if all(call.path is not None for call in candidate.values()):
                 lines.append(printable(f"    {self._hydra_overrides(candidate)}"))
+            left_out = [path for path in self.label_files if repr(path) not in self._python_call(candidate)]
+            if left_out:
+                lines.append(printable(f"    This leaves out {format_list(left_out, len(left_out))}."))
         return "\n".join(lines)
 
     def _python_call(self, candidate: Candidate) -> str:

@@ -8,14 +8,19 @@ from lit_loaders._base.notices import Level, Notice
 from lit_loaders._base.text import format_list
 from lit_loaders.discovery.vocabulary import (
     NON_CLASS_FOLDERS,
+    TABLE_SUFFIXES,
     is_class_name,
+    is_label_file_name,
     is_split_name,
     is_storage_name,
     mentioned_split,
 )
+from lit_loaders.labels.names import spelling_notices
 from lit_loaders.labels.targets import UNLABELLED, TargetKind
+from lit_loaders.sources.files import FolderSource
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.sources.subset import SourceSubset
+from lit_loaders.storage.paths import join
 
 _MIN_SAMPLES_TO_JUDGE = 8
 _PATHS_TO_SAMPLE = 100
@@ -43,6 +48,8 @@ def class_notices(
     if first.traits.labels_are_folders:
         notices.append(_nested_class_folders(first, names))
         notices.append(_numbered_folders(first, names))
+        notices.append(_table_within_class_folder(first))
+        notices += [notice.about(first.origin) for notice in spelling_notices(names)]
     return [notice for notice in notices if notice is not None]
 
 
@@ -119,6 +126,27 @@ def _nested_class_folders(part: SourceSubset, names: list[str]) -> Notice | None
         f"The classes of {part.origin} are its top folders, {format_list(names)}, though its images lie deeper, as in "
         f"{nested_paths[0]}. If the deeper folders are the classes, pass the top folders as a list. {_HOW_TO_CONFIRM}",
     )
+
+
+def _table_within_class_folder(part: SourceSubset) -> Notice | None:
+    """Finds a label file above nearly all of the images, in what was taken for one class: src/data/labels.csv."""
+    if not isinstance(part.source, FolderSource) or not part.traits.left_out:
+        return None
+    labels = part.source_targets.array
+    middle = len(labels) // 2
+    if labels[middle] == UNLABELLED or np.mean(labels == labels[middle]) <= _NEARLY_ALL:
+        return None
+    folder = part.source.root
+    for subfolder in part.source.names[part.source_index(middle)].split("/")[:-1]:
+        folder = join(folder, subfolder)
+        for name in part.source.storage.entries(folder):
+            if name.endswith(TABLE_SUFFIXES) and is_label_file_name(name):
+                text = (
+                    f"Nearly all images of {part.origin} are in one class, and {join(folder, name)} is not used. "
+                    f"If that has their labels, pass its folder. {_HOW_TO_CONFIRM}"
+                )
+                return Notice.warning("table-within-class-folder", text)
+    return None
 
 
 def _numbered_folders(part: SourceSubset, names: list[str]) -> Notice | None:

@@ -16,12 +16,11 @@ from torch.utils.data import Dataset
 from lit_loaders._base.errors import DataError, UsageError, UsageTypeError
 from lit_loaders._base.text import format_list
 from lit_loaders.discovery.layouts.folders import ARCHIVE_SUFFIXES, SHARD_SUFFIXES
-from lit_loaders.discovery.manifests import table
 from lit_loaders.discovery.sources.archive import ArchiveSource
 from lit_loaders.discovery.sources.huggingface import HuggingFaceSource, ParquetSource, holds_images
 from lit_loaders.discovery.sources.lmdb import LmdbSource
 from lit_loaders.discovery.sources.manifest import ManifestSource
-from lit_loaders.discovery.vocabulary import exact_split
+from lit_loaders.discovery.vocabulary import TABLE_SUFFIXES, exact_split
 from lit_loaders.sources.arrays import ArraySource
 from lit_loaders.sources.base import Indexable, Source
 from lit_loaders.sources.calls import SourceCall
@@ -136,8 +135,8 @@ FILES: list[Detector[Files]] = [
         open=lambda files: _open_packs(files),
     ),
     Detector(
-        name=f"a manifest ({', '.join(table.SUFFIXES)})",
-        matches=lambda files: files.has_suffix(*table.SUFFIXES) or files.is_parquet,
+        name=f"a manifest ({', '.join(TABLE_SUFFIXES)})",
+        matches=lambda files: files.has_suffix(*TABLE_SUFFIXES) or files.is_parquet,
         open=lambda files: ManifestSource(files.only_path(), storage_options=files.storage.options),
     ),
 ]
@@ -187,7 +186,7 @@ def open_call(call: SourceCall, storage: Storage, may_lack_labels: bool) -> Open
             return FolderSource(path, **options)
         return ManifestSource(path, **options)
     except DataError:
-        if not may_lack_labels or not path.lower().endswith(table.SUFFIXES):
+        if not may_lack_labels or not path.lower().endswith(TABLE_SUFFIXES):
             raise
         options.update(label=False, split=False, group=False)
         return ManifestSource(path, **options)

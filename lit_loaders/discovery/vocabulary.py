@@ -58,11 +58,13 @@ _CLASS_PREFIXES = frozenset(
 # With a split or a number, these name a storage folder whatever its other words are, as in HAM_images_part_1.
 _PLURAL_IMAGE_WORDS = frozenset({"images", "imgs", "jpegs"})
 # Folders that are unlikely to be classes, even beside folders that are.
-NON_CLASS_FOLDERS = frozenset({"images", "imgs", "annotations", "masks"})
+NON_CLASS_FOLDERS = frozenset({"images", "imgs", "annotations", "masks", "thumbnails"})
 # Text files and tables with one of these words never hold labels.
 NON_LABEL_FILE_WORDS = frozenset(
     {"submission", "submit", "readme", "license", "licence", "predictions", "requirements"}
 )
+_TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".lst", ".list", ".jsonl", ".ndjson", ".json")
+TABLE_SUFFIXES = (*_TEXT_SUFFIXES, ".parquet", ".pq", ".xlsx", ".xlsm")
 # The extensions of the label files in a WebDataset, and the fields of its JSON files that may hold the label.
 LABEL_SUFFIXES = ("cls", "class", "label", "cls2", "index")
 LABEL_FIELDS = ("label", "cls", "class", "target")
@@ -107,6 +109,14 @@ def exact_split(text: str) -> str | None:
     return name if name in SPLITS else None
 
 
+def exact_splits(names: Iterable[str]) -> dict[str, str]:
+    """The split of each of some names that has one. Beside train, dev is for validation, unless another name is."""
+    splits = {name: exact_split(name) for name in names}
+    if "train" in splits.values() and "valid" not in splits.values():
+        splits |= {name: "valid" for name in splits if name.lower() == "dev"}
+    return {name: split for name, split in splits.items() if split}
+
+
 def mentioned_split(name: str) -> SplitName | None:
     """The split that a name mentions, if it mentions just one."""
     words = _JOINED_SPLIT.sub(r"\1 \2", " ".join(words_of(name))).split()
@@ -143,10 +153,7 @@ def split_of_table(name: str) -> str | None:
 def split_folders(origin: str, folders: Iterable[str]) -> dict[str, str]:
     """The folder of each split among `folders`, by exact names."""
     by_split: dict[str, str] = {}
-    for folder in sorted(folders):
-        split = exact_split(folder)
-        if split is None:
-            continue
+    for folder, split in exact_splits(sorted(folders)).items():
         first = by_split.setdefault(split, folder)
         if first != folder:
             raise DataError(

@@ -64,6 +64,8 @@ def to_state(preprocessing: Preprocessing) -> dict[str, Any]:
         with contextlib.suppress(NotPlainError):
             state["views"] = _saved_views(pipeline)
             state["has_views"] = pipeline.has_views
+    if decode.max_pixels != DecodeOptions.max_pixels:
+        state["max_pixels"] = int(decode.max_pixels)
     if decode.reader is not None:
         state["has_reader"] = True
     if _has_dataset_code(preprocessing):
@@ -73,7 +75,7 @@ def to_state(preprocessing: Preprocessing) -> dict[str, Any]:
 
 def warn_of_changes(saved: Mapping[str, Any], present: Mapping[str, Any], advice: str = "") -> None:
     """Warns if two results of `to_state` give different pixels."""
-    ignored = {"has_dataset_code"}
+    ignored = {"has_dataset_code", "max_pixels"}
     if is_same_normalization(_normalization_in(saved), _normalization_in(present)):
         ignored |= {"mean", "std"}
     changes = []
@@ -102,10 +104,11 @@ def preprocessing_arguments(
     arguments: dict[str, Any] = {"mean": saved["mean"], "std": saved["std"]}
     if saved["mean"] is None:
         arguments = {"normalize": False}
+    max_pixels = saved.get("max_pixels", DecodeOptions.max_pixels)
     return arguments | {
         "image_size": tuple(saved["image_size"]),
         "eval_transform": eval_transform,
-        "decode": DecodeOptions(saved["channels"], saved["exif_orientation"], saved["value_range"], reader=reader),
+        "decode": DecodeOptions(saved["channels"], saved["exif_orientation"], saved["value_range"], max_pixels, reader),
     }
 
 

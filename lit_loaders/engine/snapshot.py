@@ -126,7 +126,7 @@ class DataSnapshot:
         samples = preprocessing.applied_to(data)
         pipeline = preprocessing.pipeline
         if all(part.traits.is_pack for part in samples.parts):  # a pack holds what `decode.reader` has decoded
-            pipeline = pipeline.without_reader()
+            pipeline = pipeline.for_pack()
         cache = self.config.cache
         if cache and cache.mode == "stream":
             samples = with_stream_caches(samples, cache.max_bytes, self._content_stamps)

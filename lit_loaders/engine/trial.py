@@ -50,7 +50,7 @@ def try_out(data: ConcatSource, preprocessing: Preprocessing, config: DataConfig
     has_steps = preprocessing.pipeline.steps or preprocessing.selected.dataset_transforms
     if not has_steps and not any(part.reader_traits.is_opaque for part in data.parts):
         return Trial(StepTotals())
-    pool = Pool(config.pool.start_method, _TIMEOUT_SECONDS)
+    pool = Pool(config.pool.start_method, min(config.timeout or _TIMEOUT_SECONDS, _TIMEOUT_SECONDS))
     run = functools.partial(_run, data, preprocessing, not preprocessing.pipeline.collates)
     try:
         (result,) = map_samples(run, range(1), data.name, 1, pool)

@@ -10,7 +10,7 @@ from PIL import Image
 from lit_loaders._base.errors import ImageError, SetupError
 from lit_loaders._base.notices import Notice
 from lit_loaders._base.options import DecodeOptions
-from lit_loaders.images.depth import array_to_8_bits
+from lit_loaders.images.depth import range_of_array, scale
 from lit_loaders.images.lazy import Buffer, DecodedImage, check_size
 from lit_loaders.images.pillow import from_pil
 
@@ -58,18 +58,14 @@ def from_array(array: np.ndarray | torch.Tensor, options: DecodeOptions) -> Deco
     pixels = _to_channels_last(array, options.channels)
     height, width, bands = pixels.shape
     check_size(height, width, options)
-    if bands != options.channels and (bands > 4 or options.channels not in (1, 3)):
-        suggested_channels = min(array.shape) if array.ndim == 3 else bands
-        raise ImageError(
-            f"the image has the shape {tuple(array.shape)}, and decode has channels={options.channels}. "
-            f"To keep all of its bands, pass decode={{'channels': {suggested_channels}}}"
-        )
+    check_bands(pixels, tuple(array.shape), options)
 
     notices: list[Notice] = []
-    if pixels.dtype != np.uint8:
-        pixels = array_to_8_bits(pixels, options, notices)
+    is_deep = pixels.dtype != np.uint8
+    if is_deep:
+        pixels = scale(pixels, range_of_array(pixels, options, notices, bits=8 * pixels.dtype.itemsize))
     if bands == options.channels:
-        return DecodedImage(pixels, notices)
+        return DecodedImage(pixels, notices, was_scaled=is_deep)
 
     # Up to four bands become grey or RGB in the same way as an image file does.
     if bands == 1:
@@ -77,8 +73,18 @@ def from_array(array: np.ndarray | torch.Tensor, options: DecodeOptions) -> Deco
     decoded = from_pil(Image.fromarray(np.ascontiguousarray(pixels)), options)
     if bands in _ALPHA_CHANNEL:
         notices.append(_alpha_notice(bands))
-    decoded.notices = notices
-    return decoded
+    return DecodedImage(decoded.whole(), notices, was_scaled=is_deep)
+
+
+def check_bands(pixels: np.ndarray, stored_shape: tuple[int, ...], options: DecodeOptions) -> None:
+    """Raises an ImageError unless H x W x C pixels have the wanted channels, or can become grey or RGB."""
+    bands = pixels.shape[2]
+    if bands != options.channels and (bands > 4 or options.channels not in (1, 3)):
+        suggested_channels = min(stored_shape) if len(stored_shape) == 3 else bands
+        raise ImageError(
+            f"the image has the shape {stored_shape}, and decode has channels={options.channels}. "
+            f"To keep all of its bands, pass decode={{'channels': {suggested_channels}}}"
+        )
 
 
 def _alpha_notice(bands: int) -> Notice:

@@ -62,10 +62,10 @@ def to_8_bits(image: Image.Image, options: DecodeOptions, data: Buffer, notices:
     value_range = options.value_range
     if not value_range:
         value_range = _guess_range(colour, _dtype_kind(image), _bits_per_sample(image), notices)
-    pixels = _scale(colour, value_range)
+    pixels = scale(colour, value_range)
 
     # Pillow inverts such a TIFF by itself only if it has 8 bits.
-    if image.mode.startswith("I;16") and tiff_tag(image, ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
+    if image.mode.startswith("I;16") and _tiff_tag(image, ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
         pixels = 255 - pixels
 
     alpha = _alpha_plane(image, values)
@@ -76,28 +76,30 @@ def to_8_bits(image: Image.Image, options: DecodeOptions, data: Buffer, notices:
     return Image.fromarray(pixels)
 
 
-def array_to_8_bits(values: np.ndarray, options: DecodeOptions, notices: list[Notice]) -> np.ndarray:
-    """Scales all channels of an array alike to 8 bits. If its range is guessed, a warning is added to `notices`."""
-    if options.value_range:
-        return _scale(values, options.value_range)
+def range_of_array(values: np.ndarray, options: DecodeOptions, notices: list[Notice], bits: int) -> ValueRange:
+    """Black and white for an array whose values have this many bits. A guess adds a warning to `notices`."""
     dtype_kind = values.dtype.kind
+    if options.value_range and values.dtype != np.uint8:
+        return options.value_range
     if dtype_kind == "b":
-        return _scale(values, (0, 1))
+        return 0, 1
+    if values.dtype == np.uint8:
+        return 0, 2**bits - 1
 
-    bits = 8 * values.dtype.itemsize
     # numpy's default integer type is this wide, so 8-bit pixels are often saved in it.
     is_wide_integer = dtype_kind != "f" and bits > 16
     if is_wide_integer and values.min() >= 0 and values.max() <= 255:
         reason = f"An array of {values.dtype} has values from 0 to 255, so they are taken as they are."
         notices.append(_range_notice(reason))
-        return values.astype(np.uint8)
-    return _scale(values, _guess_range(values, dtype_kind, bits, notices))
+        return 0, 255
+    return _guess_range(values, dtype_kind, bits, notices)
 
 
-def _scale(values: np.ndarray, value_range: ValueRange) -> np.ndarray:
+def scale(values: np.ndarray, value_range: ValueRange) -> np.ndarray:
     """Maps a range of values onto 0 to 255. Values outside it are clipped, and NaN becomes 0."""
     black, white = value_range
-    scaled = (values.astype(np.float32) - black) * (255 / (white - black))
+    exact_type = np.result_type(values.dtype, np.float32)  # float64 for wide integers
+    scaled = (values.astype(exact_type) - black) * (255 / (white - black))
     scaled = np.nan_to_num(scaled)
     return np.asarray(np.rint(scaled.clip(0, 255)), np.uint8)
 
@@ -127,19 +129,19 @@ def _alpha_plane(image: Image.Image, values: np.ndarray) -> np.ndarray | None:
     return np.asarray(is_opaque * np.uint8(255))
 
 
-def tiff_tag(image: Image.Image, tag: ExifTags.Base, default: Any = None) -> Any:
+def _tiff_tag(image: Image.Image, tag: ExifTags.Base, default: Any = None) -> Any:
     """Returns a tag as Pillow has read it, or `default` if the image lacks the tag or is no TIFF."""
     return getattr(image, "tag_v2", {}).get(tag.value, default)
 
 
 def _bits_per_sample(image: Image.Image) -> int:
     """The depth of a TIFF. Any other deep image is taken to have 16 bits."""
-    bits_of_bands = tiff_tag(image, ExifTags.Base.BitsPerSample, default=(16,))
+    bits_of_bands = _tiff_tag(image, ExifTags.Base.BitsPerSample, default=(16,))
     return int(bits_of_bands[0])
 
 
 def _is_signed_tiff(image: Image.Image) -> bool:
-    formats_of_bands = tiff_tag(image, ExifTags.Base.SampleFormat, default=(_UNSIGNED_SAMPLES,))
+    formats_of_bands = _tiff_tag(image, ExifTags.Base.SampleFormat, default=(_UNSIGNED_SAMPLES,))
     return bool(formats_of_bands[0] == _SIGNED_SAMPLES)
 
 

@@ -33,6 +33,7 @@ class LazyImage(ABC):
         notices: Warnings about the image. The caller shows them, since it knows the sample's name.
         kernel_input: The file, if it is a JPEG that the kernel may be able to decode.
         is_declined: Whether the image is a JPEG that the kernel leaves to another decoder.
+        was_scaled: Whether its values had another type than uint8, and were scaled to that.
     """
 
     height: int
@@ -41,6 +42,7 @@ class LazyImage(ABC):
     notices: Sequence[Notice] = ()
     kernel_input: Jpeg | None = None
     is_declined = False
+    was_scaled = False
 
     def can_shrink(self, factor: int) -> bool:
         """Whether the decoder can deliver the image `factor` times smaller, at a lower cost."""
@@ -72,8 +74,9 @@ class LazyImage(ABC):
 class DecodedImage(LazyImage):
     """A LazyImage whose pixels are in memory already."""
 
-    def __init__(self, pixels: Array, notices: Sequence[Notice] = ()) -> None:
+    def __init__(self, pixels: Array, notices: Sequence[Notice] = (), was_scaled: bool = False) -> None:
         self._pixels = pixels
+        self.was_scaled = was_scaled
         self.notices = notices
         self.height, self.width = pixels.shape[:2]
 

@@ -1,5 +1,6 @@
 """Opens a source's image as a LazyImage. A file's format is detected from its content, and never from its name."""
 
+import contextlib
 import re
 import time
 
@@ -7,7 +8,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from lit_loaders._base.errors import ImageError
+from lit_loaders._base.errors import ImageError, SetupError
+from lit_loaders._base.notices import Notice
 from lit_loaders._base.options import DecodeOptions
 from lit_loaders.images.bands import NPY_START, from_array, read_npy, read_with_reader
 from lit_loaders.images.jpeg import JpegImage, check_scan
@@ -45,8 +47,21 @@ def open_image(image: object, options: DecodeOptions) -> LazyImage:
         lazy_image = _open_jpeg(image, options)
     else:
         lazy_image = _open_other_format(image, options)
+    if options.value_range and not lazy_image.was_scaled:
+        lazy_image.notices = [*lazy_image.notices, *notices_for_8_bits(options)]
     lazy_image.seconds += time.perf_counter() - start_time
     return lazy_image
+
+
+def notices_for_8_bits(options: DecodeOptions) -> list[Notice]:
+    """The warning for an 8-bit image, if the options have a value_range that would change it."""
+    if options.value_range in (None, (0, 255)):
+        return []
+    text = (
+        f"value_range={options.value_range} is not applied to 8-bit images such as this one, only to deeper ones. "
+        "To stretch it, use a transform, or a reader that returns floats."
+    )
+    return [Notice.warning("value-range-unused", text)]
 
 
 def has_image_signature(data: Buffer) -> bool:
@@ -93,14 +108,21 @@ def _open_other_format(data: Buffer, options: DecodeOptions) -> DecodedImage:
         return raw_image
     if data[: len(NPY_START)] == NPY_START:
         return from_array(read_npy(data), options)
-    # A DICOM file may be a valid TIFF as well, so this test comes first.
+    if data[_DICOM_SIGNATURE_SPAN] == b"DICM":
+        return _open_dicom(data, options)
     if data[:4] in TIFF_STARTS:
         return open_tiff(data, options)
-    if data[_DICOM_SIGNATURE_SPAN] == b"DICM":
-        raise ImageError(
-            f"it is a DICOM file. {_READER_ADVICE}, such as lambda data: pydicom.dcmread(BytesIO(data)).pixel_array"
-        )
     return decode_with_pillow(data, options)
+
+
+def _open_dicom(data: Buffer, options: DecodeOptions) -> DecodedImage:
+    """A DICOM file may be a valid TIFF as well. Otherwise it needs a reader."""
+    if data[:4] in TIFF_STARTS:
+        with contextlib.suppress(ImageError, SetupError):
+            return open_tiff(data, options)
+    raise ImageError(
+        f"it is a DICOM file. {_READER_ADVICE}, such as lambda data: pydicom.dcmread(BytesIO(data)).pixel_array"
+    )
 
 
 def _open_pgm_or_ppm(data: Buffer, options: DecodeOptions) -> DecodedImage | None:

@@ -140,7 +140,7 @@ def from_pil(image: Image.Image, options: DecodeOptions, data: Buffer = b"") -> 
     image = _convert_channels(image, options.channels)
     if orientation != 1:
         image = image.transpose(_CORRECTION_OF_ORIENTATION[orientation])
-    return DecodedImage(_to_array(image), notices)
+    return DecodedImage(_to_array(image), notices, was_scaled=needs_scaling)
 
 
 def _load_tiff_as_stored(image: Image.Image) -> Image.Image:

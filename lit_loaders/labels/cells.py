@@ -18,6 +18,7 @@ RowLocator = Callable[[int], str]
 
 _INVISIBLE_CHARACTERS = "\u200b\ufeff"  # the zero-width space and the byte order mark
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[,.]\d{3}")
 _TRUTH_VALUES = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 
 
@@ -39,6 +40,20 @@ def as_number(cell: Any) -> float | None:
     if DECIMAL.fullmatch(text):
         return float(text)
     return _TRUTH_VALUES.get(text)
+
+
+def unclear_numbers(texts: set[str]) -> set[str]:
+    """Those of some numbers whose comma or point may stand after the thousands, judging by the others."""
+    with_comma = {text for text in texts if "," in text}
+    if not with_comma:
+        return set()
+    with_point = {text for text in texts if "." in text}
+    unclear = {text for text in with_comma | with_point if _THOUSANDS.fullmatch(text)}
+    if with_comma <= unclear:  # no comma is surely a decimal one
+        return with_comma
+    if with_point:
+        return unclear
+    return set()
 
 
 def replaced(cells: Sequence[Any], mapping: dict[Any, Any]) -> list[Any]:

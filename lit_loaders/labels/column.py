@@ -14,6 +14,7 @@ from lit_loaders.labels.cells import RowLocator, as_text, empty_cell_message
 from lit_loaders.labels.limits import MAX_CLASSES
 from lit_loaders.labels.literals import DECIMAL, INDEX, parse_class_index, parse_list, parse_object
 from lit_loaders.labels.multi_hot import MultiHot
+from lit_loaders.labels.names import name_notices
 from lit_loaders.labels.targets import UNLABELLED, Targets
 
 # The code of the notice that few of the class indices occur. It does not apply if the user lists the classes.
@@ -207,11 +208,10 @@ def _read_single_label(values: list[str], distinct: set[str], *, as_names: bool)
         return _read_floats(values)
 
     labels = _read_names(values, distinct)
-    are_mostly_indices = len(non_indices) * 2 <= len(distinct)
-    if non_indices and (are_mostly_indices or are_numbers):
-        text = (
-            f"because of {format_list(non_indices)}, numbers are read as names too. Pass as_names=True to confirm that."
-        )
+    non_numbers = [text for text in non_indices if not DECIMAL.fullmatch(text)]
+    if non_indices and len(non_numbers) * 2 <= len(distinct):
+        cause = format_list(non_numbers or non_indices)
+        text = f"because of {cause}, numbers are read as names too. Pass as_names=True to confirm that."
         labels.notices.append(Notice.warning("numbers-as-names", text))
     elif are_signs or all(map(str.isdigit, distinct)):
         labels.guesses.append(f"the labels {format_list(sorted(distinct))} are read as names, and numbered from 0")
@@ -239,7 +239,7 @@ def _read_names(values: list[str], distinct: set[str]) -> Labels:
     classes = sorted(distinct)
     class_indices = {name: index for index, name in enumerate(classes)}
     targets = np.array([class_indices[value] for value in values], np.int32)
-    return Labels(Targets(targets), classes, _letter_case_notices(classes))
+    return Labels(Targets(targets), classes, name_notices(classes))
 
 
 def _read_lists(rows: list[list[Any]], place: RowLocator, *, as_names: bool) -> Labels:
@@ -282,7 +282,7 @@ def _read_multi_label(rows: Iterable[list[Any]], *, as_names: bool) -> Labels:
     else:
         classes = sorted(tag_ids)
         class_indices = {name: index for index, name in enumerate(classes)}
-        notices = _letter_case_notices(classes)
+        notices = name_notices(classes)
     num_classes = max(class_indices.values(), default=0) + 1
     if num_classes > MAX_CLASSES:
         advice = "If they are ids, pass as_names=True."
@@ -307,17 +307,3 @@ def _sparse_index_notices(indices: set[int]) -> list[Notice]:
         "data=manifest data.train.as_names=true. If they are indices, list all the classes in classes=[...]."
     )
     return [Notice.warning(SPARSE_INDICES, text)]
-
-
-def _letter_case_notices(classes: list[str]) -> list[Notice]:
-    """A warning if some class names differ only in letter case."""
-    first_spellings: dict[str, str] = {}
-    pairs = []
-    for name in classes:
-        first_spelling = first_spellings.setdefault(name.casefold(), name)
-        if first_spelling != name:
-            pairs.append((first_spelling, name))
-    if not pairs:
-        return []
-    text = f"some classes differ in letter case alone, and are kept apart: {format_list(pairs)}."
-    return [Notice.warning("classes-differ-in-case", text)]

@@ -6,6 +6,7 @@ import re
 import charset_normalizer
 
 from lit_loaders._base.errors import DataError
+from lit_loaders._base.notices import Notice
 
 # The first bytes of a zip archive, an .xls file and a gzip file.
 _BINARY_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
@@ -19,13 +20,32 @@ _MAX_NULS_IN_8_BIT_TEXT = 1 / 6
 _REAL_UTF8 = re.compile(r"[\x80-\u017f\u2000-\u206f]|(?<![A-Za-z])[^\x00-\x7f]")
 # Old DOS programs end a file with Ctrl-Z, and fixed-size exports fill it up with NULs.
 _END_PADDING = "\x1a\0"
+_NON_ASCII_WORD = re.compile(r"[A-Za-z]{0,20}[^\x00-\x7f][^\s,;|\"]{0,20}")
+_ADVICE = "Save it as UTF-8, or name its encoding, as in ManifestSource(path, encoding='cp1251')."
 
 
-def decode_table(path: str, data: bytes) -> str:
-    """Decodes UTF-8, UTF-16, UTF-32 or Windows-1252, and drops byte order marks and the padding at the end."""
+def decode_table(path: str, data: bytes, encoding: str | None = None) -> tuple[str, list[Notice]]:
+    """A file's text, without byte order marks and the padding at its end, and a warning if its encoding is a guess."""
     if data.startswith(_BINARY_SIGNATURES):
         raise DataError(f"{path} is compressed, or is a spreadsheet other than .xlsx. Save it as plain CSV.")
+    used_encoding = encoding or _detect_encoding(path, data)
+    try:
+        text = data.decode(used_encoding).replace("\ufeff", "").rstrip(_END_PADDING)
+    except (UnicodeError, LookupError) as error:
+        raise DataError(f"{path} cannot be read with encoding={used_encoding!r}: {error}.") from None
 
+    example = _NON_ASCII_WORD.search(text) if used_encoding == "cp1252" and not encoding else None
+    if example is None:
+        return text, []
+    warning = (
+        f"{path} is not in UTF-8, so it is read as Windows-1252, which gives {example[0]!r}. {_ADVICE} "
+        "encoding='cp1252' confirms this one."
+    )
+    return text, [Notice.warning("encoding-guessed", warning)]
+
+
+def _detect_encoding(path: str, data: bytes) -> str:
+    """One of UTF-8, UTF-16, UTF-32 and Windows-1252."""
     # Ids, numbers and punctuation look like noise to charset_normalizer, so its limit on noise is lifted.
     matches = charset_normalizer.from_bytes(
         data, cp_isolation=_possible_encodings(data), threshold=math.inf, preemptive_behaviour=False
@@ -33,8 +53,8 @@ def decode_table(path: str, data: bytes) -> str:
     # Windows-1252 fits almost any bytes, so it must never win over valid UTF-8.
     best = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
     if best is None or (best.encoding == "cp1252" and _is_partly_utf8(data)):
-        raise DataError(f"{path} is not wholly in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    return str(best).replace("\ufeff", "").rstrip(_END_PADDING)
+        raise DataError(f"{path} is not wholly in UTF-8, UTF-16 or Windows-1252. {_ADVICE}")
+    return best.encoding
 
 
 def _possible_encodings(data: bytes) -> list[str]:

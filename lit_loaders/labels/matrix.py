@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lit_loaders._base.errors import DataError, OptionError
-from lit_loaders.labels.cells import BLANK, RowLocator, as_number, as_text, empty_cell_message
+from lit_loaders.labels.cells import BLANK, RowLocator, as_number, as_text, empty_cell_message, unclear_numbers
 from lit_loaders.labels.column import Labels
 from lit_loaders.labels.targets import Targets
 
@@ -27,6 +27,14 @@ def read_numbers(columns: dict[str, Sequence[Any]], place: RowLocator, are_mappe
     values = set(numbers.values())
     if None in values:
         return None
+
+    unclear_cell = _find_cell(texts, unclear_numbers(distinct_texts))
+    if unclear_cell is not None:
+        text = texts[unclear_cell.column][unclear_cell.row]
+        raise DataError(
+            f"{place(unclear_cell.row)} has {text!r} in {unclear_cell.column!r}, which may be a fraction or over a "
+            "thousand. Write all numbers with a decimal point, and with nothing after the thousands."
+        )
 
     empty_cell = _find_cell(texts, {""} & distinct_texts)
     are_unmapped_flags = not are_mapped and values <= {-1, 0, 1}

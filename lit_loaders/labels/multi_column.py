@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lit_loaders._base.errors import DataError
+from lit_loaders._base.notices import Notice
 from lit_loaders.labels.column import Labels, read_labels
 from lit_loaders.labels.matrix import read_numbers
 from lit_loaders.labels.table import Table
@@ -18,11 +19,13 @@ class Heads(NamedTuple):
         targets: A structured array with a field for each column.
         classes: The class names of each column, or None for a column of numbers.
         guesses: The decisions that were made about the cells, for `describe`.
+        notices: Warnings about how the cells were read.
     """
 
     targets: Targets
     classes: dict[str, list[str] | None]
     guesses: list[str]
+    notices: list[Notice]
 
 
 def read_matrix(table: Table, columns: dict[str, list[Any]], *, are_mapped: bool) -> Labels | None:
@@ -55,8 +58,11 @@ def read_heads(table: Table, columns: dict[str, list[Any]], *, as_names: bool) -
     values = np.empty(table.num_rows, fields)
     classes = {}
     guesses = []
+    notices = []
     for name, labels in heads.items():
         values[name] = labels.targets.array
         classes[name] = labels.classes
         guesses += [f"in {name!r}, {guess}" for guess in labels.guesses]
-    return Heads(Targets(values), classes, guesses)
+        # A head of floats, or of ids, is nothing unusual.
+        notices += [notice for notice in labels.notices if labels.classes]
+    return Heads(Targets(values), classes, guesses, notices)

@@ -28,6 +28,7 @@ class Table:
         is_file: False for a DataFrame or a list.
         is_spaced: True for a text file without a delimiter, whose last column holds the rest of each line.
         labels: The labels of the column "label", if the format itself lists and orders the classes.
+        text_notices: Warnings about its encoding, which may also explain why a file is not found.
     """
 
     origin: str
@@ -38,6 +39,7 @@ class Table:
     is_file: bool = True
     is_spaced: bool = False
     labels: Labels | None = None
+    text_notices: Sequence[Notice] = ()
 
     @property
     def num_rows(self) -> int:

@@ -12,6 +12,7 @@ from lit_loaders._base.errors import DataError
 from lit_loaders._base.notices import Notice
 from lit_loaders._base.text import format_list
 from lit_loaders.sources import datasets
+from lit_loaders.sources.dataset_classes import classes_of
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.storage.cache_folder import digest
 
@@ -109,7 +110,7 @@ def compare_with_other_ranks(split: str, samples: ConcatSource, classes: list[st
 
 def difference_from_earlier_ranks(name: str, dataset: Any) -> Notice | None:
     """A warning if a rank that came earlier has another Dataset under this name. It waits for no rank."""
-    classes = datasets.classes_of(dataset)
+    classes = classes_of(dataset)
     fingerprint = digest(len(dataset), datasets.targets_of(dataset).digest(), classes)
     own = _Summary(dist.get_rank(), fingerprint, len(dataset), len(dataset), classes, type(dataset).__name__)
     comparison = _Comparison(name)

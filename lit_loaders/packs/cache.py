@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 import os
 from collections.abc import Callable, MutableMapping
@@ -27,6 +28,7 @@ from lit_loaders.pool.failures import Failure
 from lit_loaders.pool.mapping import SampleMapper, map_samples
 from lit_loaders.pool.pool import Pool
 from lit_loaders.sources.base import SourceTraits
+from lit_loaders.sources.files import NamedSource
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.sources.subset import SourceSubset
 from lit_loaders.storage import cache_folder
@@ -34,6 +36,8 @@ from lit_loaders.transforms.pipeline import Pipeline
 
 # The number of samples on which a user's reader is run, to notice a change in its results.
 _READER_PROBES = 5
+# Releases before 0.2 misread some TIFFs, so their caches of any are built again.
+_TIFF_REVISION = 2
 
 
 class CachedSource(PackSource):
@@ -113,14 +117,14 @@ class Cache:
                 pack = self._open_or_build(entry, mapper)
                 is_cropped = encoding.crop is not None
                 parts[number] = dataclasses.replace(parts[number], pack=pack, pack_is_transformed=is_cropped)
-        return ConcatSource(parts), pipeline.without_reader()
+        return ConcatSource(parts), pipeline.for_pack()
 
     def stamp(self, part: SourceSubset, label: str, decode: DecodeOptions) -> str:
         """A string that changes when the samples' bytes may have, or when the user's reader decodes them otherwise."""
         source_stamp = self._source_stamp(part, label)
         if decode.reader is None:
-            return source_stamp
-        reader_stamp = _reader_stamp(ConcatSource([part]), decode)
+            return cache_folder.digest(source_stamp, _TIFF_REVISION) if _has_tiffs(part) else source_stamp
+        reader_stamp = self._reader_stamp(ConcatSource([part]), decode)
         return cache_folder.digest(source_stamp, reader_stamp)
 
     def _entry(self, part: SourceSubset, encoding: Encoding, label: str) -> _Entry:
@@ -185,6 +189,17 @@ class Cache:
             self.stamps[traits] = traits.content_stamp()
         return self.stamps[traits]
 
+    def _reader_stamp(self, samples: ConcatSource, decode: DecodeOptions) -> list[object]:
+        """A reader's code, and digests of its results for a few samples, which also show changes in what it calls."""
+        stamp: list[object] = []
+        with contextlib.suppress(OSError, TypeError):  # it has no source file
+            stamp.append(inspect.getsource(decode.reader))  # type: ignore[arg-type]
+        indices = np.linspace(0, len(samples) - 1, _READER_PROBES).astype(int).tolist()
+        digest_of = functools.partial(_digest_of_pixels, samples, decode)
+        # In a worker, a reader that hangs or crashes does no harm. The build then reports the sample.
+        digests = map_samples(digest_of, indices, samples.name, min(self.workers, 1), self.new_pool())
+        return stamp + [digest for digest in digests if not isinstance(digest, Failure)]
+
     def _hash_every_sample(self, samples: ConcatSource) -> str:
         results = map_samples(_SampleHasher(samples), range(len(samples)), samples.name, self.workers, self.new_pool())
         hashes: list[int | None] = []
@@ -194,6 +209,12 @@ class Cache:
             else:
                 hashes.append(result)
         return cache_folder.digest(hashes)
+
+
+def _has_tiffs(part: SourceSubset) -> bool:
+    if not isinstance(part.source, NamedSource):
+        return False
+    return any(True for _ in part.source.names.search(r"\.(?i:tif)", np.arange(len(part.source))))
 
 
 def _identity(original: SourceSubset, stamp: str) -> list[object]:
@@ -221,18 +242,9 @@ def _remove_other_builds(stem: Path, path: Path) -> None:
                 data_file.unlink()
 
 
-def _reader_stamp(samples: ConcatSource, decode: DecodeOptions) -> list[object]:
-    """A reader's code, and digests of its results for a few samples, which also show changes in the code it calls."""
-    stamp: list[object] = []
-    with contextlib.suppress(OSError, TypeError):  # it has no source file
-        stamp.append(inspect.getsource(decode.reader))  # type: ignore[arg-type]
-    indices = np.linspace(0, len(samples) - 1, _READER_PROBES).astype(int).tolist()
-    for index in indices:
-        with contextlib.suppress(Exception), preserved_globals():  # the build reports a bad sample
-            image = samples[index][0]
-            pixels = open_image(image, decode).whole()
-            stamp.append(array_digest(pixels))
-    return stamp
+def _digest_of_pixels(samples: ConcatSource, decode: DecodeOptions, index: int) -> str:
+    with preserved_globals():
+        return array_digest(open_image(samples[index][0], decode).whole())
 
 
 @dataclass(frozen=True)

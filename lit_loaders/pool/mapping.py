@@ -22,7 +22,7 @@ SampleFunction = Callable[[int], Any]
 
 
 def map_samples(
-    function: SampleFunction, indices: range, name: Callable[[int], str], workers: int, pool: Pool
+    function: SampleFunction, indices: Sequence[int], name: Callable[[int], str], workers: int, pool: Pool
 ) -> Iterator[Any]:
     """Like `SampleMapper.map`, for one function. Stops the pool at the end."""
     with contextlib.closing(SampleMapper([function], workers, pool)) as mapper:

@@ -27,7 +27,7 @@ def pickle_jobs(jobs: Mapping[int, Job], start_method: str) -> bytes:
     except Exception as error:
         raise UsageTypeError(
             f"The start method {start_method!r} has to pickle the data and transforms, and could not: {error}. "
-            "Open files and locks on first use instead of in __init__, or pass pool={'start_method': 'fork'}."
+            "Open files and locks on first use instead of in __init__, or on Linux pass pool={'start_method': 'fork'}."
         ) from error
     return stream.getvalue()
 

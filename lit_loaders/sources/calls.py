@@ -82,7 +82,7 @@ def _hydra_value(value: Any) -> str:
     if isinstance(value, list):
         return "[" + ",".join(_hydra_value(member) for member in value) + "]"
     if isinstance(value, str):
-        return _hydra_string(value)
+        return hydra_string(value)
     return str(value).lower()
 
 
@@ -90,7 +90,8 @@ def _hydra_entries(mapping: dict[Any, Any]) -> list[str]:
     return [f"{key}:{_hydra_value(value)}" for key, value in mapping.items()]
 
 
-def _hydra_string(text: str) -> str:
+def hydra_string(text: str) -> str:
+    """A text in the form in which an override gives just that text."""
     if _BARE_WORD.fullmatch(text):
         return text
     escaped = _BACKSLASHES_BEFORE_QUOTE.sub(_escape_before_quote, text)

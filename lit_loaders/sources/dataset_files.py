@@ -15,6 +15,7 @@ from lit_loaders.images.jpeg_header import START, read_header
 from lit_loaders.labels.multi_hot import array_digest
 from lit_loaders.labels.targets import UNLABELLED, TargetKind, Targets
 from lit_loaders.sources import datasets
+from lit_loaders.sources.dataset_classes import classes_of
 from lit_loaders.sources.files import FileSource
 from lit_loaders.storage.files import Storage
 from lit_loaders.storage.strings import StringArray
@@ -70,7 +71,7 @@ class DatasetFiles(FileSource):
 
         first_leaf = datasets.leaves(dataset)[0]
         is_binary_pets = list(getattr(first_leaf, "_target_types", ())) == ["binary-category"]
-        self.classes = first_leaf.bin_classes if is_binary_pets else datasets.classes_of(dataset)
+        self.classes = first_leaf.bin_classes if is_binary_pets else classes_of(dataset)
         self.origin = os.path.abspath(first_leaf.root)
         self._dataset = dataset
         self._state = _quick_state(dataset)

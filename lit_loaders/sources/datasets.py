@@ -111,23 +111,6 @@ def _as_target_array(labels: Any) -> TargetArray | None:
     return array
 
 
-def classes_of(dataset: Any) -> list[str] | None:
-    """A Dataset's class names. A Subset or ConcatDataset has those of its members, if they all agree."""
-    classes = getattr(dataset, "classes", None)
-    if classes is not None and not callable(classes):
-        return [_class_name(entry) for entry in classes]
-    member_classes = [classes_of(member) for member in wrapped_datasets(dataset)]
-    if member_classes and all(names == member_classes[0] for names in member_classes):
-        return member_classes[0]
-    return None
-
-
-def _class_name(entry: Any) -> str:
-    if isinstance(entry, tuple):  # torchvision's ImageNet has a tuple of synonyms for each class
-        return str(entry[0])
-    return str(entry)
-
-
 def sample_name(dataset: Any, index: int) -> str:
     """A sample's name in messages: its file if the Dataset lists those, as ImageFolder does, and else its index."""
     if isinstance(dataset, Subset):

@@ -14,6 +14,7 @@ from lit_loaders.labels.targets import UNLABELLED, TargetKind, Targets
 from lit_loaders.sources import datasets
 from lit_loaders.sources.base import BuiltInSource, SourceTraits, traits_of
 from lit_loaders.sources.calls import Part
+from lit_loaders.sources.dataset_classes import classes_of
 from lit_loaders.sources.dataset_files import DatasetFiles
 from lit_loaders.sources.label_map import LabelMap
 from lit_loaders.storage.cache_folder import digest
@@ -183,7 +184,7 @@ class SourceSubset:
     @cached_property
     def source_classes(self) -> list[str] | None:
         """The class names in the source's own order, before `label_map` is applied."""
-        classes = datasets.classes_of(self.unwrapped)
+        classes = classes_of(self.unwrapped)
         if classes is not None:
             return classes
         targets = datasets.targets_of(self.unwrapped)

@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Sequence
 
+from lit_loaders._base.errors import UsageTypeError
+
 _URL_START = re.compile(r"[a-zA-Z][\w+.-]+(://|::)")
 _CHAIN = re.compile(
     r"""
@@ -21,6 +23,8 @@ def is_url(path: str) -> bool:
 
 def as_location(path: "str | os.PathLike[str]") -> str:
     """A URL as it is, or a local path made absolute, so that it survives a change of directory."""
+    if not isinstance(path, str | os.PathLike):
+        raise UsageTypeError(f"A path must be text, not {path!r}.")
     text = os.fspath(path).removeprefix("file://")
     if is_url(text):
         return text

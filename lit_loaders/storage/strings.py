@@ -1,6 +1,7 @@
 """A list of strings that forked workers share."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ import xxhash
 from lit_loaders._base.text import composed
 
 _FIRST_NON_ASCII = 128
+_HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(eq=False)
@@ -60,6 +62,27 @@ class StringArray:
         ends = self.ends.tolist()
         starts = [0, *ends]
         return [blob[start:end].decode(errors="surrogateescape") for start, end in zip(starts, ends, strict=False)]
+
+    def search(self, pattern: str, indices: np.ndarray) -> Iterator[int]:
+        """Those of some rising indices at whose strings a match of a regular expression starts."""
+        if not len(indices):
+            return
+        start = self.ends.item(indices[0] - 1) if indices[0] else 0
+        expression = re.compile(pattern.encode(errors="surrogateescape"))
+        for match in expression.finditer(self.blob.data, start, self.ends.item(indices[-1])):
+            index = int(np.searchsorted(self.ends, match.start(), side="right"))
+            if indices[np.searchsorted(indices, index)] == index:
+                yield index
+
+    def tail_hashes(self, length: int) -> np.ndarray:
+        """A 64-bit hash of each string's last bytes. Every string must be at least that long."""
+        tails = np.lib.stride_tricks.sliding_window_view(self.blob, length)[self.ends - length]
+        hashes = np.zeros(len(self), np.uint64)
+        for start in range(0, length, 8):
+            word = np.zeros((len(self), 8), np.uint8)
+            word[:, : length - start] = tails[:, start : start + 8]
+            hashes = hashes * _HASH_FACTOR + word.view(np.uint64)[:, 0]
+        return hashes
 
     def digest(self) -> str:
         """A hash of the joined strings. Accents are composed first, so that macOS gives the same hash as others."""

@@ -12,9 +12,11 @@ from lit_loaders._base.options import DecodeOptions
 from lit_loaders._base.progress import with_progress
 from lit_loaders._base.splits import SPLITS
 from lit_loaders.catalog.catalog import Catalog
+from lit_loaders.engine.config import DataConfig
 from lit_loaders.labels.targets import TargetKind
 from lit_loaders.pool.failures import Failure
 from lit_loaders.pool.mapping import map_samples
+from lit_loaders.pool.pool import Pool
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.sources.subset import SourceSubset
 from lit_loaders.storage.paths import as_location
@@ -23,16 +25,17 @@ from lit_loaders.tools.image_stats import ImageMeasurer, ImageTotals
 from lit_loaders.tools.whole_data import SplitSamples, given_parts, new_pool
 
 
-def check_data(catalog: Catalog, decode: DecodeOptions, workers: int) -> Findings:
+def check_data(catalog: Catalog, config: DataConfig, workers: int) -> Findings:
     """Decodes every image of a `whole_catalog` with this many workers, and returns the faults and statistics."""
     for split in SPLITS:
         if not all(isinstance(data_set, list) for data_set in catalog.given_sets(split)):
             raise UsageError(f"The {split} data is an IterableDataset, and checking needs random access.")
     data = SplitSamples({split: given_parts(catalog, split) for split in SPLITS})
+    decode = config.decode
     if all(part.traits.is_pack for part in data.samples.parts):
-        decode = dataclasses.replace(decode, reader=None)  # the reader ran when the pack was written
+        decode = dataclasses.replace(decode, reader=None, value_range=None)  # they applied when the pack was written
     split_codes = data.split_codes()
-    totals, broken = _decode_all(data.samples, split_codes, decode, workers)
+    totals, broken = _decode_all(data.samples, split_codes, decode, workers, new_pool(config))
 
     label_notices = _label_notices(catalog)
     warnings = [notice.text for notice in label_notices if notice.level is not Level.FAULT]
@@ -64,11 +67,11 @@ def is_lone_unlabelled_set(catalog: Catalog, root: Any) -> bool:
 
 
 def _decode_all(
-    samples: ConcatSource, split_codes: np.ndarray, decode: DecodeOptions, workers: int
+    samples: ConcatSource, split_codes: np.ndarray, decode: DecodeOptions, workers: int, pool: Pool
 ) -> tuple[ImageTotals, list[BrokenFile]]:
     totals = ImageTotals(decode.channels)
     broken = []
-    results = map_samples(ImageMeasurer(samples, decode), range(len(samples)), samples.name, workers, new_pool())
+    results = map_samples(ImageMeasurer(samples, decode), range(len(samples)), samples.name, workers, pool)
     for index, result in enumerate(with_progress(results, "Decoding", len(samples))):
         if isinstance(result, Failure):
             broken.append(BrokenFile(SPLITS[split_codes[index]], samples.name(index), result.summary))

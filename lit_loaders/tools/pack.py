@@ -1,6 +1,8 @@
 """Writes all splits of a data set as one pack file."""
 
 import contextlib
+import dataclasses
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -8,15 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from lit_loaders._base.errors import UsageError
-from lit_loaders._base.options import CacheOptions, DecodeOptions
+from lit_loaders._base.options import CacheOptions
 from lit_loaders._base.seeding import generator
 from lit_loaders._base.splits import SPLITS
 from lit_loaders.catalog.catalog import Catalog
+from lit_loaders.catalog.holdout import HoldOut
+from lit_loaders.engine.config import DataConfig
 from lit_loaders.packs import layout
 from lit_loaders.packs.build import PackContents, build_pack
 from lit_loaders.packs.cache import Cache
 from lit_loaders.packs.encode import Encoding
 from lit_loaders.pool.mapping import SampleMapper
+from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.sources.subset import SourceSubset
 from lit_loaders.storage import cache_folder
 from lit_loaders.tools.whole_data import SplitSamples, loaded_parts, new_pool
@@ -30,14 +35,14 @@ class PackSettings:
 
     Attributes:
         storage: The form in which the images are stored.
-        decode: The options for decoding the source images.
+        config: The DataModule's settings, for decoding, the workers and the groups.
         workers: The number of worker processes.
         skip_bad: Whether to carry on past damaged images.
         shuffle: Whether the training samples are stored in a random order, which is the same each time.
     """
 
     storage: CacheOptions
-    decode: DecodeOptions
+    config: DataConfig
     workers: int
     skip_bad: bool
     shuffle: bool = False
@@ -67,18 +72,19 @@ def write_pack(catalog: Catalog, root: object, out: Path, settings: PackSettings
     data = SplitSamples({split: loaded_parts(catalog, split) for split in SPLITS})
     parts = data.samples.parts
     _check_outside(out, [root, *(part.origin for part in parts)])
+    _check_labels_are_stored(parts)
     contents = PackContents(
         samples=data.samples,
-        columns=_extra_columns(data),
+        columns=_extra_columns(data, settings.config.hold_out),
         stamp=_content_stamp(data, settings),
-        encoding=Encoding(settings.storage, settings.decode),
+        encoding=Encoding(dataclasses.replace(settings.storage, key=None), settings.config.decode),
         classes=catalog.class_map.names,
         heads=catalog.class_map.heads,
         fingerprint=None if settings.shuffle else _source_fingerprint(parts),
         order=_shuffled_order(data) if settings.shuffle else None,
     )
     out.parent.mkdir(parents=True, exist_ok=True)
-    mapper = SampleMapper([contents], settings.workers, new_pool())
+    mapper = SampleMapper([contents], settings.workers, new_pool(settings.config))
     with cache_folder.exclusive(str(out)), contextlib.closing(mapper):
         build_pack(contents, out, mapper, settings.skip_bad)
     return WrittenPack(len(data.samples), out.stat().st_size)
@@ -107,19 +113,33 @@ def _check_outside(out: Path, sources: list[object]) -> None:
             raise UsageError(f"{out} is within the source data, which is never written to. Choose another place.")
 
 
-def _extra_columns(data: SplitSamples) -> dict[str, np.ndarray]:
+def _check_labels_are_stored(parts: list[SourceSubset]) -> None:
+    for part in parts:
+        if part.files is not None and any(target_transform for _, target_transform in part.files.transforms):
+            raise UsageError(f"{part.origin} has a target_transform, which a pack cannot hold. Pack it without.")
+
+
+def _extra_columns(data: SplitSamples, hold_out: HoldOut) -> dict[str, np.ndarray]:
     """Each sample's split, group and fold, as far as the data has these."""
     parts = data.samples.parts
     columns = {}
     if any(split != "train" for split in data.parts_by_split):
         columns["split"] = data.split_codes()
-    groups_of_parts = [part.of_rows(part.source.groups) for part in parts]
-    known_groups = [groups for groups in groups_of_parts if groups is not None]
-    if len(known_groups) == len(parts):
+    groups_of_splits = [_groups_of(split, split_parts, hold_out) for split, split_parts in data.parts_by_split.items()]
+    known_groups = [groups for groups in groups_of_splits if groups is not None]
+    if len(known_groups) == len(groups_of_splits):
         columns["group"] = np.concatenate(known_groups)
+    elif hold_out.groups is not None:
+        raise UsageError("data.groups gives no groups for some split, and a pack needs one for every sample or none.")
     if any(part.traits.folds is not None for part in parts):
         columns["fold"] = np.concatenate([_folds_of(part) for part in parts]).astype(np.int32)
     return columns
+
+
+def _groups_of(split: str, parts: list[SourceSubset], hold_out: HoldOut) -> np.ndarray | None:
+    if hold_out.groups is None and any(getattr(part.source, "groups", None) is None for part in parts):
+        return None
+    return hold_out.groups_of(ConcatSource(parts), training=split == "train")
 
 
 def _folds_of(part: SourceSubset) -> np.ndarray:
@@ -131,11 +151,11 @@ def _folds_of(part: SourceSubset) -> np.ndarray:
 
 def _content_stamp(data: SplitSamples, settings: PackSettings) -> str:
     """A digest that changes when the bytes of any source do."""
-    cache = Cache(settings.storage, settings.workers, new_pool, settings.skip_bad)
+    cache = Cache(settings.storage, settings.workers, functools.partial(new_pool, settings.config), settings.skip_bad)
     stamps = ["shuffled"] if settings.shuffle else []
     for split, parts in data.parts_by_split.items():
         for part in parts:
-            stamps.append(cache.stamp(SourceSubset(part.source), split, settings.decode))
+            stamps.append(cache.stamp(SourceSubset(part.unwrapped), split, settings.config.decode))
     return cache_folder.digest(stamps)
 
 

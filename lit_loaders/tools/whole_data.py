@@ -10,12 +10,11 @@ from lit_loaders._base.splits import SPLITS
 from lit_loaders.catalog.catalog import Catalog
 from lit_loaders.catalog.class_map import ClassMap
 from lit_loaders.catalog.holdout import HoldOut
+from lit_loaders.engine.config import DataConfig
 from lit_loaders.engine.engine import Engine
 from lit_loaders.pool.pool import Pool
 from lit_loaders.sources.samples import ConcatSource
 from lit_loaders.sources.subset import SourceSubset
-
-_WORKER_TIMEOUT_SECONDS = 120
 
 
 def whole_catalog(engine: Engine, source: Callable[[str], Any], classes_owner: str = "classes=[...]") -> Catalog:
@@ -77,6 +76,6 @@ class SplitSamples:
         return np.repeat(np.array(codes, np.int8), lengths)
 
 
-def new_pool() -> Pool:
-    """A worker pool with the default start method and timeout."""
-    return Pool(None, _WORKER_TIMEOUT_SECONDS)
+def new_pool(config: DataConfig) -> Pool:
+    """A worker pool with the start method and the timeout of training."""
+    return Pool(config.pool.start_method, config.timeout)

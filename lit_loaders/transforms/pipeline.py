@@ -174,10 +174,10 @@ class Pipeline:
         pipeline.views = [dataclasses.replace(view, crop=identity_crop)]
         return pipeline
 
-    def without_reader(self) -> "Pipeline":
-        """Returns a copy for the images in a pack, which the user's reader has decoded already."""
+    def for_pack(self) -> "Pipeline":
+        """Returns a copy for the images in a pack, to which the reader and the value range were applied already."""
         pipeline = copy.copy(self)
-        pipeline.decode = dataclasses.replace(self.decode, reader=None)
+        pipeline.decode = dataclasses.replace(self.decode, reader=None, value_range=None)
         return pipeline
 
     def crop_shape(self, epoch: int) -> tuple[int, int, int]:

@@ -485,3 +485,82 @@ def test_a_new_label_file_is_noticed(tmp_path):
 def test_the_manual_shows_the_rules():
     rows = [f"| {rule.contents} | {rule.result} |" for rule in RULES]
     assert "\n".join(rows) in (PROJECT / "docs/downloads.md").read_text()
+
+
+@pytest.mark.parametrize("pattern", ["{s}/{c}/{i}.png", "{c}/{s}/{i}.png"])
+def test_dev_is_validation_unless_there_is_another(pattern, publish):
+    names = {"train": "train", "valid": "dev", "test": "test"}
+    files = build({pattern.replace("{s}", name): split for split, name in names.items()})
+    check_labels(ImageDataModule(publish(files)), "train valid test")
+
+
+def test_dev_is_validation_in_a_column_but_not_beside_val_or_among_classes(tmp_path):
+    files = build({"{i}.png": "train", "all.csv": ("train valid", "file,label,part", "{i}.png,{c},{s}")})
+    files |= build({"{i}.png": "valid"}) | {"all.csv": files["all.csv"].replace(b",valid", b",dev")}
+    check_labels(ImageDataModule(unpacked(tmp_path / "column", files)), "train valid")
+    files = build({"train/{c}/{i}.png": "train", "val/{c}/{i}.png": "valid", "dev/{c}/{i}.png": "test"})
+    check_labels(ImageDataModule(unpacked(tmp_path / "both", files)), "train valid")
+    files = build({"dev/{i}.png": "train", "ops/{i}.png": "test"})
+    assert module(unpacked(tmp_path / "classes", files)).classes == ["dev", "ops"]
+
+
+def offers(root):
+    with pytest.raises(DataError) as caught:
+        ImageDataModule(root).setup()
+    return [data for data, _ in printed_calls(caught.value)], str(caught.value)
+
+
+def test_lists_with_a_fine_and_a_coarse_label_are_offered_for_every_split(tmp_path):
+    layout = {}
+    for split in ("train", "valid", "test"):
+        layout[f"{split}/aisle{{h}}/{{c}}/{{i}}.png"] = split
+        layout[f"{split}.txt"] = (split, f"{split}/aisle{{h}}/{{c}}/{{i}}.png, {{k}}, {{is0}}")
+    (fine, coarse, folders), message = offers(unpacked(tmp_path / "root", build(layout)))
+    check_labels(fine, "train valid test")
+    assert coarse.class_counts("test").tolist() == [8, 4]
+    assert folders.classes == ["aisle1", "aisle2"]
+    assert re.findall(r"This leaves out .*", message) == re.findall(r"This leaves out .*test.txt.*valid.txt'.", message)
+    assert message.count("This leaves out") == 1
+
+
+def test_a_number_and_a_word_after_the_path_are_offered_as_columns_and_named_from_above(tmp_path):
+    layout = {"src/data/images/{i}.png": "train", "src/data/labels.csv": ("train", "images/{i}.png  0.{h}  {c}")}
+    root = unpacked(tmp_path / "root", build(layout | {"doc/overview.png": "mask"}))
+    (_, by_word), _ = offers(root / "src/data")
+    check_labels(by_word, "train")
+    with pytest.warns(UserWarning, match="src/data/labels.csv is not used"):
+        module(root).setup()
+
+
+@pytest.mark.parametrize("has_trainval", [False, True])
+def test_lists_without_labels_never_leave_one_splits_images_in_another(tmp_path, has_trainval):
+    files = {}
+    for split in ("train", "valid", "test"):
+        files |= build({"JPEGImages/{i}.png": split, f"ImageSets/Main/{split}.txt": (split, "{i}")})
+    if not has_trainval:
+        with pytest.raises(DataError, match="no labels"):
+            module(unpacked(tmp_path / "root", files)).setup()
+        return
+    files |= build({"ImageSets/Main/trainval.txt": ("train valid", "{i}")})
+    (data,), message = offers(unpacked(tmp_path / "root", files))
+    data.valid_fraction = 0
+    assert [len(data.sample_names(split)) for split in ("train", "valid", "test")] == [12, 12, 12]
+    assert re.search(r"This leaves out .*trainval.txt", message)
+
+
+def test_a_refusal_whose_calls_all_fail_gives_their_error_instead(tmp_path):
+    layout = {"{i}.png": "train", "train.csv": ("train", "file,kind,site", "{i}.png,{c},s{h}")}
+    files = build(layout | {"valid.csv": ("valid", "file,kind,site", "{i}.png,x{c},x{h}")}) | build(
+        {"{i}.png": "valid"}
+    )
+    calls, message = offers(unpacked(tmp_path / "root", files))
+    assert calls == []
+    assert re.search(r"None of these ways works.*valid.csv has the classes 'x", message)
+
+
+@pytest.mark.parametrize("first", ["same", "a"])
+def test_a_bare_name_in_two_folders_is_refused_by_name(tmp_path, first):
+    files = dict.fromkeys(("cat/same.png", "dog/same.png", "cat/a.png", "dog/b.png"), b"")
+    files["list.csv"] = f"file,label\n{first}.png,cat\nb.png,dog\nsame.png,dog\n".encode()
+    with pytest.raises(DataError, match=r"'same.png', which could be any of"):
+        module(unpacked(tmp_path / "root", files) / "list.csv").setup()

@@ -1,7 +1,9 @@
 import multiprocessing
 import os
 import shutil
+import sys
 import unicodedata
+from pathlib import Path
 
 import pytest
 from torchvision.datasets import ImageFolder
@@ -81,7 +83,7 @@ def test_clutter_is_ignored_and_the_rest_gets_one_line(pets, caplog):
 
 def test_order_is_torchvisions_unless_classes_sets_it(tmp_path):
     root = make_folder(tmp_path / "root", ["1", "2", "10", "10/z", "B", "a"], 2)
-    assert module(root).sample_names("train") == [path for path, _ in ImageFolder(root).samples]
+    assert module(root).sample_names("train") == [Path(path).as_posix() for path, _ in ImageFolder(root).samples]
     assert module(root).classes == ImageFolder(root).classes
     assert joined(module(valid=root, classes=[1, 2, 10, "a", "B"]).val_dataloader())[1].tolist() == [
         0,
@@ -99,6 +101,7 @@ def test_order_is_torchvisions_unless_classes_sets_it(tmp_path):
     ]
 
 
+@pytest.mark.linux
 def test_unusual_names_links_and_loops(tmp_path, pets):
     train, valid = (
         tmp_path / "root" / split / unicodedata.normalize(form, "café")
@@ -122,7 +125,7 @@ def test_folders_without_classes_are_unlabelled(pets):
     data = module(train=pets, test=pets / "ant", predict=make_folder(pets.parent / "new", ["monday"], 3))
     assert joined(data.test_dataloader())[1].tolist() == [-1] * 12
     assert joined(data.predict_dataloader())[1].tolist() == [-1] * 3
-    assert data.sample_names("test") == sorted(map(str, (pets / "ant").iterdir()))
+    assert data.sample_names("test") == sorted(map(Path.as_posix, (pets / "ant").iterdir()))
 
 
 def test_a_missing_empty_or_flat_root_says_what_was_expected(tmp_path, pets):
@@ -148,12 +151,14 @@ def test_one_scan_is_saved_and_changes_are_noticed(pets, scans):
     assert scans() == 1
     times = os.stat(pets / "bee")
     photo(0).save(pets / "bee/new.jpg")
-    os.utime(pets / "bee", ns=(times.st_atime_ns, times.st_mtime_ns))
+    if sys.platform != "win32":  # Windows keeps no time that such a tool cannot restore
+        os.utime(pets / "bee", ns=(times.st_atime_ns, times.st_mtime_ns))
     assert len(FolderSource(pets)) == 37
     shutil.rmtree(pets / "cat")
     assert FolderSource(pets).classes == ["ant", "bee"]
 
 
+@pytest.mark.linux
 def test_jobs_that_start_together_scan_once(pets, scans):
     jobs = [multiprocessing.get_context("fork").Process(target=FolderSource, args=(pets,)) for _ in range(4)]
     for job in jobs:
@@ -164,6 +169,7 @@ def test_jobs_that_start_together_scan_once(pets, scans):
     assert scans() == 1
 
 
+@pytest.mark.linux
 def test_a_killed_build_or_a_cut_index_leaves_nothing_broken(pets, tmp_path):
     def die_while_saving():
         os.fsync = lambda _: os.kill(os.getpid(), 9)

@@ -64,7 +64,9 @@ def test_a_part_of_train_is_stratified_seeded_and_nested_and_leaves_validation_a
 def test_weights_are_counted_before_the_selection(pets):
     weights = np.arange(36) == 30
     data = module(pets, select={"classes": ["cat"]}, sampling={"weights": weights}, extras=["name"])
-    assert {name for batch in data.train_dataloader() for name in batch[2]["name"]} == {str(pets / "cat/06.jpg")}
+    assert {name for batch in data.train_dataloader() for name in batch[2]["name"]} == {
+        (pets / "cat/06.jpg").as_posix()
+    }
 
 
 def test_a_selection_resumes_and_comes_back_from_a_checkpoint(pets, tmp_path):

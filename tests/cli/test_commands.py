@@ -272,7 +272,7 @@ def test_the_cache_is_listed_and_only_our_files_are_cleared(pets, tmp_path, comm
     theirs = [tmp_path / "cache/notes.txt", tmp_path / "cache/packs/lit-mine.arrow"]
     for path in theirs:
         path.touch()
-    assert re.search(rf"packs +{pets}", command("cache", "list"))
+    assert re.search(rf"packs +{re.escape(pets.as_posix())}", command("cache", "list"))
     command("cache", "clear")
     assert sorted(path for path in (tmp_path / "cache").rglob("*") if path.is_file()) == theirs
 

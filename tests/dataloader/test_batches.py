@@ -5,6 +5,7 @@ import copy
 import inspect
 import pickle
 import random
+import traceback
 import warnings
 
 import numpy as np
@@ -83,10 +84,13 @@ def two_epochs(loader):
     try:
         return [list(loader), list(loader)]
     except (KeyError, TypeError) as error:
+        # Left to the garbage collector, torch's iterator would wait 5 s for each worker.
+        traceback.clear_frames(error.__traceback__)
         return type(error).__name__
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.linux
 def test_batches_equal_torchs_over_its_arguments(form):
     dataset = Items(FORMS[form], 13)
     for seed in range(5):
@@ -300,13 +304,13 @@ def test_a_file_that_is_cut_off_or_missing_raises_torchs_error_with_its_name(pet
     dataset = ImageFolder(pets, CENTRE)
     path = pets / "bee/03.jpg"
     path.write_bytes(path.read_bytes()[:-200])
-    with pytest.raises(OSError, match=r"bee/03\.jpg.*truncated"):
+    with pytest.raises(OSError, match=r"bee.03\.jpg.*truncated"):
         list(DataLoader(dataset, 7, num_workers=workers))
     with monkeypatch.context() as patch:
         patch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
         assert_identical(list(DataLoader(dataset, 7, num_workers=workers)), list(data.DataLoader(dataset, 7)), ROUNDING)
     path.unlink()
-    with pytest.raises(FileNotFoundError, match=r"bee/03\.jpg"):
+    with pytest.raises(FileNotFoundError, match=r"bee.03\.jpg"):
         list(DataLoader(dataset, 7, num_workers=workers))
 
 

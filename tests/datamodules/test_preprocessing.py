@@ -214,11 +214,9 @@ def test_describe_says_what_each_split_is(pets):
     (pets / "ant/notes.txt").write_text("")
     text = ImageDataModule(pets, train_transform=RECIPE, test=pets / "absent").describe()
     assert repr(text) == text
-    assert (
-        f"train: 32 samples from {pets}\n  labels: one class for each sample, from the names of the class folders\n"
-        in text
-    )
+    labels = "labels: one class for each sample, from the names of the class folders"
+    assert f"train: 32 samples from {pets.as_posix()}\n  {labels}\n" in text
     assert "transform: TrainCrop to 24 x 24\n  The crop is fused with decoding, which is the fast path.\n" in text
-    assert f"valid: 4 samples held out of {pets}" in text
+    assert f"valid: 4 samples held out of {pets.as_posix()}" in text
     assert "test: cannot be used" in text
     assert text.endswith("3 classes: 'ant', 'bee', 'cat'")

@@ -15,7 +15,9 @@ COLUMNS = ["index", "name", "age", "site"]
 @pytest.fixture
 def table(pets):
     """Each row's age is its number, or empty for every fifth."""
-    rows = [(str(pets / name), name[:3], n if n % 5 else None, f"00{n}") for n, name in enumerate(files_of(pets))]
+    rows = [
+        ((pets / name).as_posix(), name[:3], n if n % 5 else None, f"00{n}") for n, name in enumerate(files_of(pets))
+    ]
     return pd.DataFrame(rows, columns=["file", "label", "age", "site"])
 
 

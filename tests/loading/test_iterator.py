@@ -24,6 +24,7 @@ def counted(folder, size):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.linux
 def test_ctrl_c_while_a_batch_is_loading_loses_nothing(tmp_path, workers):
     trainer_process = os.getpid()
 

@@ -102,6 +102,7 @@ def test_a_splits_count_caps_its_workers_and_each_has_one_thread():
     assert os.getpid() not in train
 
 
+@pytest.mark.linux
 def test_too_many_workers_get_one_warning_with_the_numbers(monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0})
     loader = module(train=Draws(8), num_workers=2).train_dataloader()
@@ -285,6 +286,7 @@ def test_a_leaked_stop_iteration_is_an_error(workers):
         list(module(train=Hooked(8, lambda _: next(iter(()))), num_workers=workers).train_dataloader())
 
 
+@pytest.mark.linux
 def test_an_iterable_dataset_runs_on_a_stock_data_loader():
     class Stream(IterableDataset):
         def __iter__(self):

@@ -1,7 +1,6 @@
 import json
 import multiprocessing
 import os
-import resource
 import shutil
 import signal
 from types import SimpleNamespace
@@ -145,7 +144,10 @@ def test_a_killed_build_goes_on_where_it_stopped(pets, tmp_path, monkeypatch, en
     assert len(encodings) == 1 + 36 - 20
 
 
+@pytest.mark.linux
 def test_no_room_is_a_clear_error_before_and_during_a_build(pets, tmp_path, monkeypatch):
+    import resource
+
     with monkeypatch.context() as patch, pytest.raises(OSError, match=r"disk is full.*needs about"):
         patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
         module(pets, cache="raw").setup()

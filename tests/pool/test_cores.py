@@ -5,6 +5,8 @@ import pytest
 from lit_loaders.pool import cores
 from tests.support import Draws, module
 
+pytestmark = pytest.mark.linux
+
 SLURM = {"SLURM_NTASKS": 8, "SLURM_CPUS_PER_TASK": 8}
 TORCHRUN = {"LOCAL_WORLD_SIZE": 8}
 

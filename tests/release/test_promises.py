@@ -144,7 +144,7 @@ def test_a_pack_of_each_mode_opens_whole(release, mode):
     assert same(labels, expected_labels)
     assert max(map(error_between, images, expected_images)) < 1.5
     assert module(pack).classes == ["ant", "bee", "cat"]
-    assert module(pack).sample_names("train")[7] == f"{pack}/bee/01.jpg"
+    assert module(pack).sample_names("train")[7] == f"{pack.as_posix()}/bee/01.jpg"
 
 
 def test_the_version_1_state_resumes_at_the_same_samples():

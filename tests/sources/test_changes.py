@@ -5,7 +5,6 @@ import http.server
 import os
 import random
 import re
-import resource
 import shutil
 import threading
 import time
@@ -278,7 +277,10 @@ def test_consecutive_members_of_a_shard_are_a_sample(tmp_path, names, labels):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["tar", "folder", "lmdb", "cached folder"])
 @pytest.mark.soak
+@pytest.mark.linux
 def test_descriptors_do_not_grow_with_the_number_of_sources(tmp_path, kind):
+    import resource
+
     count = 300 if SOAK else 100
     image = encoded(photo(0, 8, 8))
     sources = []

@@ -52,7 +52,9 @@ def table(pets, header, *cells):
 
 
 def read(source, pets):
-    return [(source.name(i).removeprefix(f"{pets}/"), source.classes[source[i][1]]) for i in range(len(source))]
+    return [
+        (source.name(i).removeprefix(f"{pets.as_posix()}/"), source.classes[source[i][1]]) for i in range(len(source))
+    ]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -77,13 +79,13 @@ TEXTS = {
 def test_each_supported_encoding_gives_the_same_text(name, encoding):
     text = TEXTS[name] + "\n"
     for padding in ("", "\x1a", "\0" * 64):
-        assert decode_table("list.csv", (text + padding).encode(encoding)) == text
+        assert decode_table("list.csv", (text + padding).encode(encoding))[0] == text
 
 
 @pytest.mark.parametrize("label", ["猫", "кошка", "🐱✓", "aж猫ก", "Ã©", "½±§¶¤", "\x01\x02é"])
 def test_valid_utf8_is_never_taken_for_another_encoding(label):
     for text in (label, f"0,{label}", f"0,{label}\n", f"0,{label}\n" * 500):
-        assert decode_table("list.csv", text.encode()) == text
+        assert decode_table("list.csv", text.encode()) == (text, [])
 
 
 @pytest.mark.parametrize("start", ["1.jpg,bête", "1.jpg,École", "1.jpg,猫", "1.jpg,Wrocław", "\ufeffpath,label"])

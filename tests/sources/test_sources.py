@@ -61,6 +61,7 @@ def test_sources_work_in_a_fresh_interpreter(pets, tmp_path, command):
     assert same(evaluated(specs), evaluated(specs, num_workers=1, pool={"start_method": "spawn"}))
 
 
+@pytest.mark.linux
 def test_an_hdf5_handle_that_was_used_in_the_parent(tmp_path):
     import h5py
 

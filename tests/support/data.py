@@ -27,15 +27,15 @@ def encoded(image, kind="JPEG", **options):
     return stream.getvalue()
 
 
-def dicom(pixels):
+def dicom(pixels, photometric="MONOCHROME2", preamble=b""):
     """A DICOM file of H x W uint16 pixels."""
     import pydicom
 
     scan, stream = pydicom.Dataset(), io.BytesIO()
-    scan.preamble, scan.file_meta = bytes(128), pydicom.dataset.FileMetaDataset()
+    scan.preamble, scan.file_meta = preamble.ljust(128, b"\0"), pydicom.dataset.FileMetaDataset()
     scan.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
     scan.Rows, scan.Columns = pixels.shape
-    scan.SamplesPerPixel, scan.PhotometricInterpretation, scan.PixelRepresentation = 1, "MONOCHROME2", 0
+    scan.SamplesPerPixel, scan.PhotometricInterpretation, scan.PixelRepresentation = 1, photometric, 0
     scan.BitsAllocated, scan.BitsStored, scan.RescaleIntercept, scan.PixelData = 16, 16, -1024, pixels.tobytes()
     pydicom.dcmwrite(stream, scan)
     return stream.getvalue()

@@ -1,6 +1,7 @@
 """Each recognised recipe against the library's own transform."""
 
 import random
+import time
 
 import numpy as np
 import pytest
@@ -218,7 +219,9 @@ def test_without_the_kernel_such_a_recipe_gives_exactly_the_librarys_floats(pets
 
 
 def test_the_stall_report_gives_the_reason(pets):
-    data = module(pets, train_transform=[v1.GaussianBlur(9), v1.RandomResizedCrop(16)])
+    data = module(
+        pets, train_transform=[v1.GaussianBlur(9), v1.RandomResizedCrop(16), lambda image: time.sleep(0.005) or image]
+    )
     list(data.train_dataloader())
     assert "GaussianBlur comes before RandomResizedCrop" in data.report().verdict
 

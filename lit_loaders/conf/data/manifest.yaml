@@ -16,4 +16,5 @@ train:
   as_names: false
   replace: null
   sheet: null
+  encoding: null
   storage_options: ${..storage_options}

@@ -12,7 +12,7 @@ from lit_loaders.discovery.layouts.folders import Folder
 from lit_loaders.discovery.layouts.layout import FindLayouts, Layout, PathRole, bare_path_part
 from lit_loaders.discovery.layouts.split_folders import layouts_of_splits
 from lit_loaders.discovery.layouts.table_search import find_label_files
-from lit_loaders.discovery.vocabulary import LABEL_SUFFIXES, exact_split, is_split_name, mentioned_split
+from lit_loaders.discovery.vocabulary import LABEL_SUFFIXES, exact_split, exact_splits, is_split_name, mentioned_split
 from lit_loaders.sources.calls import SourceCall
 
 
@@ -93,11 +93,11 @@ def _archive_source_folders(archive: Folder) -> dict[str, Folder]:
         top = inner
         inner = top.only_data_subfolder
 
+    split_of_name = exact_splits(top.subfolder_names)
     splits = {}
     for subfolder in top.subfolders:
-        split = exact_split(subfolder.name)
-        if split and subfolder.holds_data:
-            splits[split] = subfolder
+        if subfolder.name in split_of_name and subfolder.holds_data:
+            splits[split_of_name[subfolder.name]] = subfolder
     if len(splits) > 1 or any(folder.has_data_subfolders for folder in splits.values()):
         return splits
     return {"train": top}

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from lit_loaders._base.text import composed
-from lit_loaders.discovery.manifests import table
-from lit_loaders.discovery.vocabulary import mentioned_split
+from lit_loaders.discovery.vocabulary import TABLE_SUFFIXES, mentioned_split
 from lit_loaders.sources.tree import ARRAY_SUFFIXES, image_name_filter, is_clutter, is_image_name, suffix_of
 from lit_loaders.storage.archives import ArchiveStorage, is_archive_name
 from lit_loaders.storage.files import Entries
@@ -18,7 +17,7 @@ ARCHIVE_SUFFIXES = (".tar", ".zip", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".
 PARQUET_SUFFIXES = (".parquet", ".pq")
 SHARD_SUFFIXES = (*ARCHIVE_SUFFIXES, *PARQUET_SUFFIXES)
 _DOCUMENT_SUFFIXES = (".xml", ".md", ".yaml", ".yml", ".pdf", ".html", ".py", ".ipynb")
-_NON_SAMPLE_SUFFIXES = {*table.SUFFIXES, *_DOCUMENT_SUFFIXES, *SHARD_SUFFIXES}
+_NON_SAMPLE_SUFFIXES = {*TABLE_SUFFIXES, *_DOCUMENT_SUFFIXES, *SHARD_SUFFIXES}
 
 # More folders than this side by side are classes or parts, and are not inspected one by one.
 MAX_FOLDERS_TO_INSPECT = 12

@@ -9,6 +9,7 @@ from lit_loaders._base.notices import Notice
 from lit_loaders._base.text import format_list
 from lit_loaders.discovery.candidates import AmbiguousLayoutError
 from lit_loaders.discovery.layouts.folders import Folder
+from lit_loaders.discovery.layouts.table_search import find_label_files
 from lit_loaders.discovery.vocabulary import is_mask_name, is_storage_name
 from lit_loaders.sources.calls import Part, SourceCall
 
@@ -87,4 +88,7 @@ def ambiguity_error(folder: Folder, reason: str, layouts: list[Layout]) -> Ambig
     candidates = []
     for layout in layouts:
         candidates.append({split: part.call for split, part in layout.items()})
-    return AmbiguousLayoutError(reason, candidates, has_storage_options=bool(folder.scanner.storage.options))
+    label_files = {table.request.manifest for table in find_label_files(folder)}
+    for candidate in candidates:
+        label_files.update(call.path for call in candidate.values() if call.kind == "ManifestSource")
+    return AmbiguousLayoutError(reason, candidates, bool(folder.scanner.storage.options), sorted(label_files))

@@ -25,6 +25,7 @@ from lit_loaders.discovery.layouts.table_search import find_label_files
 from lit_loaders.discovery.vocabulary import (
     are_storage_words,
     exact_split,
+    exact_splits,
     is_class_name,
     mentioned_split,
     without_storage_words,
@@ -156,11 +157,8 @@ def _combine_splits(layouts_per_split: list[list[Layout]]) -> list[Layout]:
 
 def find_split_groups(folders: list[Folder]) -> list[SplitGroup]:
     """Each group of folders that are the splits of one data set. Exact names outrank those with an affix."""
-    exact = []
-    for folder in folders:
-        split = exact_split(folder.name)
-        if split:
-            exact.append(SplitFolder(split, folder))
+    split_of_name = exact_splits(folder.name for folder in folders)
+    exact = [SplitFolder(split_of_name[folder.name], folder) for folder in folders if folder.name in split_of_name]
     by_affix = _group_by_affix(folders, taken_splits=_splits_of(exact))
     # Storage words make no affix, so test_set/ and val2017/ go with the exact names.
     plain = exact + by_affix.pop((), [])
@@ -242,8 +240,8 @@ def splits_within_classes_layouts(folder: Folder, role: PathRole) -> list[Layout
     if first_class is None or not role.is_root:
         return []
     names = first_class.subfolder_names
-    name_of_split = {exact_split(name): name for name in names}
-    are_distinct_splits = None not in name_of_split and len(name_of_split) == len(names)
+    name_of_split = {split: name for name, split in exact_splits(names).items()}
+    are_distinct_splits = len(name_of_split) == len(names)
     if not are_distinct_splits or "train" not in name_of_split or len(names) < 2:
         return []
     # With folders inside its splits, as in small/train/cat/, the first folder may be a whole data set.

@@ -7,13 +7,13 @@ from typing import Any
 from lit_loaders._base.errors import DataError, OptionError
 from lit_loaders.discovery.layouts.folders import PARQUET_SUFFIXES, Folder
 from lit_loaders.discovery.layouts.label_files import LabelFile
-from lit_loaders.discovery.manifests import table
 from lit_loaders.discovery.manifests.columns import Columns
 from lit_loaders.discovery.manifests.indexing import ManifestRequest
 from lit_loaders.discovery.manifests.table import EmptyTableError
 from lit_loaders.discovery.sources.huggingface import holds_images
 from lit_loaders.discovery.vocabulary import (
     NON_LABEL_FILE_WORDS,
+    TABLE_SUFFIXES,
     is_annotation_name,
     is_class_name,
     is_label_file_name,
@@ -63,7 +63,7 @@ def table_paths(folder: Folder, depth: int = 0) -> Iterator[str]:
 
 
 def _table_names(folder: Folder) -> list[str]:
-    names = sorted(name for name in folder.files if name.lower().endswith(table.SUFFIXES))
+    names = sorted(name for name in folder.files if name.lower().endswith(TABLE_SUFFIXES))
     if len(names) > _MAX_TABLES:
         names = [name for name in names if _is_named_like_labels(name)]
     return names if len(names) <= _MAX_TABLES else []

@@ -87,6 +87,10 @@ def _layouts_with_tables(
     if not any(useful.values()):
         return [_with_unused_tables(folder_layout, tables)] if folder_layout else []
 
+    for split, table in split_tables:
+        if table not in useful[split] and _follows_other_tables(table, useful, folder_layout):
+            useful[split].append(table)
+
     if folders_hold_all_splits and any(table.assigns_splits for table in useful["train"]):
         return match_tables(folder, useful, {})
     renaming = _renaming_tables(split_tables, useful, folder_layout)
@@ -176,6 +180,18 @@ def _adds_to_folders(table: LabelFile, split: str, tables: list[LabelFile], fold
         return False
     # The table contradicts the class folders. That matters if it claims to have labels, or they are site1/ and site2/.
     return table.is_named_as_labels or (bool(table.label_columns) and are_numbered_names(folder_part.classes))
+
+
+def _follows_other_tables(table: LabelFile, useful: dict[str, list[LabelFile]], folder_layout: Layout) -> bool:
+    """Whether a list in which no label column was found is needed, since the lists of other splits are used."""
+    if table.sample is None or table.label_columns or not table.split_in_name or "label" in table.request.options:
+        return False
+    if any(variant.label_columns for train in useful["train"] for variant in table.with_options_of(train)):
+        return True
+    # The whole folder would hold the images of those other splits too.
+    others = [other for tables in useful.values() for other in tables]
+    is_train_labelled = any(train.has_labels for train in useful["train"])
+    return not is_train_labelled and all(_is_in_train_folder(listed, folder_layout) for listed in [table, *others])
 
 
 def _is_in_train_folder(table: LabelFile, folder_layout: Layout) -> bool:

@@ -48,6 +48,7 @@ class Columns:
     fold: str | bool | None = None
     replace: dict[Any, Any] | None = None
     sheet: str | None = None
+    encoding: str | None = None
 
     def __repr__(self) -> str:
         # The repr is part of cache keys, so it must not change.

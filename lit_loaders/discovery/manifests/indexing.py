@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lit_loaders._base.errors import DataError, OptionError
+from lit_loaders._base.errors import DataError, MissingFileError, OptionError
 from lit_loaders._base.splits import SPLITS
 from lit_loaders.discovery.candidates import MAX_CANDIDATES
 from lit_loaders.discovery.manifests.columns import Columns
@@ -102,6 +102,7 @@ class ManifestRequest:
             is_header=self.columns.is_header,
             exists=lambda cell: bool(finder.first(cell)),
             sheet=self.columns.sheet,
+            encoding=self.columns.encoding,
             is_sample=is_sample,
         )
         return read_table(self.manifest, storage, reader), finder
@@ -119,7 +120,10 @@ class ManifestRequest:
         table, finder = self.open(storage, listing, is_sample)
         listing.origin = table.origin
         listing.path_column = self.columns.path_column(table, finder.first)
-        files = self._fill_names(table, finder, listing, is_sample=is_sample)
+        try:
+            files = self._fill_names(table, finder, listing, is_sample=is_sample)
+        except MissingFileError as error:
+            raise MissingFileError(" ".join([str(error), *(notice.text for notice in table.text_notices)])) from None
 
         try:
             self.columns.fill(table, listing.path_column, listing)
@@ -135,6 +139,7 @@ class ManifestRequest:
             listing.split_codes = splits_from_folders(table, files.folder_splits).codes
 
         listing.guesses += finder.guesses
+        listing.notices += table.text_notices
         listing.notices += [notice.about(table.origin) for notice in finder.notices]
         if files.num_unlisted:
             listing.guesses.append(f"{files.num_unlisted:,} other image(s) in the same folders are not in this list")
@@ -181,24 +186,26 @@ class ManifestRequest:
         return matches[0] if len(matches) == 1 else None
 
     def _read_split_list(self, path: str, storage: Storage, index: Index) -> SplitList:
-        request = ManifestRequest(path, self.images, Columns(label=False, group=False, fold=False))
+        request = ManifestRequest(
+            path, self.images, Columns(label=False, group=False, fold=False, encoding=self.columns.encoding)
+        )
         return SplitList(path, request.index(storage, listing=ManifestListing(watched=index.watched)))
 
     def variants(self, storage: Storage, error: OptionError) -> list[Variant]:
         """The readable requests that result from the options of `error`, which this request has raised."""
-        return list(itertools.islice(self._try_options(storage, error), MAX_CANDIDATES))
+        return list(itertools.islice(self._try_options(storage, error, chosen=set()), MAX_CANDIDATES))
 
-    def _try_options(self, storage: Storage, error: OptionError) -> Iterator[Variant]:
+    def _try_options(self, storage: Storage, error: OptionError, chosen: set[str]) -> Iterator[Variant]:
         """Tries each of an error's options. Where one leads to another OptionError, it tries that one's options too."""
         for options in error.options:
             request = self.with_options(options)
-            if request.options == self.options:
+            if request.options == self.options or not chosen.isdisjoint(options):  # choosing again could go in a circle
                 continue
             with contextlib.suppress(DataError):
                 try:
                     yield Variant(request, request.index(storage, is_sample=True))
                 except OptionError as next_error:
-                    yield from request._try_options(storage, next_error)
+                    yield from request._try_options(storage, next_error, chosen | options.keys())
 
 
 def _resolve_by_split(table: Table, cells: list[str], finder: PathFinder, split_column: str) -> list[str]:

@@ -110,6 +110,7 @@ class LabelColumns:
         result.targets = heads.targets
         result.heads = heads.classes
         result.guesses += heads.guesses
+        result.notices += heads.notices
         result.labels_from = labels_from
 
     def _read_single(self, name: str, cells: list[Any]) -> Labels:

@@ -8,7 +8,7 @@ import numpy as np
 
 from lit_loaders._base.errors import DataError, OptionError
 from lit_loaders._base.splits import SPLITS
-from lit_loaders.discovery.vocabulary import exact_split, split_of_table
+from lit_loaders.discovery.vocabulary import exact_splits, split_of_table
 from lit_loaders.labels.cells import as_number, as_text
 from lit_loaders.labels.headers import key_of
 from lit_loaders.labels.table import Table
@@ -40,10 +40,12 @@ class SplitList(NamedTuple):
 def holds_split_names(table: Table, column: str) -> bool:
     """Whether every cell of a column names a split, and there are several splits."""
     cells = table.columns[column]
-    if exact_split(as_text(cells[0])) is None:  # this spares most columns a full pass
+    first = as_text(cells[0])
+    if first not in exact_splits([first, "train"]):  # this spares most columns a full pass
         return False
-    splits = {exact_split(text) for text in set(map(as_text, cells))}
-    return None not in splits and len(splits) > 1
+    texts = set(map(as_text, cells))
+    splits = exact_splits(texts)
+    return splits.keys() == texts and len(set(splits.values())) > 1
 
 
 def splits_from_column(table: Table, column: str) -> RowSplits:
@@ -53,9 +55,10 @@ def splits_from_column(table: Table, column: str) -> RowSplits:
         return RowSplits(np.array(texts).astype(np.int8), [guess])
 
     flag_meanings = _flag_meanings(column)
+    named_splits = exact_splits(set(texts))
     codes = {}
     for text in dict.fromkeys(texts):
-        split = flag_meanings.get(as_number(text)) or exact_split(text)
+        split = flag_meanings.get(as_number(text)) or named_splits.get(text)
         if split is None:
             raise OptionError(
                 f"{table.place(texts.index(text))} has the split {text!r} in the column {column!r}. "

@@ -17,8 +17,6 @@ from lit_loaders.labels.table_formats import table_from_json, table_from_parquet
 from lit_loaders.labels.text_rows import delimited_rows, iterate_lines, sample_lines
 from lit_loaders.sources.tree import is_sample_name
 
-_TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".lst", ".list", ".jsonl", ".ndjson", ".json")
-SUFFIXES = (*_TEXT_SUFFIXES, ".parquet", ".pq", ".xlsx", ".xlsm")
 # The header and the first file are looked for in this many rows.
 _TOP_ROWS = 50
 
@@ -35,12 +33,14 @@ class TableReader:
         is_header: Whether a cell is a known name of a column.
         exists: Whether a cell names an existing file.
         sheet: The sheet to read in an .xlsx file. By default it is the only one that lists images.
+        encoding: The encoding of a text file. By default it is detected.
         is_sample: If True, only a few hundred rows from all over a text file are read. That suffices to classify it.
     """
 
     is_header: Callable[[str], bool]
     exists: Callable[[str], bool]
     sheet: str | None = None
+    encoding: str | None = None
     is_sample: bool = False
 
     def read(self, path: str, data: bytes) -> Table:
@@ -49,10 +49,13 @@ class TableReader:
         if data.startswith(b"PK\x03\x04") and b"xl/workbook" in data:
             rows = self._choose_sheet(path, read_sheets(path, data))
             return self._read_rows(path, rows)
-        text = decode_table(path, data)
+        text, notices = decode_table(path, data, self.encoding)
         if path.lower().endswith(("json", "jsonl")) or re.match(r'\s*\{\s*"', text):
-            return table_from_json(path, text, is_image_path=is_sample_name, is_sample=self.is_sample)
-        return self._read_text(path, text)
+            table = table_from_json(path, text, is_image_path=is_sample_name, is_sample=self.is_sample)
+        else:
+            table = self._read_text(path, text)
+        table.text_notices = notices
+        return table
 
     def _read_text(self, path: str, text: str) -> Table:
         if self.is_sample:

@@ -38,6 +38,7 @@ class ManifestSource(FileSource):
         as_names: Whether labels that are numbers are class names, instead of class indices.
         replace: A mapping from values in the label columns to those to use instead, such as {-1: 0, "blank": 0}.
         sheet: The name of the sheet in an .xlsx file. By default it is the only one that lists images.
+        encoding: The encoding of a text file that is not in UTF-8, UTF-16 or Windows-1252, such as "cp1251" or "gbk".
         storage_options: Options for fsspec, such as credentials, where the data is at a URL.
     """
 
@@ -61,6 +62,7 @@ class ManifestSource(FileSource):
         as_names: bool = False,
         replace: Mapping[Any, Any] | None = None,
         sheet: str | None = None,
+        encoding: str | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         self.storage = ArchiveStorage(storage_options)
@@ -70,7 +72,7 @@ class ManifestSource(FileSource):
             split = [as_location(split_file) for split_file in split]
         if replace is not None:
             replace = dict(replace)
-        columns = Columns(path, label, split, group, separator, as_names, fold, replace, sheet)
+        columns = Columns(path, label, split, group, separator, as_names, fold, replace, sheet, encoding)
         folders = _image_folders(images)
         if isinstance(manifest, str | os.PathLike):
             manifest = as_location(manifest)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lit_loaders.images.lazy import LazyImage
-from lit_loaders.images.opening import open_image
+from lit_loaders.images.opening import notices_for_8_bits, open_image
 from lit_loaders.labels.targets import UNLABELLED, TargetKind
 from lit_loaders.loading.worker.job import BatchJob
 from lit_loaders.loading.worker.records import RowTask
@@ -117,6 +117,7 @@ class ArrayJob(BatchJob):
         else:
             self.pipeline.crop.render_batch(images, np.array(task.spec.seeds, np.uint64), task.pixels)
         task.result.values = self._labels(indices)
+        task.result.notices = dict.fromkeys(notices_for_8_bits(self.pipeline.decode), task.spec.indices[0])
 
     def _labels(self, indices: np.ndarray) -> list[Any]:
         targets = self.samples.stored_targets.subset(indices)
