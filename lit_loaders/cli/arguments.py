@@ -179,6 +179,6 @@ def _add_skip_bad(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_decode_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--channels", type=int, help="1 for grey, or the number of bands (default: 3)")
+    parser.add_argument("--channels", type=int, help="1 for grey, or the number of bands (default: the config's, or 3)")
     parser.add_argument("--value-range", type=float, nargs=2, metavar=("BLACK", "WHITE"), help="for 16-bit images")
     parser.add_argument("--ignore-exif", action="store_true", help="do not turn images upright")

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from lit_loaders._base.errors import LoaderError
 from lit_loaders._base.notices import Notice
@@ -70,8 +71,9 @@ def _related_pairs(part: SourceSubset) -> Iterator[_Pair]:
     for probe in sorted(probes):
         folder, _, name = names[probe].rpartition("/")
         stem = posixpath.splitext(name)[0]
-        numbers = re.findall(r"\d+", stem)
-        key = r"\D{1,40}".join(numbers) or max(_WORD.findall(stem), key=len, default=re.escape(stem))
+        numbers = _numbers_in(name)
+        longest_word = max(_WORD.findall(stem), key=len, default=re.escape(stem))
+        key = r"\D{1,40}".join(numbers) or longest_word
         # The search covers the probe's class, and any class that its folder is named after, as cat_masks/ is.
         related = [label for label, class_name in enumerate(part.source.classes or ()) if class_name in folder]
         for label in {*related, int(labels[probe])}:
@@ -79,14 +81,21 @@ def _related_pairs(part: SourceSubset) -> Iterator[_Pair]:
                 rows_of_label[label] = np.flatnonzero(labels == label)
             matches = names.search(rf"{key}(?!\d)", rows_of_label[label])
             for other in itertools.islice(matches, _MAX_MATCHES):
-                other_numbers = re.findall(r"\d+", posixpath.splitext(posixpath.basename(names[other]))[0])
-                if other != probe and (other_numbers == numbers or _extends_name(names[other], names[probe])):
+                is_related = _numbers_in(names[other]) == numbers or _extends_name(names[other], names[probe])
+                if is_related and other != probe:
                     yield _Pair(probe, other)
+
+
+def _numbers_in(path: str) -> list[str]:
+    stem = posixpath.splitext(posixpath.basename(path))[0]
+    return re.findall(r"\d+", stem)
 
 
 def _naming(name: str, other: str) -> tuple[frozenset[str], bool]:
     """The words that only the other name has, and whether it has more folders. Many companions share these."""
-    return frozenset(_WORD.findall(other)) - frozenset(_WORD.findall(name)), other.count("/") > name.count("/")
+    own_words = frozenset(_WORD.findall(other)) - frozenset(_WORD.findall(name))
+    is_deeper = other.count("/") > name.count("/")
+    return own_words, is_deeper
 
 
 def _extends_name(other: str, name: str) -> bool:
@@ -109,7 +118,8 @@ def _is_made_from_other(part: SourceSubset, pair: _Pair) -> bool:
         means = [np.asarray(image.resize((_SIDE // 4, _SIDE // 4)), float) for image in (first, second)]
         if np.abs(means[0] - means[1]).mean() < _SAME_PICTURE_LEVELS:
             return True
-    samples = [np.asarray(image.resize((_SIDE, _SIDE), 0)).reshape(-1, 3) for image in (first, second)]  # nearest
+    reduced = [image.resize((_SIDE, _SIDE), Image.Resampling.NEAREST) for image in (first, second)]
+    samples = [np.asarray(image).reshape(-1, 3) for image in reduced]
     has_few_levels = [len(np.unique(pixels, axis=0)) <= _FEW_LEVELS for pixels in samples]
     is_grey = [not np.ptp(pixels, axis=1).any() for pixels in samples]
     return has_few_levels[0] != has_few_levels[1] or is_grey[0] != is_grey[1]

@@ -179,15 +179,13 @@ def _opacity(alpha: np.ndarray, bits: int) -> np.ndarray:
 def _colour_bands(values: np.ndarray, form: TiffForm, options: DecodeOptions, notices: list[Notice]) -> np.ndarray:
     """The first of the bands that are not alpha. One more may be left out, with a warning."""
     is_decoded_to_rgb = form.photometric == Photometric.YCBCR and form.compression in JPEG_COMPRESSIONS
+    is_inverted_stack = form.photometric == Photometric.WHITE_IS_ZERO and form.bands == 1
     bands = values.shape[2]
     if form.photometric == Photometric.CMYK:
         count = 4
     elif form.photometric == Photometric.RGB or (is_decoded_to_rgb and not form.is_planar):
         count = 3
-    elif form.photometric == Photometric.BLACK_IS_ZERO or (form.photometric, form.bands) == (
-        Photometric.WHITE_IS_ZERO,
-        1,
-    ):
+    elif form.photometric == Photometric.BLACK_IS_ZERO or is_inverted_stack:
         count = 3 if bands >= 3 else 1
     elif form.photometric in (Photometric.WHITE_IS_ZERO, Photometric.PALETTE):
         count = 1

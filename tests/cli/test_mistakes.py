@@ -73,8 +73,8 @@ def test_a_mistake_in_the_config_of_train_gets_a_message(train, override, messag
     [
         (["data=torchvision", "data.name=Food101", "data.options.tilt=1"], "tilt"),
         (["data=torchvision", "data.name=Food101", "data.options.split=dev"], "dev"),
-        (["data=torchvision", "data.name=Food101", "data.root=5"], "root must be a path"),
-        (["data=cifar10", "data.root=5"], "root must be a path"),
+        (["data=torchvision", "data.name=Food101", "data.root=[5]"], "root must be a path"),
+        (["data=cifar10", "data.root=[5]"], "root must be a path"),
     ],
 )
 def test_a_mistake_in_the_config_of_a_ready_made_data_set_gets_a_message(command, overrides, message):

@@ -100,6 +100,7 @@ def test_fit_validate_test_predict_and_a_second_fit_raise_no_warning(pets):
     )
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
+        warnings.filterwarnings("ignore", ".* are in both ")  # one folder serves as every split
         fitter.fit(model, datamodule=data)
         assert fitter.validate(model, data, verbose=False) == fitter.test(model, data, verbose=False) == [{"mean": 1}]
         assert same(joined(fitter.predict(model, data)), evaluated(pets))

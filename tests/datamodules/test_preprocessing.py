@@ -27,6 +27,7 @@ def run(data):
     """The validation images, and all warnings, after every split has been loaded twice."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        warnings.filterwarnings("ignore", ".* are in both ")  # one folder serves as every split
         for _ in range(2):
             list(data.train_dataloader())
             images = joined(data.val_dataloader())[0]

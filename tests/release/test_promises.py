@@ -102,7 +102,13 @@ def test_a_changed_signature_is_noticed():
     ]
 
 
-@pytest.mark.parametrize(("name", "find"), [("flags", record.flags), ("config", effective_config_keys)])
+def effective_flags():
+    """The flags' defaults. Without --channels, the config's number applies."""
+    flags = record.flags()
+    return flags | {name: repr(lit_loaders.DecodeOptions().channels) for name in flags if name.endswith("--channels")}
+
+
+@pytest.mark.parametrize(("name", "find"), [("flags", effective_flags), ("config", effective_config_keys)])
 def test_every_flag_and_config_key_keeps_its_default(release, name, find):
     before, now = recorded(release, name), find()
     assert {key: now.get(key, "gone") for key in before} == before
