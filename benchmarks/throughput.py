@@ -24,9 +24,20 @@ def suite(function):
     return function
 
 
-def installed(contenders, needs):
+MODULE_OF_PEER = {
+    "timm": "timm",
+    "tuned DataLoader": "torchcodec",
+    "DALI": "nvidia.dali",
+    "TurboLoader": "turboloader",
+    "FFCV JPEG": "ffcv",
+    "FFCV raw": "ffcv",
+}
+
+
+def installed(contenders):
     """Leaves out, by name, the peers that are not installed."""
-    absent = {name for name, module in needs.items() if not importlib.util.find_spec(module)}
+    peer_names = contenders.keys() & MODULE_OF_PEER.keys()
+    absent = {name for name in peer_names if not importlib.util.find_spec(MODULE_OF_PEER[name])}
     if absent:
         print(f"Not installed, so not run: {', '.join(sorted(absent))}")
     return {name: make for name, make in contenders.items() if name not in absent}
@@ -43,8 +54,7 @@ def files(root, folder, rounds):
         "ours": partial(peers.ours, root),
         "ours, float": partial(peers.ours, root, normalize=True),
     }
-    contenders = installed(contenders, {"timm": "timm", "DALI": "nvidia.dali", "TurboLoader": "turboloader"})
-    return race(contenders, rounds), ["stock", "tuned DataLoader", "DALI"]
+    return race(installed(contenders), rounds), ["stock", "tuned DataLoader", "DALI"]
 
 
 @suite
@@ -56,7 +66,7 @@ def photos(root, folder, rounds):
         "DALI": partial(peers.Dali, large, 8),
         "ours": partial(peers.ours, large, batch_size=8),
     }
-    return race(installed(contenders, {"DALI": "nvidia.dali"}), rounds), ["stock", "tuned DataLoader", "DALI"]
+    return race(installed(contenders), rounds), ["stock", "tuned DataLoader", "DALI"]
 
 
 def recipe_suite(make_recipe, root, folder, rounds):
@@ -173,7 +183,7 @@ def packs(root, folder, rounds):
     contenders |= {name: partial(peers.ffcv, folder / mode) for name, mode in modes.items()}
     contenders["ours, plain files"] = partial(peers.ours, root)
     contenders |= {name: partial(peers.ours, root, cache=cache) for name, cache in CACHES.items()}
-    contenders = installed(contenders, {"DALI": "nvidia.dali"} | dict.fromkeys(modes, "ffcv"))
+    contenders = installed(contenders)
     source_bytes = sum(path.stat().st_size for path in root.glob("*/*"))
     print("\n| store | build, in stock epochs | bytes over the source's | error against Pillow's evaluation crop |")
     print("|---|---|---|---|")
