@@ -12,7 +12,7 @@ from lit_loaders._base.notices import Notice
 from lit_loaders._base.text import format_list
 from lit_loaders.labels.cells import RowLocator, as_text, empty_cell_message
 from lit_loaders.labels.limits import MAX_CLASSES
-from lit_loaders.labels.literals import DECIMAL, INDEX, parse_class_index, parse_list, parse_object
+from lit_loaders.labels.literals import DECIMAL, FORMATTED_NUMBER, INDEX, parse_class_index, parse_list, parse_object
 from lit_loaders.labels.multi_hot import MultiHot
 from lit_loaders.labels.names import name_notices
 from lit_loaders.labels.targets import UNLABELLED, Targets
@@ -209,7 +209,8 @@ def _read_single_label(values: list[str], distinct: set[str], *, as_names: bool)
 
     labels = _read_names(values, distinct)
     non_numbers = [text for text in non_indices if not DECIMAL.fullmatch(text)]
-    if non_indices and len(non_numbers) * 2 <= len(distinct):
+    words = [text for text in non_numbers if not FORMATTED_NUMBER.fullmatch(text)]
+    if non_indices and len(words) * 2 <= len(distinct):
         cause = format_list(non_numbers or non_indices)
         text = f"because of {cause}, numbers are read as names too. Pass as_names=True to confirm that."
         labels.notices.append(Notice.warning("numbers-as-names", text))

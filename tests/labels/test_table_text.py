@@ -48,6 +48,15 @@ def test_a_cell_that_turns_numbers_into_names_is_quoted(table, odd, label):
 
 
 @pytest.mark.parametrize(
+    "cells", [("1.234,5", "987,25", "-3,5"), ("1 234,5", "2 000"), ("12.5%", "7.25%"), ("$1,234.50", "$9.99")]
+)
+def test_a_whole_column_of_formatted_numbers_is_quoted(table, cells):
+    with pytest.warns(LoaderWarning, match="numbers are read as names") as caught:
+        module(train=ManifestSource(table(*cells * 2), separator=False)).setup()
+    assert repr(min(cells)) in str(caught[0].message)
+
+
+@pytest.mark.parametrize(
     "odd",
     [
         "cat.",
