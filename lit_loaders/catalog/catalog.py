@@ -121,15 +121,13 @@ class Catalog:
             self._refusals[str(error)] = self._refusals[str(checked)] = checked
         return self._refusals[str(error)]
 
-    def _check_offer(self, specs: Mapping[str, Any]) -> None:
+    def _check_offer(self, specs: Mapping[str, Any]) -> bool:
         notifier = Notifier()
         catalog = Catalog(specs.get, self._store, notifier, HoldOut(), has_reader=self._has_reader)
         with notifier.capture() as notices:
             for split in SPLITS:
                 catalog.sets(split)
-        for notice in notices:
-            if notice.code == SPLITS_SHARE_IMAGES:
-                raise DataError(notice.text)
+        return all(notice.code != SPLITS_SHARE_IMAGES for notice in notices)
 
     def _spec(self, split: str) -> Any:
         if split not in self._specs:

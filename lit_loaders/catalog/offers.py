@@ -15,19 +15,29 @@ _MAX_SECONDS = 30
 
 
 def with_working_offers(
-    error: AmbiguousLayoutError, storage: Storage, check: Callable[[Mapping[str, Any]], None]
+    error: AmbiguousLayoutError, storage: Storage, check: Callable[[Mapping[str, Any]], bool]
 ) -> DataError:
-    """The error without its failing candidates. `check` gets the data of each split, and raises if they do not load."""
+    """The error without its failing candidates. Those whose splits share images remain only if no others do.
+
+    `check` gets the data of each split. It raises if they do not load, and returns whether they are disjoint.
+    """
     deadline = time.monotonic() + _MAX_SECONDS
-    working = []
+    disjoint = []
+    overlapping = []
     failures = []
     for candidate in error.candidates[:MAX_CANDIDATES]:
+        is_disjoint = True
         try:
             if time.monotonic() < deadline and _can_be_tried(candidate):
-                check({split: _opened(call, storage) for split, call in candidate.items()})
-            working.append(candidate)
+                is_disjoint = check({split: _opened(call, storage) for split, call in candidate.items()})
         except USER_ERRORS as failure:
             failures.append(failure)
+            continue
+        if is_disjoint:
+            disjoint.append(candidate)
+        else:
+            overlapping.append(candidate)
+    working = disjoint or overlapping
     if failures and not working:
         return DataError(f"{error.reason}\nNone of these ways works. The likeliest fails so: {failures[0]}")
     return error.offering(working)

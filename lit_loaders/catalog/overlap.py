@@ -1,6 +1,8 @@
 """Finds the images that two splits share. Files are compared by their paths, and other samples by their indices."""
 
+import functools
 import itertools
+import os
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from lit_loaders._base.notices import Notice
 from lit_loaders.sources.base import BuiltInSource
 from lit_loaders.sources.files import FileSource
 from lit_loaders.sources.subset import SourceSubset
-from lit_loaders.storage.paths import as_location, inside
+from lit_loaders.storage.paths import as_location, inside, is_url, with_slashes
 
 SPLITS_SHARE_IMAGES = "splits-share-images"
 # Paths are first compared by this many of their last bytes, which takes no Python for each sample.
@@ -38,7 +40,7 @@ def overlap_notice(
 
 
 def _shared_files(part: SourceSubset, other: SourceSubset) -> list[str]:
-    roots = [files.root for files in (part.unwrapped, other.unwrapped)]
+    roots = [_without_links(files.root) for files in (part.unwrapped, other.unwrapped)]
     is_one_within_other = any(inside(outer, inner + "/") is not None for outer, inner in itertools.permutations(roots))
     if all(roots) and not is_one_within_other:
         return []
@@ -59,7 +61,16 @@ def _tail_hashes(part: SourceSubset, length: int) -> np.ndarray:
 def _paths_at(part: SourceSubset, mask: np.ndarray) -> set[str]:
     paths = (part.unwrapped.name(part.source_index(row)) for row in np.flatnonzero(mask).tolist())
     # Only a Dataset's paths may be relative.
-    return set(paths if part.files is None else map(as_location, paths))
+    if part.files is not None:
+        paths = (as_location(path) for path in paths)
+    real_folder = functools.cache(_without_links)
+    return {f"{real_folder(folder)}/{name}" for folder, _, name in (path.rpartition("/") for path in paths)}
+
+
+def _without_links(folder: str) -> str:
+    if not folder or is_url(folder):
+        return folder
+    return with_slashes(os.path.realpath(folder))
 
 
 def _shared_samples(part: SourceSubset, other: SourceSubset) -> list[str]:

@@ -12,7 +12,7 @@ from lit_loaders.labels.targets import UNLABELLED
 INDEX = re.compile(r"(0|[1-9][0-9]{0,17})(\.0+)?")
 # A number with an optional sign, fraction and exponent. It leaves out "007", "nan" and "inf", which float() takes.
 DECIMAL = re.compile(r"[-+]?(\d+\.\d*|\.\d+|0|[1-9]\d*)([eE][-+]?\d+)?")
-# A number as spreadsheets display it: with a mark after the thousands, a decimal comma, or a fraction and a unit's sign.
+# A number as spreadsheets display it: with a mark after the thousands, a decimal comma, or a unit's sign.
 FORMATTED_NUMBER = re.compile(
     r"[-+]?[$€£]?(\d{1,3}([., '\u202f]\d{3})+([.,]\d+)?|\d+,\d+|\d+\.\d+) ?[%$€£]?",
 )

@@ -9,10 +9,14 @@ from lit_loaders._base.text import format_list
 
 # Spreadsheets, databases and pandas write these where there is no value.
 _MISSING_VALUE = re.compile(r"nan|n/a|null|<na>|\\n|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
+# R and people write these. Among other short names, such as letters or country codes, they may be classes.
+_SHORT_MISSING_VALUES = {"NA", "?", "-"}
 _STRAY_PUNCTUATION = ".,;:!?'\"`_ \u2018\u2019\u201c\u201d\u3002"
 # A sign at either end, as in A+ and A-, or between digits, is part of the name.
 _BETWEEN_WORDS = re.compile(r"(?<=[^\W\d])[\s_-]+(?=\w)|\s+")
 _LATIN_ACCENT = re.compile(r"(?<=[a-z])[\u0300-\u036f]+")
+# Cyrillic and Greek letters that look like Latin ones in either case.
+_LOOK_ALIKES = str.maketrans("авекмнорстухіѕο", "abekmhopctyxiso")
 # Shorter names, such as letters, may well differ in an accent alone.
 _SHORTEST_WORD = 3
 
@@ -25,6 +29,9 @@ def name_notices(classes: list[str]) -> list[Notice]:
         text = f"some classes differ in letter case alone, and are kept apart: {format_list(pairs)}."
         notices.append(Notice.warning("classes-differ-in-case", text))
     missing = list(filter(_MISSING_VALUE.fullmatch, classes))
+    short_names = {name for name in classes if len(name) < _SHORTEST_WORD}
+    if short_names <= _SHORT_MISSING_VALUES:
+        missing += sorted(short_names)
     if missing:
         text = f"{format_list(missing)} is read as a class, though it usually marks a missing label. Remove such rows."
         notices.append(Notice.warning("class-marks-missing-label", text))
@@ -47,7 +54,7 @@ def _plain_spelling(name: str) -> str:
         text = unicodedata.normalize("NFKD", text)
         text = "".join(character for character in text if unicodedata.category(character) != "Cf")  # invisible ones
         if len(name) >= _SHORTEST_WORD:
-            text = _LATIN_ACCENT.sub("", text)
+            text = _LATIN_ACCENT.sub("", text).translate(_LOOK_ALIKES)
     is_number = text.lstrip(".")[:1].isdigit()  # .5 is not 5
     text = text.rstrip(_STRAY_PUNCTUATION) if is_number else text.strip(_STRAY_PUNCTUATION)
     return _BETWEEN_WORDS.sub("", text) or name

@@ -125,6 +125,7 @@ class SharedChannel:
         """The messages that have arrived, after a wait of up to `seconds` for more. None if no more can come."""
         if self._channel.ended:
             return None
+        # Only the main thread waits with the lock. So no message that it is waiting for can be taken from under it.
         self._channel.wait(seconds)
         if not self._lock.acquire(timeout=seconds):
             return []

@@ -92,7 +92,7 @@ class Pool:
             value = self._session.prepared_value(request)
         if value is None:
             return None
-        with self.collect(request):
+        with self.collect(request):  # this takes it off the list, and frees its slot
             return value
 
     @contextmanager

@@ -25,13 +25,16 @@ def classes_of(dataset: Any) -> list[str] | None:
 
 def disagreement_notice(dataset: Any) -> Notice | None:
     """A warning if the Datasets within a ConcatDataset number their classes differently."""
-    # A target_transform may well renumber them.
-    members = [leaf for leaf in leaves(dataset) if getattr(leaf, "target_transform", None) is None]
+    members = list(leaves(dataset))
     if len(members) < 2:
         return None
-    first_with_names = {str(_own_names(member)): member for member in reversed(members) if _own_names(member)}
-    for second, first in itertools.combinations(first_with_names.values(), 2):
-        if _merged([_own_names(first), _own_names(second)]) is None:
+    distinct: dict[object, Any] = {}
+    for member in filter(_own_names, members):
+        distinct.setdefault((str(_own_names(member)), id(_target_transform(member))), member)
+    for first, second in itertools.combinations(distinct.values(), 2):
+        # Another target_transform may well renumber the classes.
+        is_comparable = _target_transform(first) is _target_transform(second)
+        if is_comparable and _merged([_own_names(first), _own_names(second)]) is None:
             return Notice.fault(
                 "dataset-numbers-differ",
                 f"Parts of the {type(dataset).__name__} number their classes differently, so one label stands for "
@@ -39,6 +42,10 @@ def disagreement_notice(dataset: Any) -> Notice | None:
                 "A Dataset's labels are not renumbered; pass the folders as a list instead.",
             )
     return None
+
+
+def _target_transform(dataset: Any) -> object:
+    return getattr(dataset, "target_transform", None)
 
 
 def _describe(dataset: Any) -> str:
@@ -69,13 +76,20 @@ def _own_names(dataset: Any) -> _Names:
     classes = getattr(dataset, "classes", None)
     if classes is None or callable(classes):
         classes = ()
-    numbered = _numbered(classes)
-    if not numbered:
-        numbered = _numbered(getattr(dataset, "class_to_idx", None))
-        listed = {number: _synonyms(entry) for number, entry in enumerate(classes)}
-        listed_names = set(itertools.chain.from_iterable(listed.values()))
-        if listed and all(name in listed.get(number, ()) for name, number in numbered if name in listed_names):
-            return {number: names[:1] for number, names in listed.items()}
+    if _numbered(classes):  # it is a mapping
+        return _grouped(_numbered(classes))
+
+    numbered = _numbered(getattr(dataset, "class_to_idx", None))
+    listed = {number: _synonyms(entry) for number, entry in enumerate(classes)}
+    listed_names = set(itertools.chain.from_iterable(listed.values()))
+    # The keys of class_to_idx may also be ids that `classes` does not have, which contradict nothing.
+    is_contradicted = any(name in listed_names and name not in listed.get(number, ()) for name, number in numbered)
+    if is_contradicted or not listed:
+        return _grouped(numbered)
+    return {number: names[:1] for number, names in listed.items()}
+
+
+def _grouped(numbered: list[tuple[str, int]]) -> _Names:
     names_by_number = collections.defaultdict(list)
     for name, number in numbered:
         names_by_number[number].append(name)

@@ -1,7 +1,7 @@
 """Masks and thumbnails among the images are named, and images that only have related names are not."""
 
 import pytest
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 from lit_loaders import LoaderWarning
 from tests.support import encoded, module, photo, write_zip
@@ -15,6 +15,14 @@ def mask(seed):
 
 def thumbnail(seed):
     return photo(seed).resize((32, 24))
+
+
+def squashed(seed):
+    return photo(seed).resize((32, 32))
+
+
+def square(seed):
+    return ImageOps.fit(photo(seed), (32, 32))
 
 
 def depth(seed):
@@ -56,6 +64,13 @@ def unpacked(root, files):
         ("{c}/{n}.jpg", "{c}/klein/{n}.jpg", thumbnail),
         ("{c}/a/{n}.jpg", "{c}/b/{n}.png", mask),
         ("{c}/{n}.jpg", "{c}_outlines/{n}.png", mask),
+        ("{c}/img_{n}.jpg", "{c}/thumb_{n}.jpg", squashed),
+        ("{c}/{n}.jpg", "{c}/thumbs/{n}.jpg", square),
+        ("{c}/img_{n}.jpg", "{c}/seg{n}.png", lambda seed: mask(seed).resize((32, 32), Image.Resampling.NEAREST)),
+        ("{c}/photo{n}.jpg", "{c}/photo{n}_128.jpg", thumbnail),
+        ("{c}/photo{n}_large.jpg", "{c}/photo{n}_32px.jpg", thumbnail),
+        ("{c}/{w}_image.jpg", "{c}/{w}_mask.png", mask),
+        ("{c}/{w}.jpg", "{c}/{w}Mask.png", mask),
     ],
 )
 @pytest.mark.parametrize("publish", [unpacked, write_zip])
@@ -75,9 +90,17 @@ def test_companions_are_named(image, companion, make, publish, tmp_path):
         ("{c}/flickr_{n}.jpg", "{c}/google_{n}.png"),
         ("{c}/{n}.jpg", "{c}/more/{n}.jpg"),
         ("{c}/{w}.jpg", "{c}/{w}x.jpg"),
+        ("{c}/{n}.jpg", "{c}/{n}_back.jpg"),
     ],
 )
 def test_photos_with_related_names_are_no_companions(first, second, tmp_path):
     files = download(first, second, other_photo)
     files.pop("dog/10.png", None)  # one name by chance is no pattern, but two are
+    assert len(module(unpacked(tmp_path / "data", files)).sample_names("train")) == len(files)
+
+
+@pytest.mark.filterwarnings("error::lit_loaders.LoaderWarning")
+@pytest.mark.parametrize(("second", "make"), [("{c}/{n}.png", other_photo), ("{c}/night_{n}.jpg", depth)])
+def test_other_photos_of_another_size_are_no_companions(second, make, tmp_path):
+    files = download("{c}/{n}.jpg", second, lambda seed: make(seed).resize((50, 70)))
     assert len(module(unpacked(tmp_path / "data", files)).sample_names("train")) == len(files)

@@ -548,6 +548,25 @@ def test_lists_without_labels_never_leave_one_splits_images_in_another(tmp_path,
     assert re.search(r"This leaves out .*trainval.txt", message)
 
 
+def test_calls_whose_splits_share_an_image_are_offered_if_there_are_no_others(tmp_path):
+    table = ("file,kind,site", "{i}.png,{c},s{h}")
+    files = build({"{i}.png": "train", "train.csv": ("train", *table)})
+    files |= build({"{i}.png": "valid", "valid.csv": ("valid", *table)})
+    files["train.csv"] += b"\n" + files["valid.csv"].splitlines()[-1]
+    (data, _), _ = offers(unpacked(tmp_path / "root", files))
+    with pytest.warns(UserWarning, match="are in both train and valid"):
+        data.setup("fit")
+
+
+@pytest.mark.parametrize("pattern", ["{}_set", "seg_{}", "{}2017"])
+def test_dev_is_for_validation_under_trains_affix(tmp_path, pattern):
+    folders = {pattern.format(name): split for name, split in [("train", "train"), ("dev", "valid"), ("test", "test")]}
+    data = module(
+        unpacked(tmp_path / "root", build({f"{name}/{{c}}/{{i}}.png": split for name, split in folders.items()}))
+    )
+    assert [pattern.format("dev") in name for name in data.sample_names("valid")] == [True] * 12
+
+
 def test_a_refusal_whose_calls_all_fail_gives_their_error_instead(tmp_path):
     layout = {"{i}.png": "train", "train.csv": ("train", "file,kind,site", "{i}.png,{c},s{h}")}
     files = build(layout | {"valid.csv": ("valid", "file,kind,site", "{i}.png,x{c},x{h}")}) | build(

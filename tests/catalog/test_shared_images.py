@@ -57,3 +57,10 @@ def test_a_folder_within_another_and_an_archive_twice_are_reported(pets, tmp_pat
     archive = write_zip(tmp_path / "pets.zip", files_of(pets))
     with pytest.warns(LoaderWarning, match=r"36 image\(s\) are in both train and valid"):
         module(train=archive, valid=ArchiveSource(archive)).val_dataloader()
+
+
+@pytest.mark.linux
+def test_a_link_to_the_training_folder_is_named(pets, tmp_path):
+    (tmp_path / "link").symlink_to(pets)
+    with pytest.warns(LoaderWarning, match=r"36 image\(s\) are in both train and valid"):
+        module(train=pets, valid=tmp_path / "link").setup("fit")

@@ -70,6 +70,9 @@ def test_a_whole_column_of_formatted_numbers_is_quoted(table, cells):
         "Cat!",
         "#N/A",
         "nan",
+        "NA",
+        "?",
+        "\u0441at",
     ],
 )
 def test_a_slip_among_the_names_is_quoted(table, odd):
@@ -82,6 +85,12 @@ def test_names_that_differ_in_a_sign_or_a_digit_are_classes(table):
     names = ["A", "A+", "A-", "C#", "C++", "e", "\xe9", "v1.5", "v15", ".", "?", "None"]
     assert len(module(table(*names[:6], *names[:6])).classes) == 6
     assert len(module(table(*names[6:], *names[6:])).classes) == 6
+
+
+def test_a_name_that_ends_in_a_number_is_one_class_in_a_list_without_a_header(pets):
+    names = ["Airbus 320", "Boeing 737", "Boeing 747", "Cessna 747"]
+    (pets / "list.txt").write_text("".join(f"ant/{row:02}.jpg {name}\n" for row, name in enumerate(names * 3)))
+    assert ManifestSource(pets / "list.txt").classes == names
 
 
 def test_class_folders_with_a_slip_are_quoted(tmp_path):

@@ -54,10 +54,10 @@ def test_any_datasets_numbers_are_followed(attributes, expected):
 
 
 @pytest.mark.parametrize("second", [("bee", "cat"), ("cat", "dog"), ("bee",)])
-@pytest.mark.parametrize("split", ["train", "valid"])
-def test_parts_that_disagree_are_named(tmp_path, second, split):
+@pytest.mark.parametrize(("split", "target_transform"), [("train", None), ("valid", None), ("train", int)])
+def test_parts_that_disagree_are_named(tmp_path, second, split, target_transform):
     parts = [
-        ImageFolder(make_folder(tmp_path / name, classes, 4))
+        ImageFolder(make_folder(tmp_path / name, classes, 4), target_transform=target_transform)
         for name, classes in [("a", ("ant", "bee")), ("b", second)]
     ]
     with pytest.warns(LoaderWarning, match=rf"a has 'ant', 'bee', and .*b has '{second[0]}'"):

@@ -56,12 +56,22 @@ def split_folder_layouts(folder: Folder, role: PathRole, find_layouts: FindLayou
         return []
     layouts = []
     for group in groups:
+        group.extend(_dev_folders(group, subfolders))
         members = {member.folder for member in group}
         siblings = [subfolder for subfolder in subfolders if subfolder not in members]
         if len(group) == 1 and _is_class_folder(group[0], siblings):
             return []
         layouts += _group_layouts(folder, role, group, siblings, find_layouts)
     return layouts
+
+
+def _dev_folders(group: SplitGroup, folders: list[Folder]) -> SplitGroup:
+    """The folder that is named as dev_set/ is beside train_set/, if the group has no other for validation."""
+    train = train_folder(group)
+    if train is None or "valid" in _splits_of(group):
+        return []
+    words = ["dev" if exact_split(word) == "train" else word for word in words_of(train.name)]
+    return [SplitFolder("valid", folder) for folder in folders if "dev" in words and words_of(folder.name) == words]
 
 
 def _broken_split_links(folder: Folder) -> list[Folder]:

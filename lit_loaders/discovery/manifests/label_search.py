@@ -88,8 +88,10 @@ def split_if_fields(table: Table) -> Table | None:
     is_mixed = len(rows[0]) > 2 and not _are_numbers(rows[0])
     if is_mixed or any(len(set(row)) < len(row) for row in rows):
         return split_table
-    if not _are_numbers(rows[0]) and all(len(set(column)) < len(set(rows)) for column in word_columns):
-        # A number and a word that vary independently, as in `1.jpg 0.5 mono`, are two facts about the image.
+    # A number and a word that vary independently are two facts, as in `1.jpg 0.5 mono`. `Boeing 737` is one name.
+    may_be_name = not _are_numbers(word_columns[0]) and all(map(str.isdigit, word_columns[-1]))
+    is_independent = all(len(set(column)) < len(set(rows)) for column in word_columns)
+    if is_independent and not may_be_name and not _are_numbers(rows[0]):
         _, *names = split_table.columns
         raise ambiguous_column_error(split_table, "label", names)
     return None
