@@ -17,7 +17,7 @@ PICTURES = ("preview.png", "evaluation/confusion.png", "evaluation/mistakes.png"
 
 def steps():
     """The language and the text of each block of code after the installation."""
-    page = (PROJECT / "docs/tutorial.md").read_text()
+    page = (PROJECT / "docs/tutorial.md").read_text("utf-8")
     return re.findall(r"```(sh|python)\n(.*?)```", page[page.index("## 1.") :], re.DOTALL)
 
 

@@ -22,7 +22,8 @@ def test_the_gpu_check_needs_no_development_package_but_pytest():
     script = f"""
 import sys, torchmetrics  # it imports scipy if that is installed
 sys.modules.update(dict.fromkeys({modules - {"pytest", "pyyaml"}}))
-import benchmarks.gpu, pytest
+import benchmarks.gpu, pytest, tests.support.fork_server
+tests.support.fork_server.preload()
 sys.exit(pytest.main(["tests/loading/test_cuda.py", "-k", "published"]))
 """
     output = python("-c", script, fresh=True, cwd=PROJECT, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}).stdout

@@ -149,17 +149,17 @@ def test_the_tutorial_can_be_followed(command, capsys):
 
 @pytest.mark.parametrize("page", [*PAGES, TUTORIAL], ids=lambda page: page.name)
 def test_the_manuals_links_lead_somewhere(page):
-    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / link if link else page
         assert target.exists()
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+    "page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=lambda page: page.name
 )
 def test_the_manuals_snippets_run(page, pets):
     shutil.copytree(pets, "pets")
@@ -167,7 +167,7 @@ def test_the_manuals_snippets_run(page, pets):
         "file,breed,owner,age\n" + "".join(f"pets/{name},{name[:3]},{name[4:6]},{name[5]}\n" for name in files_of(pets))
     )
     write_shards(Path.cwd(), pets), write_lmdb("pets.lmdb", files_of(pets))
-    text, names = page.read_text(), {"model": Recorder()}
+    text, names = page.read_text("utf-8"), {"model": Recorder()}
     for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(compile(snippet, page.name, "exec"), names)
 

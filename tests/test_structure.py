@@ -112,7 +112,7 @@ def test_the_tools_and_the_classifier_do_not_call_print():
 def test_no_package_holds_more_than_a_sixth_of_the_python():
     lines = collections.Counter()
     for path in TREES:
-        lines[path.parts[0]] += len((PACKAGE / path).read_text().splitlines())
+        lines[path.parts[0]] += len((PACKAGE / path).read_text("utf-8").splitlines())
     assert [package for package, count in lines.items() if 6 * count > lines.total()] == []
 
 
@@ -185,8 +185,8 @@ def generator():
 
 
 def test_the_reference_and_the_base_config_are_up_to_date(generator):
-    assert generator["reference"]() == (PROJECT / "docs/api.md").read_text(), "Run `make reference`."
-    assert generator["base_config"]() == (PACKAGE / "conf/data/image_data_module.yaml").read_text()
+    assert generator["reference"]() == (PROJECT / "docs/api.md").read_text("utf-8"), "Run `make reference`."
+    assert generator["base_config"]() == (PACKAGE / "conf/data/image_data_module.yaml").read_text("utf-8")
 
 
 def test_an_argument_that_a_docstring_leaves_out_is_refused(generator):

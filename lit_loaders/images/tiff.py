@@ -11,7 +11,7 @@ from lit_loaders._base.options import DecodeOptions
 from lit_loaders.images.lazy import Buffer, DecodedImage
 from lit_loaders.images.pillow import UnknownFormatError, from_pil, opened
 from lit_loaders.images.tiff_arrays import BANDS_UNREAD, decode_with_tifffile
-from lit_loaders.images.tiff_form import TiffForm
+from lit_loaders.images.tiff_form import OPTIONAL_COMPRESSIONS, TiffForm
 
 # TIFF and BigTIFF, each in both byte orders.
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -32,7 +32,11 @@ def open_tiff(data: Buffer, options: DecodeOptions) -> DecodedImage:
             form = TiffForm.of(image.tag_v2.get, is_big_endian=data[:2] == b"MM")
             pages = image.n_frames if form.is_stack else 1
             if form.suits_pillow(options.channels) and not form.are_pages_bands(pages, options.channels):
-                return _decode_opened(image, form, pages, data, options)
+                try:
+                    return _decode_opened(image, form, pages, data, options)
+                except OSError:
+                    if form.compression not in OPTIONAL_COMPRESSIONS:
+                        raise
     finally:
         pillow_log.removeFilter(_is_not_about_bands)
     return decode_with_tifffile(data, options)

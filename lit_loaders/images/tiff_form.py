@@ -30,8 +30,10 @@ _SIGNED = 2
 # Values of Compression.
 _UNCOMPRESSED = 1
 JPEG_COMPRESSIONS = (6, 7)
-# The others are CCITT, LZW, Deflate, PackBits, LZMA and Zstandard.
-_PILLOWS_COMPRESSIONS = {_UNCOMPRESSED, *JPEG_COMPRESSIONS, 2, 3, 4, 32771, 5, 8, 32946, 32773, 34925, 50000}
+# LZMA and Zstandard, which some builds of Pillow lack.
+OPTIONAL_COMPRESSIONS = (34925, 50000)
+# The others are CCITT, LZW, Deflate and PackBits.
+_PILLOWS_COMPRESSIONS = {_UNCOMPRESSED, *JPEG_COMPRESSIONS, *OPTIONAL_COMPRESSIONS, 2, 3, 4, 32771, 5, 8, 32946, 32773}
 _SEPARATE_PLANES = 2
 # The colour bands and one more. Pillow drops any others, or refuses the file.
 _MOST_BANDS: dict[int, int] = {Photometric.RGB: 4, Photometric.YCBCR: 4, Photometric.CIELAB: 4, Photometric.CMYK: 5}

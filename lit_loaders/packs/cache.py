@@ -162,9 +162,10 @@ class Cache:
             return CachedSource(path, contents)
         except DataError as error:
             Notice.logged("cache-rebuilt", f"{error} It is a cache, so it is built again.").emit()
-            with cache_folder.locked(stem):
-                build_pack(contents, path, mapper, self.skip, is_cache=True)
-            return CachedSource(path, contents)
+        # The error has let go of the file by now. Windows cannot replace one that is mapped.
+        with cache_folder.locked(stem):
+            build_pack(contents, path, mapper, self.skip, is_cache=True)
+        return CachedSource(path, contents)
 
     def _source_stamp(self, part: SourceSubset, label: str) -> str:
         """The cheapest stamp that a source allows: its own or the user's key, a fingerprint, or a hash of its data."""

@@ -79,7 +79,17 @@ def test_without_tifffile_a_form_is_right_or_names_what_to_install(monkeypatch):
     assert all("pip install tifffile imagecodecs" in message for _, message in refusals)
     usual = {("u1", "rgb"), ("u1", "minisblack"), ("u2", "minisblack"), ("u2", "rgb"), ("u1", "palette")}
     for form, _ in refusals:
-        assert (form.sample_type, form.photometric) not in usual or form.is_planar or form.extras
+        is_plain = not form.is_planar and not form.extras and form.compression not in ("zstd", "lzma")
+        assert not is_plain or (form.sample_type, form.photometric) not in usual
+
+
+def test_a_compression_that_this_pillow_lacks_goes_to_tifffile(monkeypatch):
+    def fail(_):
+        raise OSError("decoder error -2")
+
+    monkeypatch.setattr("PIL.TiffImagePlugin.TiffImageFile._load_libtiff", fail)
+    values = np.asarray(photo(0))
+    assert np.array_equal(pixels(written(values, compression="zstd")), values)
 
 
 @pytest.mark.parametrize("form", MISREAD_BY_PILLOW, ids=str)

@@ -125,6 +125,7 @@ def in_child(action):
     return child.exitcode
 
 
+@pytest.mark.linux
 def test_a_killed_build_goes_on_where_it_stopped(pets, tmp_path, monkeypatch, encodings):
     monkeypatch.setattr(build, "_BATCH_ROWS", 5)
     monkeypatch.setattr(build, "_PROBES", 1)
@@ -190,6 +191,7 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
         evaluated(tmp_path / "new.arrow")
 
 
+@pytest.mark.linux
 def test_the_system_hears_of_samples_before_they_are_read(pack, monkeypatch):
     hinted = []
     monkeypatch.setattr(reader.PackSource, "will_need", lambda _, indices: hinted.extend(indices))

@@ -76,6 +76,7 @@ def test_a_file_that_changes_gives_the_old_data_or_an_error(pets, tmp_path, comm
 
 
 @pytest.mark.parametrize("kind", ["tar", "lmdb", "pack", "npy", "save_to_disk"])
+@pytest.mark.linux
 def test_chmod_and_hard_links_are_no_change_but_a_copy_that_puts_the_mtime_back_is(pets, tmp_path, command, kind):
     data, file = stored(kind, tmp_path / "first", pets, command)
     loader = module(valid=data).val_dataloader()
@@ -93,6 +94,7 @@ def test_chmod_and_hard_links_are_no_change_but_a_copy_that_puts_the_mtime_back_
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.linux
 def test_numpys_own_map_is_watched_too(tmp_path, order):
     np.save(tmp_path / "a.npy", np.zeros((4, 8, 8, 3), np.uint8, order))
     loader = module(valid=ArraySource(np.load(tmp_path / "a.npy", mmap_mode="r"), [0, 1, 0, 1])).val_dataloader()
@@ -134,6 +136,7 @@ def test_over_http_a_brief_fault_passes_and_a_new_date_is_a_change(pets, tmp_pat
         server.shutdown()
 
 
+@pytest.mark.linux
 def test_an_lmdb_that_ends_in_free_pages_is_whole(tmp_path):
     short = 0
     for seed in range(12):
@@ -151,6 +154,7 @@ def test_an_lmdb_that_ends_in_free_pages_is_whole(tmp_path):
     assert short
 
 
+@pytest.mark.linux
 def test_a_dangling_test_link_does_not_stop_training(tmp_path):
     make_folder(tmp_path / "root/train")
     (tmp_path / "root/test").symlink_to(tmp_path / "absent")
@@ -170,6 +174,7 @@ def test_a_remote_tar_that_is_replaced_is_an_error(pets, tmp_path):
         next(batches)
 
 
+@pytest.mark.linux
 def test_a_half_copied_lmdb_is_named(pets, tmp_path):
     database = KINDS["lmdb"](tmp_path, pets)
     os.truncate(database / "data.mdb", (database / "data.mdb").stat().st_size // 8192 * 4096)
@@ -201,6 +206,7 @@ def test_a_pack_of_its_own_never_stores_a_failure_to_read(pets, tmp_path, monkey
     assert not (tmp_path / "a.arrow").exists()
 
 
+@pytest.mark.linux
 def test_a_link_whose_target_is_missing_is_named_and_noticed_when_it_returns(pets, tmp_path, caplog):
     (pets / "dog").symlink_to(tmp_path / "mount/dog")
     assert module(pets).classes == ["ant", "bee", "cat"]

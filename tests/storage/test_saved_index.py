@@ -28,6 +28,7 @@ def test_a_listing_comes_back_from_the_cache_with_its_types():
     assert loaded.heads == {"items": None}
 
 
+@pytest.mark.linux
 def test_indexes_and_layouts_of_other_code_are_not_used(pets, tmp_path, monkeypatch):
     def saved_files():
         module(pets).setup()

@@ -5,6 +5,7 @@ descriptor of a socket. Each message on it is a request in JSON, with descriptor
 The replies are two lines: the copy's process id, and later its exit status.
 """
 
+import contextlib
 import json
 import os
 import runpy
@@ -20,7 +21,9 @@ MAX_REQUEST_BYTES = 1 << 20
 
 def preload():
     with long_lived_imports():
-        import s3fs  # noqa: F401  # Lightning imports these two during a fit
+        # Lightning imports these two during a fit. The GPU check runs without the first.
+        with contextlib.suppress(ImportError):
+            import s3fs  # noqa: F401
         import torch._dynamo  # noqa: F401
 
         import lit_loaders.cli.train  # noqa: F401

@@ -88,6 +88,7 @@ def test_what_a_kill_leaves_is_read_again_and_mended(bucket, server, remote, tmp
     assert requests_of_epoch(server, expected, **remote("tars")) == 0
 
 
+@pytest.mark.linux
 def test_the_cache_is_listed_and_can_be_cleared_under_a_loader(bucket, server, command):
     loader = module(f"{server.url}/bucket/tars", cache="stream", seed=0).train_dataloader()
     batches = iter(loader)
