@@ -117,6 +117,8 @@ class Pool:
         if session is None:
             return ""
         if self._finalizer is not None:
+            if not self._finalizer.still_active():  # it has ended the session, since this process is exiting
+                return ""
             self._finalizer.cancel()
         return session.end(grace)
 

@@ -17,7 +17,7 @@ from lit_loaders.loading.collector import Collector
 from lit_loaders.loading.device import DeviceTransfer
 from tests.support import Draws, Hooked, Items, joined, module, same, supervisor_of, wait_until
 
-CROP = transforms.Compose([transforms.Resize(16), transforms.CenterCrop(16), transforms.ToTensor()])
+CROP = transforms.Compose([transforms.Resize(96), transforms.CenterCrop(96), transforms.ToTensor()])
 LOADERS = {
     "crop": lambda pets, workers: module(pets, num_workers=workers, normalize=True).train_dataloader(),
     "dataset": lambda _, workers: module(train=Draws(36), num_workers=workers).train_dataloader(),
@@ -26,7 +26,7 @@ LOADERS = {
     ).train_dataloader(),
     "DataLoader, files": lambda pets, workers: DataLoader(ImageFolder(pets, CROP), 4, num_workers=workers),
     "DataLoader": lambda _, workers: DataLoader(
-        Items(lambda index: (torch.ones(999) * index, 0), 36), 4, num_workers=workers
+        Items(lambda index: (torch.ones(9999) * index, 0), 36), 4, num_workers=workers
     ),
 }
 
@@ -55,6 +55,12 @@ def test_one_batch_is_made_ahead_on_another_thread_and_all_can_be_kept(pets, kin
     assert copiers[0] == threading.get_ident()
     assert threading.get_ident() not in copiers[1:]
     assert same(kept, list(LOADERS[kind](pets, 0)))
+
+
+def test_a_dataloader_copies_tiny_batches_itself(copiers):
+    batches = DataLoader(Items(lambda index: torch.ones(8) * index, 36), 4, num_workers=1)
+    assert len(list(batches)) == 9
+    assert copiers == [threading.get_ident()] * 9
 
 
 def test_a_batch_that_is_loaded_during_the_step_is_made_ahead_too(tmp_path, copiers):
@@ -169,3 +175,11 @@ def test_few_batches_are_held_and_none_after_close(collate_fn):
         tracemalloc.stop()
     assert batch_bytes < held < 3.5 * batch_bytes
     assert left < batch_bytes / 2
+
+
+def test_a_pool_that_the_exit_handler_has_ended_closes_nothing_twice():
+    data = module(train=Draws(8), num_workers=1)
+    next(iter(data.train_dataloader()))
+    pool = data.loader_engine.group.pool
+    pool._finalizer()
+    assert pool.stop() == ""

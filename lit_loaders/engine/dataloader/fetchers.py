@@ -24,6 +24,8 @@ from lit_loaders.sources.datasets import sample_name
 
 _TIMEOUT_ADVICE = "If a sample is only slow, give the DataLoader a longer timeout."
 _MAX_KEY_LENGTH = 80
+# A smaller batch, such as one of table rows, is copied in less time than it takes to wake a thread.
+_MIN_BYTES_FOR_THREAD = 1 << 16
 
 
 class StepRequest(NamedTuple):
@@ -120,6 +122,9 @@ class DatasetFetcher:
 
     def prepare_ahead(self, step: Step) -> None:
         """Has another thread make the batch of a step, as soon as the workers have loaded it."""
+        batch_bytes = step.rows * (self._collector.row_bytes(self._pixel_shape) or 0)
+        if batch_bytes < _MIN_BYTES_FOR_THREAD:
+            return
         request = self.request(step)
 
         def make_batch(results: BatchResults) -> Any:
