@@ -44,10 +44,16 @@ INLINE Vector as_bytes(const Vector sums[4]) {
 }
 
 // Each part of a vector works on a row of its own, and holds the channels of one output pixel.
-INLINE void filter_rows(Filter filter, int taps, Layout layout, const uint8_t *const lines[PARTS], uint8_t *out,
-                        ptrdiff_t out_stride) {
+INLINE void filter_rows(Filter filter, int taps, Layout layout, const uint8_t *const lines[PARTS], ptrdiff_t ahead,
+                        uint8_t *out, ptrdiff_t out_stride) {
   const int16_t *weights = filter.weights;
   for (int x = 0; x < filter.length; x += GROUP, out += GROUP * layout.channels) {
+    // Rows of a raw cache come from main memory, and are too short for the processor to foresee. Prefetching whole
+    // rows at once would stall it. The address is an integer, because it may lie outside the image.
+    uintptr_t offset = (uintptr_t)(ahead + filter.first[x] * layout.pixel_stride);
+    UNROLL
+    for (int part = 0; part < PARTS; part++) __builtin_prefetch((const void *)((uintptr_t)lines[part] + offset));
+
     Vector sums[GROUP];
     UNROLL
     for (int n = 0; n < GROUP; n++, weights += taps) {
@@ -92,24 +98,21 @@ void resize_across(const Resize *resize, Pixels source, int row, int rows) {
       lines[part] = source.first + MIN(y + part, rows - 1) * source.row_stride;
       must_copy |= source.end - lines[part] < reach;
     }
-    // Rows of a raw cache come from main memory, and are too short for the processor to foresee.
-    for (int ahead = y + AHEAD_ROWS; is_dense && ahead < MIN(y + AHEAD_ROWS + PARTS, rows); ahead++)
-      for (ptrdiff_t at = 0; at < width * source.pixel_stride; at += CACHE_LINE)
-        __builtin_prefetch(source.first + ahead * source.row_stride + at);
     for (int part = 0; must_copy && part < PARTS; part++) {
       uint8_t *line = resize->lines + part * resize->line_stride;
       copy_pixels(line, channels, lines[part], source.pixel_stride, source.channel_stride, width, channels);
       lines[part] = line;
     }
     Layout layout = must_copy ? copied : in_place;
+    ptrdiff_t ahead = must_copy ? 0 : AHEAD_ROWS * source.row_stride;
     ptrdiff_t stride = resize->narrowed_stride;
     uint8_t *out = resize->narrowed + (row + y) * stride;
     switch (filter.taps) {
-      case 2: filter_rows(filter, 2, layout, lines, out, stride); break;
-      case 4: filter_rows(filter, 4, layout, lines, out, stride); break;
-      case 6: filter_rows(filter, 6, layout, lines, out, stride); break;
-      case 8: filter_rows(filter, 8, layout, lines, out, stride); break;
-      default: filter_rows(filter, filter.taps, layout, lines, out, stride);
+      case 2: filter_rows(filter, 2, layout, lines, ahead, out, stride); break;
+      case 4: filter_rows(filter, 4, layout, lines, ahead, out, stride); break;
+      case 6: filter_rows(filter, 6, layout, lines, ahead, out, stride); break;
+      case 8: filter_rows(filter, 8, layout, lines, ahead, out, stride); break;
+      default: filter_rows(filter, filter.taps, layout, lines, ahead, out, stride);
     }
   }
 }
