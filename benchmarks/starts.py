@@ -33,6 +33,9 @@ def layouts(folder):
     kaggle = write_empty(folder / "kaggle", [f"train_images/{number}.jpg" for number in range(FILES)])
     rows = [f"{number}.jpg,{number % CLASSES}\n" for number in range(FILES)]
     (kaggle / "train.csv").write_text("".join(["image_id,label\n", *rows]))
+    tables = write_empty(folder / "tables", [f"images/{number}.jpg" for number in range(FILES)])
+    (tables / "train.csv").write_text("".join(["image_id,label\n", *rows[FILES // 10 :]]))
+    (tables / "val.csv").write_text("".join(["image_id,label\n", *rows[: FILES // 10]]))
     with zipfile.ZipFile(archive := folder / "splits.zip", "w") as file:
         for name in in_splits:
             file.writestr(name, b"x")
@@ -41,6 +44,7 @@ def layouts(folder):
         "split folders": {"other": splits, "this": splits},
         "a zip of those": {"other": archive, "this": archive},
         "a table beside a folder": {"other": kaggle / "train.csv", "this": kaggle},
+        "two tables beside a folder": {"other": tables, "this": tables},
     }
 
 

@@ -44,10 +44,14 @@ def _shared_files(part: SourceSubset, other: SourceSubset) -> list[str]:
     is_one_within_other = any(inside(outer, inner + "/") is not None for outer, inner in itertools.permutations(roots))
     if all(roots) and not is_one_within_other:
         return []
-    shortest = min(np.diff(subset.unwrapped.names.ends, prepend=0).min() for subset in (part, other))
-    hashes = _tail_hashes(part, min(shortest, _TAIL_BYTES))
-    other_hashes = _tail_hashes(other, min(shortest, _TAIL_BYTES))
-    common = np.intersect1d(hashes, other_hashes)
+    length = _TAIL_BYTES
+    if not all(roots) or roots[0] != roots[1]:
+        # One file has two names then, and only the shorter is sure to be the end of both.
+        length = min(length, *(subset.unwrapped.names.lengths().min() for subset in (part, other)))
+    hashes = _tail_hashes(part, length)
+    other_hashes = _tail_hashes(other, length)
+    # A repeat within one split is then kept too, and its path tells. Removing repeats would take ten times as long.
+    common = np.intersect1d(hashes, other_hashes, assume_unique=True)
     if not len(common):
         return []
     return list(_paths_at(part, np.isin(hashes, common)) & _paths_at(other, np.isin(other_hashes, common)))
@@ -78,7 +82,8 @@ def _shared_samples(part: SourceSubset, other: SourceSubset) -> list[str]:
     other_source, other_indices = _innermost(other)
     if not _is_same_source(source, other_source):
         return []
-    shared = np.intersect1d(_or_all(indices, source), _or_all(other_indices, source))
+    indices = _or_all(indices, source)
+    shared = indices[np.isin(indices, _or_all(other_indices, source), kind="table")]
     return [f"sample {index} of {part.origin}" for index in shared.tolist()]
 
 

@@ -94,9 +94,10 @@ def _naming(name: str, other: str) -> tuple[frozenset[str], bool]:
 
 def _extends_name(other: str, name: str) -> bool:
     """Whether a file lies beside another, and has its name with another extension or with further words."""
+    if posixpath.dirname(name) != posixpath.dirname(other) or _stem(name) not in _stem(other):
+        return False
     added, count = re.subn(rf"(?<![^\W_]){re.escape(_stem(name))}(?![^\W_])", "", _stem(other), count=1)
-    is_beside = posixpath.dirname(name) == posixpath.dirname(other)
-    return is_beside and count == 1 and (not added or any(map(str.isalpha, added)))
+    return count == 1 and (not added or any(map(str.isalpha, added)))
 
 
 def _is_made_from_other(part: SourceSubset, pair: _Pair) -> bool:

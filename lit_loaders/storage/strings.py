@@ -10,7 +10,7 @@ import xxhash
 from lit_loaders._base.text import composed
 
 _FIRST_NON_ASCII = 128
-_HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
+_HASH_FACTOR = 0x9E3779B97F4A7C15
 
 
 @dataclass(eq=False)
@@ -74,14 +74,21 @@ class StringArray:
             if indices[np.searchsorted(indices, index)] == index:
                 yield index
 
+    def lengths(self) -> np.ndarray:
+        """The length of each string, in bytes."""
+        return np.diff(self.ends, prepend=0)
+
     def tail_hashes(self, length: int) -> np.ndarray:
-        """A 64-bit hash of each string's last bytes. Every string must be at least that long."""
-        tails = np.lib.stride_tricks.sliding_window_view(self.blob, length)[self.ends - length]
+        """A 64-bit hash of each string's last `length` bytes, or of all its bytes if it has fewer."""
+        padded = np.concatenate([np.zeros(8, np.uint8), self.blob])
+        # Element i is the 8 bytes that end at position i of the blob.
+        words: np.ndarray = np.ndarray(len(self.blob) + 1, "<u8", padded, strides=(1,))
+        tail_lengths = np.minimum(self.lengths(), length)
         hashes = np.zeros(len(self), np.uint64)
-        for start in range(0, length, 8):
-            word = np.zeros((len(self), 8), np.uint8)
-            word[:, : length - start] = tails[:, start : start + 8]
-            hashes = hashes * _HASH_FACTOR + word.view(np.uint64)[:, 0]
+        for back in range(0, tail_lengths.max(initial=0), 8):
+            bits_before_tail = 8 * (back + 8 - tail_lengths).clip(0, 8)
+            word = words[(self.ends - back).clip(0)] >> bits_before_tail.astype(np.uint64)
+            hashes ^= word * np.uint64(pow(_HASH_FACTOR, back + 1, 2**64))
         return hashes
 
     def digest(self) -> str:

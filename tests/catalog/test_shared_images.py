@@ -6,6 +6,7 @@ from torch.utils.data import Subset
 from torchvision.datasets import ImageFolder
 
 from lit_loaders import ArchiveSource, LoaderWarning
+from lit_loaders.sources.files import FileSource
 from tests.support import Draws, files_of, module, write_zip
 
 
@@ -49,6 +50,20 @@ def test_shared_images_are_counted(pets, way):
 @pytest.mark.parametrize("way", WAYS)
 def test_disjoint_splits_get_no_warning(pets, way):
     assert len(module(**WAYS[way](pets, TRAIN, [1, 3, 13, 15])).test_dataloader()) == 1
+
+
+def test_only_the_shared_paths_are_read_however_short_the_names_are(pets, tmp_path, monkeypatch):
+    image = (pets / "ant/00.jpg").read_bytes()
+    for number in range(200):
+        (tmp_path / f"{number}.jpg").write_bytes(image)
+    for name, numbers in {"a.csv": range(100), "b.csv": range(99, 200)}.items():
+        (tmp_path / name).write_text("path,label\n" + "".join(f"{n}.jpg,{n % 2}\n" for n in numbers))
+    looked_up = []
+    name_of = FileSource.name
+    monkeypatch.setattr(FileSource, "name", lambda self, index: looked_up.append(index) or name_of(self, index))
+    with pytest.warns(LoaderWarning, match=r"1 image\(s\) are in both train and valid, such as .*/99.jpg"):
+        module(train=tmp_path / "a.csv", valid=tmp_path / "b.csv").setup("fit")
+    assert len(looked_up) < 10
 
 
 def test_a_folder_within_another_and_an_archive_twice_are_reported(pets, tmp_path):
