@@ -218,6 +218,11 @@ def test_an_error_keeps_its_type_names_the_sample_and_uses_up_its_batch(workers)
     assert values_of(batches) == [4, 5]
     with pytest.raises(RuntimeError, match="StopIteration"):
         list(DataLoader(Items(lambda _: next(iter(()))), 2, num_workers=workers))
+
+
+@pytest.mark.linux  # an exception in torch's C++ corrupts Wine's heap, also without this package
+@pytest.mark.parametrize("workers", [0, 2])
+def test_an_error_in_collating_names_the_batch(workers):
     with pytest.raises(RuntimeError, match=r"batch that starts with Items\[0\].*equal size"):
         list(DataLoader(Items(torch.zeros), 4, num_workers=workers))
 
